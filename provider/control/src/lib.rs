@@ -1,0 +1,1 @@
+//! What the command and the engine share: settings and the status protocol.

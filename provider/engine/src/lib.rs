@@ -1,0 +1,1 @@
+//! A software RNIC: memory, queues, connections and progress.

@@ -1,0 +1,1 @@
+//! MPA, DDP and RDMAP as state machines over a byte stream.

@@ -1,0 +1,1 @@
+//! The libc hooks that stand in for the kernel's RDMA device files.

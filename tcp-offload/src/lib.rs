@@ -1,0 +1,1 @@
+//! A TCP that writes its own Ethernet frames.

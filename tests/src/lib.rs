@@ -1,0 +1,1 @@
+//! Whole-system tests with stock programs in private namespaces.
