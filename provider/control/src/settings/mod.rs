@@ -1,0 +1,181 @@
+//! The `UWARP_*` variables: one table drives parsing, help and the check of the manual.
+
+mod values;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use log::LevelFilter;
+
+const PREFIX: &str = "UWARP_";
+
+/// Everything that a user can configure.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// How much to write to standard error.
+    pub log: LevelFilter,
+    /// Ask the peer for MPA CRCs.
+    pub crc: bool,
+    /// Ask the peer for MPA markers.
+    pub markers: bool,
+    /// Offer FPDUs that span segments to another uwarp.
+    pub large_fpdus: bool,
+    /// Raise `RDMA_CM_EVENT_ADDR_CHANGE` for every dst change.
+    pub notify_dst: bool,
+    /// How long a silent peer or a dead path is survived.
+    pub timeout: Duration,
+    /// The networks that peers may be in; empty admits all.
+    pub allow: Vec<IpNet>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            log: LevelFilter::Off,
+            crc: true,
+            markers: false,
+            large_fpdus: true,
+            notify_dst: false,
+            timeout: Duration::from_secs(75),
+            allow: Vec::new(),
+        }
+    }
+}
+
+/// One environment variable.
+pub struct Setting {
+    /// The variable's name.
+    pub name: &'static str,
+    /// The values that it takes, in words.
+    pub values: &'static str,
+    /// The value that has the same effect as leaving it unset.
+    pub default: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    apply: fn(&mut Settings, &str) -> Option<()>,
+}
+
+/// Every setting.
+pub const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "UWARP_LOG",
+        values: "off, error, warn, info, debug or trace",
+        default: "off",
+        help: "How much to log to standard error",
+        apply: |settings, text| values::level(text).map(|level| settings.log = level),
+    },
+    Setting {
+        name: "UWARP_CRC",
+        values: "on or off",
+        default: "on",
+        help: "Ask for MPA CRCs; they are off only if the peer agrees",
+        apply: |settings, text| values::switch(text).map(|on| settings.crc = on),
+    },
+    Setting {
+        name: "UWARP_MARKERS",
+        values: "on or off",
+        default: "off",
+        help: "Ask the peer to send MPA markers",
+        apply: |settings, text| values::switch(text).map(|on| settings.markers = on),
+    },
+    Setting {
+        name: "UWARP_LARGE_FPDUS",
+        values: "on or off",
+        default: "on",
+        help: "Let an FPDU span TCP segments when the peer is also uwarp",
+        apply: |settings, text| values::switch(text).map(|on| settings.large_fpdus = on),
+    },
+    Setting {
+        name: "UWARP_NOTIFY",
+        values: "dst or none",
+        default: "none",
+        help: "With dst, raise RDMA_CM_EVENT_ADDR_CHANGE for every change of path",
+        apply: |settings, text| values::notify(text).map(|dst| settings.notify_dst = dst),
+    },
+    Setting {
+        name: "UWARP_TIMEOUT",
+        values: "a time from 100ms to 24h, such as 30, 1.5s or 2min",
+        default: "75s",
+        help: "How long a connection outlives a silent peer or a dead path",
+        apply: |settings, text| values::timeout(text).map(|time| settings.timeout = time),
+    },
+    Setting {
+        name: "UWARP_ALLOW",
+        values: "any, or a list such as 192.0.2.0/24,2001:db8::1",
+        default: "any",
+        help: "The addresses that peers may have",
+        apply: |settings, text| values::networks(text).map(|list| settings.allow = list),
+    },
+];
+
+/// A variable with a value that it does not take.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{name}={value:?} is not valid: expected {expected}")]
+pub struct SettingError {
+    name: &'static str,
+    value: String,
+    expected: &'static str,
+}
+
+/// A `UWARP_*` variable that is not a setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnknownName {
+    name: String,
+    nearest: &'static str,
+}
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is not a setting and is ignored; the nearest is {}", self.name, self.nearest)
+    }
+}
+
+impl Settings {
+    /// Reads the process's environment. An empty variable counts as unset.
+    pub fn from_env() -> Result<Self, SettingError> {
+        Self::from_lookup(|name| std::env::var_os(name))
+    }
+
+    /// The `UWARP_*` variables in the process's environment that have no effect.
+    pub fn unknown_names() -> Vec<UnknownName> {
+        std::env::vars_os().filter_map(|(name, _)| unknown(&name.to_string_lossy())).collect()
+    }
+
+    /// Whether `UWARP_ALLOW` admits a peer. An IPv4-mapped address counts as IPv4.
+    pub fn allows(&self, peer: IpAddr) -> bool {
+        let peer = peer.to_canonical();
+        self.allow.is_empty() || self.allow.iter().any(|network| network.contains(&peer))
+    }
+
+    fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, SettingError> {
+        let mut settings = Self::default();
+        for setting in SETTINGS {
+            let Some(value) = lookup(setting.name) else { continue };
+            let value = value.to_string_lossy();
+            let text = value.trim().to_ascii_lowercase();
+            if !text.is_empty() && (setting.apply)(&mut settings, &text).is_none() {
+                let Setting { name, values: expected, .. } = *setting;
+                return Err(SettingError { name, value: value.into_owned(), expected });
+            }
+        }
+        Ok(settings)
+    }
+}
+
+fn unknown(name: &str) -> Option<UnknownName> {
+    let upper = name.to_ascii_uppercase();
+    let stem = upper.strip_prefix(PREFIX)?;
+    let names = || SETTINGS.iter().map(|setting| setting.name);
+    if names().any(|known| known == name) {
+        return None;
+    }
+    let likeness = |known: &str| strsim::jaro_winkler(stem, known.trim_start_matches(PREFIX));
+    let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    Some(UnknownName { name: name.to_owned(), nearest })
+}
+
+#[cfg(test)]
+mod tests;
