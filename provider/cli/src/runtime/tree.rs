@@ -1,0 +1,89 @@
+//! The files of a runtime directory: a sysfs that shows one RNIC, and the provider's names.
+//!
+//! Each file is replaced in one step and only if it is wrong, so any number of commands may
+//! write the same directory at once, and one that a cleaner has thinned out heals.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use control::{DEVICE_NAME, NODE_GUID};
+
+use super::libraries::PROVIDER;
+
+pub(super) const SYSFS: &str = "sysfs";
+
+/// libibverbs appends `-rdmavNN.so`, with the number of its private ABI.
+pub(super) const DRIVER: &str = "libuwarp";
+
+/// The private ABIs that the provider speaks.
+const ABIS: [u32; 5] = [34, 57, 59, 64, 65];
+
+pub(super) fn write(dir: &Path) -> Result<()> {
+    for (path, text) in sysfs(dir) {
+        ensure_file(&path, text.as_bytes())?;
+    }
+    driver_names(dir).try_for_each(|name| ensure_link(&name, Path::new(PROVIDER)))
+}
+
+pub(super) fn is_complete(dir: &Path) -> bool {
+    sysfs(dir).all(|(path, text)| holds(&path, text.as_bytes()))
+        && driver_names(dir).all(|name| name.exists())
+}
+
+fn driver_names(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    ABIS.iter().map(|abi| dir.join(format!("{DRIVER}-rdmav{abi}.so")))
+}
+
+fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+    let guid =
+        [48, 32, 16, 0].map(|shift| format!("{:04x}", (NODE_GUID >> shift) as u16)).join(":");
+    let verbs = dir.join(SYSFS).join("class/infiniband_verbs");
+    let device = dir.join(SYSFS).join("class/infiniband").join(DEVICE_NAME);
+    [
+        (verbs.join("abi_version"), "6"),
+        (verbs.join("uverbs0/abi_version"), "1"),
+        (verbs.join("uverbs0/ibdev"), DEVICE_NAME),
+        // The numbers of /dev/null, which the preload opens in the device's place.
+        (verbs.join("uverbs0/dev"), "1:3"),
+        (device.join("node_type"), "4: RNIC"),
+        (device.join("node_guid"), &guid),
+        (device.join("ports/1/gids/0"), &format!("fe80:0000:0000:0000:{guid}")),
+        (device.join("ports/1/pkeys/0"), "0xffff"),
+    ]
+    .map(|(path, text)| (path, format!("{text}\n")))
+    .into_iter()
+}
+
+fn holds(path: &Path, bytes: &[u8]) -> bool {
+    fs::read(path).is_ok_and(|present| present == bytes)
+}
+
+pub(super) fn ensure_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    if holds(path, bytes) {
+        return Ok(());
+    }
+    replace(path, |draft| {
+        let mut file = fs::File::create_new(draft)?;
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        file.write_all(bytes)
+    })
+}
+
+pub(super) fn ensure_link(path: &Path, target: &Path) -> Result<()> {
+    if fs::read_link(path).is_ok_and(|present| present == target) {
+        return Ok(());
+    }
+    replace(path, |draft| symlink(target, draft))
+}
+
+fn replace(path: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> Result<()> {
+    let dir = path.parent().unwrap_or(path);
+    let attempt = || {
+        DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
+        io::Result::Ok(tempfile::Builder::new().make_in(dir, create)?.persist(path)?)
+    };
+    attempt().with_context(|| format!("cannot write {}", path.display()))
+}
