@@ -1,0 +1,100 @@
+//! What a stream needs from the RNIC around it: memory, receives and completion queues.
+
+use crate::work::{Sge, pieces};
+use crate::{Receive, ReceiveCompletion, SendCompletion, Stag, Status};
+
+/// On whose behalf memory is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// Our own Send or Write.
+    Local,
+    /// The peer's Read.
+    Remote,
+}
+
+/// On whose behalf memory is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writer {
+    /// Our own receive, Read or atomic.
+    Local,
+    /// The peer's Write.
+    Remote,
+}
+
+/// Why an access to memory is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// No valid region has this key.
+    InvalidStag,
+    /// The range leaves the region.
+    Bounds,
+    /// The region does not grant this kind of access.
+    Rights,
+    /// The region belongs to another protection domain or stream.
+    NotAssociated,
+    /// The range wraps around the address space.
+    Wrap,
+}
+
+/// The RNIC, as one stream sees it.
+///
+/// Memory is looked up at each access and never held. An access of no bytes is never made.
+pub trait Host {
+    /// Exactly `length` bytes of registered memory.
+    fn readable(&self, stag: Stag, address: u64, length: usize, by: Reader)
+    -> Result<&[u8], Fault>;
+
+    /// Stores all of `bytes` in registered memory, or none.
+    fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault>;
+
+    /// Replaces the aligned word at `address` by `update` of it for the peer, atomically, and
+    /// returns the old value.
+    fn atomic(
+        &mut self,
+        stag: Stag,
+        address: u64,
+        update: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault>;
+
+    /// Invalidates a key for the peer's Send with Invalidate.
+    fn invalidate(&mut self, stag: Stag) -> Result<(), Fault>;
+
+    /// Carries out an [`Operation::Local`](crate::Operation::Local). An error ends the stream.
+    fn execute(&mut self, token: u64) -> Result<(), Status>;
+
+    /// Takes the next posted receive. `None` stalls the stream.
+    fn next_receive(&mut self) -> Option<Receive>;
+
+    /// Called once for each receive that was taken.
+    fn complete_receive(&mut self, completion: ReceiveCompletion);
+
+    /// Called once for each request, signalled or not, in posting order.
+    fn complete_send(&mut self, completion: SendCompletion);
+}
+
+/// Places `bytes` at `offset` in a local buffer that is long enough.
+pub(crate) fn scatter(
+    host: &mut impl Host,
+    sges: &[Sge],
+    offset: u32,
+    mut bytes: &[u8],
+) -> Result<(), Fault> {
+    pieces(sges, offset, bytes.len() as u32).try_for_each(|piece| {
+        let part = bytes.split_off(..piece.length as usize).ok_or(Fault::Bounds)?;
+        host.place(piece.stag, piece.address, part, Writer::Local)
+    })
+}
+
+/// The bytes of `piece`.
+pub(crate) fn read(host: &impl Host, piece: Sge, by: Reader) -> Result<&[u8], Fault> {
+    if piece.length == 0 {
+        return Ok(&[]);
+    }
+    check_wrap(piece.address, piece.length)?;
+    let length = piece.length as usize;
+    host.readable(piece.stag, piece.address, length, by)?.get(..length).ok_or(Fault::Bounds)
+}
+
+pub(crate) fn check_wrap(address: u64, length: u32) -> Result<(), Fault> {
+    address.checked_add(length.into()).map(drop).ok_or(Fault::Wrap)
+}

@@ -1,0 +1,118 @@
+//! Wraps DDP segments as FPDUs in the outbox.
+
+use std::convert::Infallible;
+
+use super::layout::{CRC_FIELD, LENGTH_FIELD, MARKER, MARKER_INTERVAL, Markers, fpdu_size};
+use crate::crc::Crc32c;
+use crate::ddp::Header;
+use crate::{Agreement, Outbox};
+
+/// Holds any message that may not be split, and a marker.
+const SMALLEST_FPDU: usize = 80;
+/// Within reach of a 16-bit length and of a marker's pointer.
+const LARGEST_FPDU: usize = 1 << 16;
+/// Shorter pieces are summed after the copy, together with their neighbours.
+const WORTH_FUSING: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Framer {
+    crc: bool,
+    markers: Option<Markers>,
+    /// An FPDU that awaits its markers.
+    unmarked: Vec<u8>,
+}
+
+impl Framer {
+    pub(crate) fn new(agreement: &Agreement) -> Self {
+        let markers = agreement.markers_out.then(Markers::default);
+        Self { crc: agreement.crc, markers, unmarked: Vec::new() }
+    }
+
+    /// The most bytes that can lie between a ULPDU and the end of an FPDU with a CRC.
+    pub(crate) fn checked_trailer(&self) -> usize {
+        if self.crc { 3 + self.markers.map_or(0, |_| MARKER) + CRC_FIELD } else { 0 }
+    }
+
+    /// The longest ULPDU that fits in an FPDU of `size` bytes (RFC 5044 §4.5).
+    #[inline]
+    pub(crate) fn max_ulpdu(&self, size: usize) -> usize {
+        let size = size.clamp(SMALLEST_FPDU, LARGEST_FPDU) & !3;
+        let markers = self.markers.map_or(0, |_| size.div_ceil(MARKER_INTERVAL) * MARKER);
+        size - markers - LENGTH_FIELD - CRC_FIELD
+    }
+
+    /// Frames a segment whose payload is at hand.
+    pub(crate) fn put(&mut self, outbox: &mut Outbox, header: Header, payload: &[u8]) {
+        let Ok(()) = self.gather::<Infallible>(outbox, header, payload.len(), |body| {
+            body.put(payload);
+            Ok(())
+        });
+    }
+
+    /// Frames a segment whose `length` bytes of payload come from `fill`, or nothing if it fails.
+    #[inline]
+    pub(crate) fn gather<E>(
+        &mut self,
+        outbox: &mut Outbox,
+        header: Header,
+        length: usize,
+        fill: impl FnOnce(&mut Body) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let ulpdu = header.length() + length;
+        let size = fpdu_size(ulpdu);
+        let marked_size = self.markers.map_or(size, |markers| markers.marked_size(size));
+        outbox.push_fpdu(marked_size, |out| {
+            let start = out.len();
+            let crc = self.crc.then_some(Crc32c::EMPTY);
+            let mut body = Body { out, crc: crc.filter(|_| self.markers.is_none()), summed: start };
+            body.out.extend_from_slice(&(ulpdu as u16).to_be_bytes());
+            header.emit(body.out);
+            fill(&mut body)?;
+            body.out.extend_from_slice(&[0; 3 + CRC_FIELD][..size - LENGTH_FIELD - ulpdu]);
+            if let Some(markers) = &mut self.markers {
+                self.unmarked.clear();
+                self.unmarked.extend(body.out.drain(start..));
+                markers.insert(&self.unmarked, body.out);
+                markers.advance(marked_size);
+                body.crc = crc;
+            }
+            body.seal();
+            Ok(())
+        })
+    }
+
+    pub(crate) fn trim(&mut self) {
+        self.unmarked = Vec::new();
+    }
+}
+
+/// An FPDU being written. Its CRC is always taken of the copy, as the source may be changing.
+pub(crate) struct Body<'a> {
+    out: &'a mut Vec<u8>,
+    crc: Option<Crc32c>,
+    /// How far into `out` the CRC has got.
+    summed: usize,
+}
+
+impl Body<'_> {
+    #[inline]
+    pub(crate) fn put(&mut self, bytes: &[u8]) {
+        match &mut self.crc {
+            Some(crc) if bytes.len() >= WORTH_FUSING => {
+                *crc = crc.update(&self.out[self.summed..]).copy(bytes, self.out);
+                self.summed = self.out.len();
+            }
+            _ => self.out.extend_from_slice(bytes),
+        }
+    }
+
+    /// Fills in the CRC field, which is the last four bytes.
+    #[inline]
+    fn seal(self) {
+        if let Some(crc) = self.crc
+            && let Some((covered, field)) = self.out[self.summed..].split_last_chunk_mut()
+        {
+            *field = crc.update(covered).finish();
+        }
+    }
+}

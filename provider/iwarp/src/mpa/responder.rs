@@ -1,0 +1,93 @@
+//! The responder's side of the handshake: read a request, and accept or reject it.
+
+use super::handshake::{Collector, Flags, Frame, Mode, REPLY, REQUEST, UNNEGOTIATED};
+use crate::{Agreement, Depths, HandshakeError, MAX_READ_DEPTH, Policy, Role, Rtr};
+
+/// Reads an initiator's request.
+#[derive(Debug, Default)]
+pub struct RequestParser(Collector);
+
+impl RequestParser {
+    /// Returns how much of `input` it consumed, and the request once that is whole.
+    pub fn feed(&mut self, input: &[u8]) -> Result<(usize, Option<Request>), HandshakeError> {
+        let mut rest = input;
+        let request = self.0.feed(REQUEST, &mut rest)?.map(Request);
+        Ok((input.len() - rest.len(), request))
+    }
+}
+
+/// An initiator's request.
+#[derive(Clone, Debug)]
+pub struct Request(Frame);
+
+impl Request {
+    /// From the peer's application.
+    pub fn private_data(&self) -> &[u8] {
+        &self.0.private_data
+    }
+
+    /// The peer's IRD and ORD, if it states them.
+    pub fn depths(&self) -> Option<Depths> {
+        self.0.depths()
+    }
+
+    /// The reply that accepts, and its terms.
+    ///
+    /// Applications often give depths that do not match, so `ird` is raised to the peer's ORD
+    /// and `ord` lowered to its IRD.
+    pub fn accept(
+        &self,
+        mut policy: Policy,
+        ird: u16,
+        ord: u16,
+        private_data: &[u8],
+    ) -> Result<(Vec<u8>, Agreement), HandshakeError> {
+        let request = &self.0;
+        policy.crc |= request.flags.contains(Flags::CRC);
+        policy.large_fpdus &= request.flags.is_signed(Flags::UWARP_REQUEST);
+
+        // Exactly one type, or Chelsio NICs terminate.
+        let offered = request.peer_to_peer();
+        let rtr = offered.map(|mode| mode.best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
+        let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
+
+        let theirs = request.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
+        let ird = ird.max(theirs.ord).max(mode.contains(Mode::READ).into()).min(MAX_READ_DEPTH);
+        let ord = ord.min(theirs.ird).min(MAX_READ_DEPTH);
+        let stated = Depths {
+            ird: if theirs.ord == UNNEGOTIATED { UNNEGOTIATED } else { ird },
+            ord: if theirs.ird == UNNEGOTIATED { UNNEGOTIATED } else { ord },
+        };
+
+        let flags = Flags::stating(policy, Flags::UWARP_REPLY);
+        let agreement = Agreement {
+            role: Role::Responder,
+            revision: request.revision,
+            crc: policy.crc,
+            markers_out: request.flags.contains(Flags::MARKERS),
+            markers_in: policy.markers,
+            rtr: rtr.map(|(rtr, _)| rtr),
+            ird,
+            ord,
+            large_fpdus: policy.large_fpdus,
+        };
+        Ok((self.reply(flags, (mode, stated), private_data)?, agreement))
+    }
+
+    /// The reply that rejects. siw loses its private data if a FIN comes in the same segment.
+    pub fn reject(&self, private_data: &[u8]) -> Result<Vec<u8>, HandshakeError> {
+        self.reply(Flags::REJECT, (Mode::empty(), Depths::default()), private_data)
+    }
+
+    /// Enhanced exactly if the request is, a rejection too (RFC 6581 §10).
+    fn reply(
+        &self,
+        flags: Flags,
+        enhancement: (Mode, Depths),
+        private_data: &[u8],
+    ) -> Result<Vec<u8>, HandshakeError> {
+        let enhancement = self.0.enhancement.and(Some(enhancement));
+        let (revision, private_data) = (self.0.revision, private_data.to_vec());
+        Frame { flags, revision, enhancement, private_data }.emit(REPLY)
+    }
+}

@@ -1,0 +1,162 @@
+//! The outgoing byte stream, kept until TCP has it acknowledged.
+
+mod boundaries;
+
+use std::collections::VecDeque;
+use std::ops::{Add, AddAssign, Range, Sub};
+
+use boundaries::Boundaries;
+
+/// A position in the outgoing stream, counted from the first byte of the handshake.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Offset(pub u64);
+
+impl Add<usize> for Offset {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, bytes: usize) -> Self {
+        Self(self.0.saturating_add(bytes as u64))
+    }
+}
+
+impl AddAssign<usize> for Offset {
+    #[inline]
+    fn add_assign(&mut self, bytes: usize) {
+        *self = *self + bytes;
+    }
+}
+
+impl Sub for Offset {
+    type Output = usize;
+
+    /// The bytes from `earlier` to here, or 0 if it is later.
+    #[inline]
+    fn sub(self, earlier: Self) -> usize {
+        self.0.saturating_sub(earlier.0).try_into().unwrap_or(usize::MAX)
+    }
+}
+
+/// Holds the largest FPDU, so that none is split, and stays below malloc's threshold for `mmap`.
+const CHUNK: usize = 65 << 10;
+/// Enough for a connection that only ever has a few small messages in flight.
+const SMALL_CHUNK: usize = 2 << 10;
+
+#[derive(Debug)]
+struct Chunk {
+    start: Offset,
+    bytes: Vec<u8>,
+}
+
+impl Chunk {
+    fn end(&self) -> Offset {
+        self.start + self.bytes.len()
+    }
+}
+
+/// The bytes that TCP sends and resends: the handshake, then FPDUs.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    chunks: VecDeque<Chunk>,
+    /// A stack, so that the buffer used next is the one most likely to be in the cache.
+    spare: Vec<Vec<u8>>,
+    released: Offset,
+    end: Offset,
+    boundaries: Boundaries,
+}
+
+impl Outbox {
+    /// An empty stream, at `Offset(0)`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends handshake bytes.
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.tail(bytes.len()).extend_from_slice(bytes);
+        self.end += bytes.len();
+    }
+
+    /// The offset after the last byte.
+    #[inline]
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    /// Forgets the bytes before `up_to`.
+    pub fn release(&mut self, up_to: Offset) {
+        let up_to = up_to.clamp(self.released, self.end);
+        self.released = up_to;
+        self.boundaries.release(up_to);
+        while let Some(mut chunk) = self.chunks.pop_front_if(|chunk| chunk.end() <= up_to) {
+            let outgrown = chunk.bytes.capacity() < CHUNK && !self.chunks.is_empty();
+            if !outgrown {
+                chunk.bytes.clear();
+                self.spare.push(chunk.bytes);
+            }
+        }
+    }
+
+    /// The bytes of `range` that are held, in order.
+    pub fn slices(&self, range: Range<Offset>) -> impl Iterator<Item = &[u8]> + Clone {
+        let (start, end) = (range.start.max(self.released), range.end);
+        let first = self.chunks.partition_point(|chunk| chunk.end() <= start);
+        self.chunks
+            .range(first..)
+            .take_while(move |chunk| chunk.start < end)
+            .filter_map(move |c| c.bytes.get(start - c.start..end.min(c.end()) - c.start))
+            .filter(|slice| !slice.is_empty())
+    }
+
+    /// How many bytes from `start`, at most `limit`, to send in a frame that is split every
+    /// `segment` bytes.
+    ///
+    /// The frame ends with an FPDU if one ends in it. Where the peer may be siw with CRC on,
+    /// neither its end nor a split falls in an FPDU's pad or CRC, which siw takes for a CRC
+    /// error. If there are bytes to send, the answer is 0 only for a `limit` below 12.
+    pub fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize {
+        self.boundaries.cut(start, self.end.min(start + limit), segment) - start
+    }
+
+    /// Frees the memory that is not in use.
+    pub fn trim(&mut self) {
+        self.spare = Vec::new();
+        self.chunks.shrink_to_fit();
+        self.boundaries.trim();
+    }
+
+    /// Keeps cuts out of the last `bytes` of every FPDU.
+    pub(crate) fn protect_trailers(&mut self, bytes: usize) {
+        self.boundaries.trailer = bytes;
+    }
+
+    /// Appends the FPDU of `length` bytes that `write` adds to a buffer, or nothing if it fails.
+    #[inline]
+    pub(crate) fn push_fpdu<E>(
+        &mut self,
+        length: usize,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let buffer = self.tail(length);
+        let before = buffer.len();
+        write(buffer).inspect_err(|_| buffer.truncate(before))?;
+        debug_assert_eq!(buffer.len() - before, length);
+        self.boundaries.record(self.end, length);
+        self.end += length;
+        Ok(())
+    }
+
+    /// The last buffer, with room for `length` more bytes.
+    #[inline]
+    fn tail(&mut self, length: usize) -> &mut Vec<u8> {
+        let fits = |bytes: &Vec<u8>| bytes.capacity() - bytes.len() >= length;
+        if !self.chunks.back().is_some_and(|chunk| fits(&chunk.bytes)) {
+            let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
+            let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
+            let bytes = self.spare.pop().filter(fits).unwrap_or_else(fresh);
+            self.chunks.push_back(Chunk { start: self.end, bytes });
+        }
+        let last = self.chunks.len() - 1;
+        &mut self.chunks[last].bytes
+    }
+}

@@ -1,0 +1,159 @@
+//! An RDMAP stream: one connection's state after the handshake.
+
+mod inbound;
+mod outbound;
+mod receiver;
+mod requester;
+mod responder;
+mod startup;
+
+use std::time::Instant;
+
+use crate::mpa::deframer::Deframer;
+use crate::mpa::framer::Framer;
+use crate::terminate::Terminate;
+use crate::{Agreement, Cause, Failure, Host, Offset, Origin, WorkRequest};
+pub use outbound::Limits;
+use outbound::Turn;
+use receiver::Receiver;
+use requester::Requester;
+use responder::Responder;
+use startup::Startup;
+
+/// One end of an iWARP connection.
+///
+/// Any call that takes `&mut self` may leave a [`failure`](Self::failure) or new
+/// [work](Self::has_work) behind.
+#[derive(Debug)]
+pub struct Stream {
+    framer: Framer,
+    deframer: Deframer,
+    startup: Startup,
+    requester: Requester,
+    responder: Responder,
+    receiver: Receiver,
+    large_fpdus: bool,
+    turn: Turn,
+    stalled: bool,
+    /// Failed or flushed.
+    ended: bool,
+    failure: Option<Failure>,
+    /// Ours, until it is framed.
+    terminate: Option<Terminate>,
+}
+
+impl Stream {
+    /// A stream whose handshake ended at `now`.
+    pub fn new(agreement: &Agreement, now: Instant) -> Self {
+        Self {
+            framer: Framer::new(agreement),
+            deframer: Deframer::new(agreement),
+            startup: Startup::new(agreement, now),
+            requester: Requester::new(agreement.ord),
+            responder: Responder::new(agreement.ird),
+            receiver: Receiver::default(),
+            large_fpdus: agreement.large_fpdus,
+            turn: Turn::Response,
+            stalled: false,
+            ended: false,
+            failure: None,
+            terminate: None,
+        }
+    }
+
+    /// Queues a request. Whatever is wrong with it shows in its completion. On a stream that has
+    /// ended, it waits for the next [`flush`](Self::flush).
+    #[inline]
+    pub fn post(&mut self, request: WorkRequest) {
+        self.requester.post(request);
+    }
+
+    /// How many requests are posted and not completed.
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.requester.outstanding()
+    }
+
+    /// Completes the requests that waited for TCP to have the bytes before `up_to` acknowledged.
+    ///
+    /// Call it after [`receive`](Self::receive) for the same TCP segment, which may hold a
+    /// Terminate for the very bytes that it acknowledges.
+    pub fn acknowledged(&mut self, up_to: Offset, host: &mut impl Host) {
+        self.requester.acknowledged(up_to);
+        self.complete(host);
+    }
+
+    /// Whether a completion that the consumer will see waits for TCP's acknowledgement.
+    #[inline]
+    pub fn awaits_ack(&self) -> bool {
+        !self.ended && self.requester.awaits_ack()
+    }
+
+    /// Whether we may send. An initiator always may; a responder first waits for the initiator.
+    pub fn is_ready(&self) -> bool {
+        self.startup.is_ready()
+    }
+
+    /// When to call [`handle_timeout`](Self::handle_timeout). Only a young stream has a timer.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.startup.deadline().filter(|_| !self.ended)
+    }
+
+    /// Acts on the timer, if it is due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        if let Err(cause) = self.startup.handle_timeout(now) {
+            self.fail(Terminate::new(cause));
+        }
+    }
+
+    /// The Terminate that was sent or received, if any. Follow it with a [`flush`](Self::flush),
+    /// and with a [`frame`](Self::frame) that sends ours, in either order.
+    #[inline]
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Fails the stream for a reason of the host's, such as a completion queue that overran.
+    pub fn abort(&mut self) {
+        self.fail(Terminate::new(Cause::LOCAL));
+    }
+
+    /// Ends the stream. Completes every request and the receive in progress: the one to blame for
+    /// a failure with its error, the others as flushed. From then on input is discarded and the
+    /// host's memory is left alone.
+    pub fn flush(&mut self, host: &mut impl Host) {
+        self.end();
+        self.requester.flush(host);
+        self.receiver.flush(host);
+    }
+
+    /// Frees the memory that is not in use.
+    pub fn trim(&mut self) {
+        self.framer.trim();
+        self.deframer.trim();
+        self.requester.trim();
+        self.responder.trim();
+    }
+
+    /// Reports the requests that are done, and fails the stream if one of them failed.
+    #[inline]
+    fn complete(&mut self, host: &mut impl Host) {
+        if !self.ended && self.requester.complete(host).is_err() {
+            self.abort();
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, terminate: Terminate) {
+        if !self.ended {
+            self.failure = Some(Failure { origin: Origin::Local, cause: terminate.cause });
+            self.terminate = Some(terminate);
+            self.end();
+        }
+    }
+
+    fn end(&mut self) {
+        self.ended = true;
+        self.stalled = false;
+    }
+}

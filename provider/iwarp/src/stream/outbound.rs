@@ -1,0 +1,137 @@
+//! Decides what to frame next, and cuts messages into segments.
+
+use super::Stream;
+use crate::ddp::{Header, Target};
+use crate::mpa::framer::{Body, Framer};
+use crate::terminate::Terminate;
+use crate::{Fault, Host, Offset, Outbox};
+
+/// How much to frame, and in what sizes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Where the next TCP frame can end. The last FPDU may overshoot it by up to a segment.
+    pub up_to: Offset,
+    /// The payload of one TCP segment, which an FPDU does not exceed.
+    pub segment: usize,
+    /// The payload of one frame, which takes the place of `segment` towards another uwarp.
+    pub max_frame: usize,
+}
+
+/// Who sends next if both can. The turn passes only between messages, because siw needs the
+/// segments of a tagged message to be contiguous.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Turn {
+    Request,
+    Response,
+}
+
+/// The way out for one FPDU.
+pub(super) struct Wire<'a> {
+    framer: &'a mut Framer,
+    outbox: &'a mut Outbox,
+    max_ulpdu: usize,
+}
+
+impl Wire<'_> {
+    pub(super) fn end(&self) -> Offset {
+        self.outbox.end()
+    }
+
+    /// Frames a message that is never split.
+    pub(super) fn put(&mut self, header: Header, payload: &[u8]) {
+        self.framer.put(self.outbox, header, payload);
+    }
+
+    /// Frames the segment from `sent` on of a message of `length` bytes, and returns how much of
+    /// the message has then gone. `fill` supplies as many bytes as it is told.
+    #[inline]
+    pub(super) fn segment(
+        &mut self,
+        mut header: Header,
+        sent: u32,
+        length: u32,
+        fill: impl FnOnce(&mut Body, u32) -> Result<(), Fault>,
+    ) -> Result<u32, Fault> {
+        let part = (length - sent).min((self.max_ulpdu - header.length()) as u32);
+        header.last = sent + part == length;
+        match &mut header.target {
+            Target::Tagged(sink) => *sink = sink.after(sent),
+            Target::Untagged(slot) => slot.offset = sent,
+        }
+        self.framer.gather(self.outbox, header, part as usize, |body| fill(body, part))?;
+        Ok(sent + part)
+    }
+}
+
+impl Stream {
+    /// Whether [`frame`](Self::frame) would do anything, given room.
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        if self.ended {
+            return self.terminate.is_some();
+        }
+        let can_send = self.startup.due.is_some()
+            || self.responder.has_work()
+            || self.requester.next().is_some();
+        (can_send && self.is_ready()) || self.requester.next_local().is_some()
+    }
+
+    /// Turns requests and responses into FPDUs, until `outbox` reaches `limits.up_to`.
+    /// A Terminate and local requests do not wait for room.
+    pub fn frame(&mut self, outbox: &mut Outbox, host: &mut impl Host, limits: Limits) {
+        outbox.protect_trailers(if self.large_fpdus { 0 } else { self.framer.checked_trailer() });
+        // Once there is something to send, the odd bytes at the end of a frame stay empty.
+        let mut least_room = 1;
+        while !self.ended {
+            if let Some(token) = self.requester.next_local() {
+                self.requester.execute(token, host);
+                continue;
+            }
+            let room = limits.up_to - outbox.end();
+            if room < least_room || !self.is_ready() {
+                break;
+            }
+            least_room = 4;
+            // A large FPDU ends with its frame, so that the peer need not assemble it.
+            let large = if self.large_fpdus { room.min(limits.max_frame) } else { 0 };
+            match self.frame_one(outbox, host, large.max(limits.segment)) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(terminate) => self.fail(terminate),
+            }
+        }
+        self.complete(host);
+        if let Some(terminate) = self.terminate.take() {
+            self.framer.put(outbox, Terminate::header(), &terminate.payload);
+        }
+    }
+
+    /// Takes one step with an FPDU of at most `size` bytes, and says whether there was one to take.
+    #[inline]
+    fn frame_one(
+        &mut self,
+        outbox: &mut Outbox,
+        host: &mut impl Host,
+        size: usize,
+    ) -> Result<bool, Terminate> {
+        let max_ulpdu = self.framer.max_ulpdu(size);
+        let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu };
+        let (requester, responder) = (&mut self.requester, &mut self.responder);
+        let between_messages = || !requester.is_mid_message() && !responder.is_mid_message();
+        if let Some(rtr) = self.startup.due.take_if(|_| between_messages()) {
+            requester.frame_empty(rtr, wire);
+            return Ok(true);
+        }
+        let can_request = requester.next().is_some();
+        if responder.has_work() && (self.turn == Turn::Response || !can_request) {
+            responder.frame(wire, host)?;
+            self.turn = if responder.is_mid_message() { Turn::Response } else { Turn::Request };
+        } else if can_request {
+            requester.frame(wire, host)?;
+            self.turn = if requester.is_mid_message() { Turn::Request } else { Turn::Response };
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+}

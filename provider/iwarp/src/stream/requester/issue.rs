@@ -1,0 +1,195 @@
+//! Puts requests on the wire.
+
+use super::response::{Awaited, sink};
+use super::{Entry, Progress, Requester};
+use crate::ddp::{Header, Msn, Queue, Target};
+use crate::host::read;
+use crate::rdmap::{AtomicRequest, Immediate, Opcode, ReadRequest};
+use crate::stream::outbound::Wire;
+use crate::terminate::Terminate;
+use crate::work::pieces;
+use crate::{Cause, Fault, Host, MAX_MESSAGE, Operation, Payload, Reader, Remote, Rtr, Status};
+
+impl Requester {
+    /// The operation to carry out next, unless it has to wait.
+    #[inline]
+    pub(in crate::stream) fn next(&self) -> Option<&Operation> {
+        let request = &self.entries.get(self.issued)?.request;
+        let waits = self.halted
+            || (request.fence && !self.awaited.is_empty())
+            || (request.operation.has_response() && self.awaited.len() >= self.ord);
+        (!waits).then_some(&request.operation)
+    }
+
+    #[inline]
+    pub(in crate::stream) fn next_local(&self) -> Option<u64> {
+        if let Operation::Local(token) = *self.next()? { Some(token) } else { None }
+    }
+
+    #[inline]
+    pub(in crate::stream) fn is_mid_message(&self) -> bool {
+        self.sent.is_some()
+    }
+
+    /// Carries out the next request, which is local.
+    pub(in crate::stream) fn execute(&mut self, token: u64, host: &mut impl Host) {
+        match host.execute(token) {
+            Ok(()) => self.finish(),
+            Err(status) => self.halt(status),
+        }
+    }
+
+    /// Frames an empty message that no request stands behind.
+    pub(in crate::stream) fn frame_empty(&mut self, kind: Rtr, wire: &mut Wire) {
+        match kind {
+            Rtr::Write => wire.put(Header::tagged(Opcode::Write, Remote::NOWHERE), &[]),
+            Rtr::Send => {
+                wire.put(Header::untagged(Opcode::Send, Queue::Send, self.send_msn.advance()), &[]);
+            }
+            Rtr::Read => {
+                let msn = self.request_msn.advance();
+                put_read(wire, msn, Remote::NOWHERE, 0);
+                self.awaited.push_back(Awaited::new(msn, None));
+            }
+        }
+    }
+
+    /// Frames the next FPDU of the request that `next` gave.
+    #[inline]
+    pub(in crate::stream) fn frame(
+        &mut self,
+        wire: &mut Wire,
+        host: &impl Host,
+    ) -> Result<(), Terminate> {
+        if let Err(status) = self.try_frame(wire, host) {
+            self.halt(status);
+            // Nothing may follow half a message, so there is no waiting for earlier requests.
+            if self.is_mid_message() {
+                return Err(Terminate::new(Cause::LOCAL));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn try_frame(&mut self, wire: &mut Wire, host: &impl Host) -> Result<(), Status> {
+        let entry = &mut self.entries[self.issued];
+        if self.sent.is_none() {
+            entry.check()?;
+        }
+        let header = match entry.request.operation {
+            Operation::Send { solicited, invalidate } => {
+                let msn = *entry.msn.get_or_insert_with(|| self.send_msn.advance());
+                let opcode = Opcode::send(solicited, invalidate.is_some());
+                let mut header = Header::untagged(opcode, Queue::Send, msn);
+                if let Target::Untagged(slot) = &mut header.target {
+                    slot.invalidate = invalidate.unwrap_or_default();
+                }
+                header
+            }
+            Operation::WriteImmediate { immediate, solicited, .. }
+                if self.sent == Some(entry.length) =>
+            {
+                let opcode = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
+                let msn = *entry.msn.insert(self.send_msn.advance());
+                wire.put(Header::untagged(opcode, Queue::Send, msn), &Immediate(immediate).emit());
+                self.last_end = wire.end();
+                self.finish();
+                return Ok(());
+            }
+            Operation::Write(remote) | Operation::WriteImmediate { remote, .. } => {
+                Header::tagged(Opcode::Write, remote)
+            }
+            _ => {
+                self.ask(wire);
+                return Ok(());
+            }
+        };
+        let sent = entry.segment(header, self.sent.unwrap_or(0), wire, host);
+        let sent = sent.map_err(|_| Status::LocalProtection)?;
+        self.sent = Some(sent);
+        let immediate_follows = matches!(entry.request.operation, Operation::WriteImmediate { .. });
+        if sent == entry.length && !immediate_follows {
+            self.last_end = wire.end();
+            self.finish();
+        }
+        Ok(())
+    }
+
+    /// Frames the next request, which is a Read or an atomic.
+    fn ask(&mut self, wire: &mut Wire) {
+        let entry = &mut self.entries[self.issued];
+        let msn = *entry.msn.insert(self.request_msn.advance());
+        if let Operation::Read(source) = entry.request.operation {
+            put_read(wire, msn, source, entry.length);
+        } else if let Operation::Atomic(word, atomic) = entry.request.operation {
+            let header = Header::untagged(Opcode::AtomicRequest, Queue::Request, msn);
+            wire.put(header, &AtomicRequest { id: msn.0, word, atomic }.emit());
+        }
+        self.awaited.push_back(Awaited::new(msn, Some(self.completed + self.issued as u64)));
+        self.issued += 1;
+    }
+
+    /// Moves past a request that gets no response.
+    #[inline]
+    fn finish(&mut self) {
+        let entry = &mut self.entries[self.issued];
+        entry.progress = Progress::Sent(self.last_end);
+        if entry.request.signalled {
+            self.wanted = self.last_end;
+        }
+        self.issued += 1;
+        self.sent = None;
+    }
+
+    #[cold]
+    fn halt(&mut self, status: Status) {
+        self.entries[self.issued].progress = Progress::Done(status);
+        self.wanted = self.last_end;
+        self.halted = true;
+    }
+}
+
+fn put_read(wire: &mut Wire, msn: Msn, source: Remote, length: u32) {
+    let header = Header::untagged(Opcode::ReadRequest, Queue::Request, msn);
+    wire.put(header, &ReadRequest { sink: sink(msn), length, source }.emit());
+}
+
+impl Entry {
+    #[inline]
+    fn check(&self) -> Result<(), Status> {
+        match (&self.request.operation, &self.request.payload) {
+            _ if self.length > MAX_MESSAGE => Err(Status::LocalLength),
+            (Operation::Atomic(..), _) if self.length != 8 => Err(Status::LocalLength),
+            (Operation::Read(_) | Operation::Atomic(..), Payload::Inline(_)) => {
+                Err(Status::LocalProtection)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Frames the payload from `sent` on, and returns how much of it has then gone.
+    #[inline]
+    fn segment(
+        &self,
+        header: Header,
+        sent: u32,
+        wire: &mut Wire,
+        host: &impl Host,
+    ) -> Result<u32, Fault> {
+        wire.segment(header, sent, self.length, |body, length| match &self.request.payload {
+            Payload::Inline(bytes) => {
+                body.put(&bytes[sent as usize..][..length as usize]);
+                Ok(())
+            }
+            Payload::Sges(sges) => {
+                // Better to send none of a message than to find a bad key halfway.
+                if sent == 0 && length < self.length {
+                    sges.iter().try_for_each(|&sge| read(host, sge, Reader::Local).map(drop))?;
+                }
+                pieces(sges, sent, length)
+                    .try_for_each(|piece| read(host, piece, Reader::Local).map(|b| body.put(b)))
+            }
+        })
+    }
+}

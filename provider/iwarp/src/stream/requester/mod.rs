@@ -1,0 +1,170 @@
+//! The send queue: our requests, from posting to their completion in the same order.
+
+mod issue;
+mod response;
+
+use std::collections::VecDeque;
+
+use crate::ddp::{Msn, Queue, Target};
+use crate::rdmap::Opcode;
+use crate::terminate::Complaint;
+use crate::{Host, Offset, Operation, SendCompletion, Status, WorkRequest};
+use response::Awaited;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Progress {
+    /// Not yet framed in full, or not yet answered.
+    Pending,
+    /// Succeeds when TCP has everything before this offset acknowledged.
+    Sent(Offset),
+    Done(Status),
+}
+
+#[derive(Debug)]
+struct Entry {
+    request: WorkRequest,
+    length: u32,
+    progress: Progress,
+    /// Its number in the untagged queue that it uses, once it has started.
+    msn: Option<Msn>,
+}
+
+/// A request completed with an error.
+pub(super) struct Failed;
+
+#[derive(Debug, Default)]
+pub(super) struct Requester {
+    entries: VecDeque<Entry>,
+    /// How many requests have left `entries`.
+    completed: u64,
+    /// How many of `entries` are framed in full, and how much of the next one.
+    issued: usize,
+    sent: Option<u32>,
+    /// A request has failed, and only waits for those before it to complete.
+    halted: bool,
+    /// Reads and atomics on the wire, oldest first.
+    awaited: VecDeque<Awaited>,
+    ord: usize,
+    send_msn: Msn,
+    request_msn: Msn,
+    response_msn: Msn,
+    acknowledged: Offset,
+    /// The end of the last Send or Write, and of the last that holds up a visible completion.
+    last_end: Offset,
+    wanted: Offset,
+}
+
+impl Requester {
+    pub(super) fn new(ord: u16) -> Self {
+        Self { ord: ord.max(1).into(), ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, request: WorkRequest) {
+        let length = request.payload.length();
+        self.entries.push_back(Entry { request, length, progress: Progress::Pending, msn: None });
+    }
+
+    #[inline]
+    pub(super) fn outstanding(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(super) fn acknowledged(&mut self, up_to: Offset) {
+        self.acknowledged = self.acknowledged.max(up_to);
+    }
+
+    #[inline]
+    pub(super) fn awaits_ack(&self) -> bool {
+        self.wanted > self.acknowledged
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.entries.shrink_to_fit();
+        self.awaited.shrink_to_fit();
+    }
+
+    /// Completes the requests at the head that are done, up to the first that failed.
+    #[inline]
+    pub(super) fn complete(&mut self, host: &mut impl Host) -> Result<(), Failed> {
+        while let Some(status) = self.head_status() {
+            self.retire(status, host);
+            if status != Status::Success {
+                return Err(Failed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes everything. Nothing succeeds behind a request that did not.
+    pub(super) fn flush(&mut self, host: &mut impl Host) {
+        let mut intact = true;
+        while !self.entries.is_empty() {
+            let status = self.head_status().filter(|&status| intact || status != Status::Success);
+            intact &= status == Some(Status::Success);
+            self.retire(status.unwrap_or(Status::Flushed), host);
+        }
+        self.awaited.clear();
+    }
+
+    #[inline]
+    fn head_status(&self) -> Option<Status> {
+        match self.entries.front()?.progress {
+            Progress::Pending => None,
+            Progress::Sent(end) => (end <= self.acknowledged).then_some(Status::Success),
+            Progress::Done(status) => Some(status),
+        }
+    }
+
+    #[inline]
+    fn retire(&mut self, status: Status, host: &mut impl Host) {
+        let Some(&Entry { ref request, length, .. }) = self.entries.front() else { return };
+        let (id, kind, signalled) = (request.id, request.operation.kind(), request.signalled);
+        host.complete_send(SendCompletion { id, kind, signalled, length, status });
+        self.entries.pop_front();
+        self.completed += 1;
+        self.issued = self.issued.saturating_sub(1);
+    }
+
+    /// Gives the request that a Terminate points at its status. The peer works in order, so the
+    /// Sends and Writes before that one have arrived.
+    #[cold]
+    pub(super) fn blame(&mut self, complaint: &Complaint) {
+        let started = self.issued + usize::from(self.is_mid_message());
+        let mut suspects = self.entries.iter().take(started);
+        let Some(guilty) = suspects.position(|entry| entry.is_named_by(complaint)) else { return };
+        for entry in self.entries.range_mut(..guilty) {
+            if matches!(entry.progress, Progress::Sent(_)) {
+                entry.progress = Progress::Done(Status::Success);
+            }
+        }
+        self.entries[guilty].progress = Progress::Done(complaint.cause.status());
+    }
+}
+
+impl Entry {
+    fn is_named_by(&self, complaint: &Complaint) -> bool {
+        let operation = self.request.operation;
+        // siw garbles the MSN in the echo of a Read, but not its sink.
+        if let Some(read) = complaint.read {
+            let sink = self.msn.map(response::sink);
+            return operation.has_response() && sink.is_some_and(|s| s.stag == read.sink.stag);
+        }
+        let Some(header) = complaint.header else { return false };
+        match (header.target, operation) {
+            (
+                Target::Tagged(echo),
+                Operation::Write(remote) | Operation::WriteImmediate { remote, .. },
+            ) => {
+                header.opcode == Opcode::Write
+                    && echo.stag == remote.stag
+                    && echo.address.wrapping_sub(remote.address) < self.length.into()
+            }
+            (Target::Tagged(_), _) => false,
+            (Target::Untagged(slot), _) => {
+                let queue = if operation.has_response() { Queue::Request } else { Queue::Send };
+                slot.queue == queue && self.msn == Some(slot.msn)
+            }
+        }
+    }
+}

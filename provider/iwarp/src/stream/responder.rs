@@ -1,0 +1,142 @@
+//! Answers the peer's Reads and atomics, in the order they came.
+
+use std::collections::VecDeque;
+
+use super::inbound::Untagged;
+use super::outbound::Wire;
+use crate::ddp::{Header, Msn, Queue};
+use crate::host::{check_wrap, read};
+use crate::rdmap::{AtomicRequest, AtomicResponse, Opcode, ReadRequest};
+use crate::terminate::Terminate;
+use crate::{Cause, Fault, Host, Reader, Sge};
+
+#[derive(Debug)]
+enum Owed {
+    Read(Msn, ReadRequest),
+    /// An atomic that waits, so that the Reads before it do not see its effect.
+    Atomic(Msn, AtomicRequest),
+    Result(AtomicResponse),
+}
+
+#[derive(Debug)]
+pub(super) struct Responder {
+    owed: VecDeque<Owed>,
+    ird: usize,
+    /// How much of the first Read has been answered.
+    sent: u32,
+    request_msn: Msn,
+    response_msn: Msn,
+}
+
+impl Responder {
+    pub(super) fn new(ird: u16) -> Self {
+        let (request_msn, response_msn) = Default::default();
+        Self { owed: VecDeque::new(), ird: ird.max(1).into(), sent: 0, request_msn, response_msn }
+    }
+
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
+    pub(super) fn is_mid_message(&self) -> bool {
+        self.sent > 0
+    }
+
+    pub(super) fn trim(&mut self) {
+        self.owed.shrink_to_fit();
+    }
+
+    pub(super) fn read(&mut self, segment: Untagged, host: &impl Host) -> Result<(), Cause> {
+        let request = ReadRequest::parse(self.admit(segment)?)?;
+        // Checked now, so that nothing after a bad Read takes effect, and again for each segment.
+        source(host, &request, 0, request.length).map_err(Cause::at_source)?;
+        self.owed.push_back(Owed::Read(segment.slot.msn, request));
+        Ok(())
+    }
+
+    pub(super) fn atomic(&mut self, segment: Untagged, host: &mut impl Host) -> Result<(), Cause> {
+        let request = AtomicRequest::parse(self.admit(segment)?)?;
+        // RFC 7306 §8.2 gives this cause for a misaligned word.
+        if !request.word.address.is_multiple_of(8) {
+            return Err(Cause::STREAM);
+        }
+        let owed = match self.owed.back() {
+            None | Some(Owed::Result(_)) => Owed::Result(execute(&request, host)?),
+            Some(_) => Owed::Atomic(segment.slot.msn, request),
+        };
+        self.owed.push_back(owed);
+        Ok(())
+    }
+
+    fn admit<'a>(&mut self, segment: Untagged<'a>) -> Result<&'a [u8], Cause> {
+        let payload = segment.message(self.request_msn.advance())?;
+        if self.owed.len() < self.ird { Ok(payload) } else { Err(Cause::NO_BUFFER) }
+    }
+
+    /// Frames the next segment of the oldest response.
+    pub(super) fn frame(&mut self, wire: &mut Wire, host: &mut impl Host) -> Result<(), Terminate> {
+        let result = match self.owed.front() {
+            None => return Ok(()),
+            Some(&Owed::Read(msn, request)) => return self.frame_read(msn, request, wire, host),
+            Some(Owed::Atomic(msn, request)) => execute(request, host)
+                .map_err(|cause| refuse(cause, Opcode::AtomicRequest, *msn, &request.emit()))?,
+            Some(&Owed::Result(result)) => result,
+        };
+        let msn = self.response_msn.advance();
+        let header = Header::untagged(Opcode::AtomicResponse, Queue::AtomicResponse, msn);
+        wire.put(header, &result.emit());
+        self.owed.pop_front();
+        Ok(())
+    }
+
+    fn frame_read(
+        &mut self,
+        msn: Msn,
+        request: ReadRequest,
+        wire: &mut Wire,
+        host: &impl Host,
+    ) -> Result<(), Terminate> {
+        let (header, sent) = (Header::tagged(Opcode::ReadResponse, request.sink), self.sent);
+        let framed = wire.segment(header, sent, request.length, |body, length| {
+            source(host, &request, sent, length).map(|bytes| body.put(bytes))
+        });
+        self.sent = framed.map_err(|fault| {
+            // The echo shows how far the Read got (RFC 5040 §4.8).
+            let (sink, source) = (request.sink.after(sent), request.source.after(sent));
+            let rest = ReadRequest { sink, length: request.length - sent, source };
+            refuse(Cause::at_source(fault), Opcode::ReadRequest, msn, &rest.emit())
+        })?;
+        if self.sent == request.length {
+            self.sent = 0;
+            self.owed.pop_front();
+        }
+        Ok(())
+    }
+}
+
+fn source<'a>(
+    host: &'a impl Host,
+    request: &ReadRequest,
+    offset: u32,
+    length: u32,
+) -> Result<&'a [u8], Fault> {
+    let from = request.source.after(offset);
+    read(host, Sge { stag: from.stag, address: from.address, length }, Reader::Remote)
+}
+
+fn execute(request: &AtomicRequest, host: &mut impl Host) -> Result<AtomicResponse, Cause> {
+    let AtomicRequest { id, word, atomic } = *request;
+    check_wrap(word.address, 8)
+        .and_then(|()| host.atomic(word.stag, word.address, |value| atomic.apply(value)))
+        .map(|original| AtomicResponse { id, original })
+        .map_err(Cause::at_source)
+}
+
+/// Blames a request whose segment is long gone.
+fn refuse(cause: Cause, opcode: Opcode, msn: Msn, payload: &[u8]) -> Terminate {
+    let mut segment = Vec::new();
+    Header::untagged(opcode, Queue::Request, msn).emit(&mut segment);
+    segment.extend(payload);
+    Terminate::blaming(cause, &segment)
+}
