@@ -1,5 +1,43 @@
 //! A route and neighbour cache that tells when a flow's path changes.
+//!
+//! A program that writes its own Ethernet frames skips the kernel's check of the route and the
+//! neighbour on each packet. This crate gives it a [`Dst`] for each TCP [`Flow`], and an [`Event`]
+//! whenever that would differ. It caches the kernel's answers and does not mirror the routing
+//! tables, so policy rules, ECMP and nexthop objects all come out as they do for a kernel socket.
+//!
+//! [`Tracker`] follows the network namespace that it was made in:
+//!
+//! ```
+//! use std::time::Instant;
+//! use uwarp_neigh::{Event, Flow, Tracker};
+//!
+//! let mut tracker = Tracker::new()?;
+//! let flow = tracker.track(Flow::to("127.0.0.1:7471".parse()?), Instant::now());
+//! println!("{}", tracker.path(flow));
+//!
+//! // Whenever the tracker's descriptor is readable:
+//! tracker.process(Instant::now());
+//! while let Some(event) = tracker.poll_event() {
+//!     if let Event::Changed { path, cause, .. } = event {
+//!         println!("{cause}: {path}");
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Cache`] is the same logic with no clock and no socket, for any [`kernel::Kernel`].
 
+mod cache;
 mod dst;
+mod event;
+mod flow;
+pub mod kernel;
+mod linux;
+mod tracker;
 
+pub use cache::Cache;
 pub use dst::{Dst, IfIndex, Mac, Mtu};
+pub use event::{Cause, Event};
+pub use flow::{Flow, FlowId, Path, Reason};
+pub use kernel::{Interface, Medium, Route};
+pub use tracker::Tracker;

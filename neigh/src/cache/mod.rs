@@ -1,0 +1,245 @@
+//! The cache itself, which reads no clock and opens no socket.
+//!
+//! A notice only casts doubt. [`Cache::process`] then asks the kernel again, builds each doubted
+//! path anew and compares it with the old one. All tables are ordered, so a run can be repeated.
+
+#![forbid(unsafe_code)]
+
+mod announcements;
+mod flows;
+mod host;
+mod icmp;
+mod neighbours;
+mod notices;
+mod peers;
+mod resolve;
+mod timers;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use self::announcements::Announcements;
+use self::flows::Flows;
+use self::host::Host;
+use self::neighbours::Neighbours;
+use self::peers::{PeerKey, Peers};
+use crate::flow::is_link_local;
+use crate::kernel::Kernel;
+use crate::{Event, Flow, FlowId, IfIndex, Interface, Medium, Path, Reason, Route};
+
+/// The work that one call of [`Cache::process`] may do, counted in flows rebuilt.
+const BUDGET: usize = 1024;
+/// What a question to the kernel or a probe counts as.
+const QUESTION_COST: usize = 16;
+
+/// What is in doubt for every flow. It is spread once, however many notices raised it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    Nothing,
+    Routes,
+    /// The interfaces or addresses, and with them the routes.
+    Host,
+}
+
+/// The paths of a set of flows, kept true from a [`Kernel`]'s answers and notices.
+///
+/// Pass each notice to [`notify`](Self::notify), call [`process`](Self::process) at
+/// [`poll_timeout`](Self::poll_timeout), and after it drain [`poll_event`](Self::poll_event).
+pub struct Cache<K> {
+    kernel: K,
+    host: Host,
+    flows: Flows,
+    peers: Peers,
+    neighbours: Neighbours,
+    announcements: Announcements,
+    doubt: Doubt,
+    members_changed: bool,
+    reload_at: Option<Instant>,
+    /// Events other than changes of path.
+    events: VecDeque<Event>,
+    /// The latest time that we were told.
+    now: Instant,
+    /// How much of [`BUDGET`] is used.
+    spent: usize,
+}
+
+impl<K: Kernel> Cache<K> {
+    /// Makes an empty cache, and reads the host's interfaces.
+    pub fn new(kernel: K, now: Instant) -> io::Result<Self> {
+        let mut cache = Self {
+            kernel,
+            host: Host::default(),
+            flows: Flows::default(),
+            peers: Peers::new(now),
+            neighbours: Neighbours::default(),
+            announcements: Announcements::default(),
+            doubt: Doubt::Nothing,
+            members_changed: false,
+            reload_at: None,
+            events: VecDeque::new(),
+            now,
+            spent: 0,
+        };
+        cache.reload()?;
+        cache.doubt = Doubt::Nothing;
+        cache.members_changed = false;
+        Ok(cache)
+    }
+
+    /// The kernel that the cache was made with.
+    pub fn kernel(&self) -> &K {
+        &self.kernel
+    }
+
+    /// The kernel that the cache was made with.
+    pub fn kernel_mut(&mut self) -> &mut K {
+        &mut self.kernel
+    }
+
+    /// Starts to follow a flow. Its first [`path`](Self::path) is there at once, with no event.
+    pub fn track(&mut self, flow: Flow, now: Instant) -> FlowId {
+        self.now = now;
+        let flow = flow.canonical();
+        let id = self.flows.insert(flow);
+        self.join_peer(id, &flow);
+        self.rebuild(id);
+        id
+    }
+
+    /// Stops following a flow, and drops its pending events.
+    pub fn untrack(&mut self, id: FlowId) {
+        let Some(tracked) = self.flows.remove(id) else { return };
+        self.peers.leave(PeerKey::of(&tracked.flow), id);
+        if let Some(hop) = tracked.hop {
+            self.neighbours.leave(hop, id);
+        }
+    }
+
+    /// A flow's path, as of the last [`process`](Self::process).
+    pub fn path(&self, id: FlowId) -> Path {
+        self.flows.get(id).map_or(Path::Broken(Reason::Untracked), |tracked| tracked.path)
+    }
+
+    /// Asks for a flow's route and source address once. It tracks nothing and sends nothing.
+    pub fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
+        let flow = flow.canonical();
+        let mut route = self.ask(&flow)?;
+        if flow.local.is_none() {
+            route = self.ask(&Flow { local: Some(route.source), ..flow })?;
+        }
+        self.usable_interface(&route)?;
+        Ok(route)
+    }
+
+    /// Says that a flow's frames may not be arriving: it retransmits, or its peer's frames come
+    /// from a new MAC.
+    ///
+    /// The link is asked for the next hop at once, or within 40 ms if it has just been asked. Only
+    /// the answer changes anything, and an administrator's entry is not questioned.
+    pub fn suspect(&mut self, id: FlowId, now: Instant) {
+        self.now = now;
+        if let Some(hop) = self.flows.get(id).and_then(|tracked| tracked.hop) {
+            self.neighbours.doubt(hop, now);
+            self.neighbours.expedite(hop, &mut self.kernel, &self.host, now);
+        }
+    }
+
+    /// The interface that holds `address`, if that is ours and flows can use it. The interface
+    /// need not be up. The port is ignored, and a link-local address needs its scope id.
+    pub fn serves(&self, address: SocketAddr) -> Result<&Interface, Reason> {
+        let flow = Flow::to(address).canonical();
+        let (ip, scope) = (flow.remote.ip(), flow.scope());
+        if is_link_local(ip) && scope.is_none() {
+            return Err(Reason::NoScope);
+        }
+        let homes = self.host.homes(ip, scope).filter_map(|index| self.interface(index));
+        match homes.min_by_key(|interface| interface.medium == Medium::Other) {
+            Some(interface) if interface.medium == Medium::Other => Err(Reason::NotEthernet),
+            Some(interface) => Ok(interface),
+            None => Err(Reason::SourceNotLocal),
+        }
+    }
+
+    /// An interface, by its number.
+    pub fn interface(&self, index: IfIndex) -> Option<&Interface> {
+        self.host.interfaces.get(&index)
+    }
+
+    /// All interfaces, in order of number.
+    pub fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        self.host.interfaces.values()
+    }
+
+    /// The members of bonds and bridges, whose frames a packet socket sees again on the master.
+    pub fn members(&self) -> impl Iterator<Item = IfIndex> {
+        self.interfaces().filter(|it| it.master.is_some()).map(|it| it.index)
+    }
+
+    /// Does a bounded share of the work that is due.
+    pub fn process(&mut self, now: Instant) {
+        self.now = now;
+        self.spent = 0;
+        if self.reload_at.is_some_and(|at| at <= now) {
+            self.reload_or_retry();
+        }
+        if std::mem::take(&mut self.members_changed) {
+            self.events.push_back(Event::Interfaces);
+        }
+        match std::mem::replace(&mut self.doubt, Doubt::Nothing) {
+            Doubt::Nothing => {}
+            doubt => self.peers.doubt_all(doubt == Doubt::Host),
+        }
+        // Probes get half of the budget at most, so that dead neighbours delay no live one.
+        while self.spent < BUDGET / 2
+            && (self.announcements.step(&mut self.kernel, &self.host, now)
+                || self.neighbours.step(&mut self.kernel, &self.host, now))
+        {
+            self.spent += QUESTION_COST;
+        }
+        while let Some(hop) = self.neighbours.changed.pop_first() {
+            self.neighbours.users(hop).for_each(|id| self.flows.enqueue(id));
+        }
+        while self.spent < BUDGET {
+            self.spent += 1;
+            if let Some(id) = self.flows.dequeue() {
+                if let Some(cause) = self.rebuild(id) {
+                    self.flows.report(id, cause);
+                }
+            } else if let Some(key) = self.peers.pop(now) {
+                self.refresh_peer(key);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// When [`process`](Self::process) is next needed. While work remains, that is the latest time
+    /// passed in. Any call that takes `&mut self` may bring it forward.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        let busy = self.doubt != Doubt::Nothing
+            || self.members_changed
+            || self.flows.has_queue()
+            || !self.peers.queue.is_empty()
+            || !self.neighbours.changed.is_empty()
+            || !self.neighbours.unread.is_empty();
+        let deadlines = [
+            busy.then_some(self.now),
+            self.reload_at,
+            self.peers.timers.next(),
+            self.neighbours.timers.next(),
+            self.announcements.timers.next(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// The next event. Only [`process`](Self::process) makes them.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.flows.poll_change().or_else(|| {
+            std::iter::from_fn(|| self.events.pop_front()).find(
+                |event| !matches!(event, Event::SourceGone(id) if self.flows.get(*id).is_none()),
+            )
+        })
+    }
+}

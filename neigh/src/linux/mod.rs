@@ -1,0 +1,103 @@
+//! The real kernel: netlink for its tables, and raw sockets for ARP and neighbour discovery.
+
+mod decode;
+mod feed;
+mod inbox;
+mod netlink;
+mod packets;
+mod prober;
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+pub(crate) use self::inbox::Inbox;
+use self::netlink::Netlink;
+use self::prober::Prober;
+use crate::kernel::{Address, Entry, Hop, Kernel, Probe};
+use crate::{Flow, Interface, Mac, Reason, Route};
+
+pub(crate) struct Linux {
+    netlink: Netlink,
+    /// There is none without `CAP_NET_RAW`.
+    prober: Option<Prober>,
+    /// Whether any policy rule looks at ports, if that is known.
+    port_rules: Option<bool>,
+}
+
+impl Linux {
+    pub(crate) fn open() -> io::Result<Self> {
+        let prober = match Prober::open() {
+            Ok(prober) => Some(prober),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
+            Err(error) => return Err(error),
+        };
+        Ok(Self { netlink: Netlink::open()?, prober, port_rules: None })
+    }
+
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.prober.iter().flat_map(Prober::descriptors).chain([self.netlink.as_fd()])
+    }
+}
+
+impl Kernel for Linux {
+    fn interfaces(&mut self) -> io::Result<(Vec<Interface>, Vec<Address>)> {
+        Ok((self.netlink.interfaces()?, self.netlink.addresses()?))
+    }
+
+    fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
+        self.netlink.route(flow)
+    }
+
+    fn ports_matter(&mut self, flow: &Flow) -> bool {
+        self.port_rules = self.port_rules.or_else(|| self.netlink.has_port_rules().ok());
+        self.port_rules.unwrap_or(true) || self.netlink.is_multipath(flow)
+    }
+
+    fn neighbour(&mut self, hop: Hop) -> Option<Entry> {
+        self.netlink.neighbour(hop)
+    }
+
+    fn probe(
+        &mut self,
+        from: &Interface,
+        source: IpAddr,
+        target: IpAddr,
+        at: Option<Mac>,
+    ) -> Probe {
+        let (sender, result) = match (&self.prober, packets::probe(from.mac, source, target, at)) {
+            (Some(prober), Some(packet)) => (Probe::Own, prober.send(from.index, &packet)),
+            _ => (Probe::Delegated, prober::prompt_kernel(from.index, target)),
+        };
+        if let Err(error) = result {
+            log::debug!("cannot probe {target} on {}: {error}", from.name);
+        }
+        sender
+    }
+
+    fn announce(&mut self, from: &Interface, address: IpAddr) {
+        let Some(prober) = &self.prober else { return };
+        let router = setting(address, &from.name, "forwarding");
+        let packet = packets::announcement(from.mac, address, router);
+        if let Err(error) = prober.send(from.index, &packet) {
+            log::debug!("cannot announce {address} on {}: {error}", from.name);
+        }
+    }
+
+    fn accepts_redirects(&mut self, on: &Interface, remote: IpAddr) -> bool {
+        let here = setting(remote, &on.name, "accept_redirects");
+        let everywhere = || setting(remote, "all", "accept_redirects");
+        match (remote, setting(remote, &on.name, "forwarding")) {
+            (IpAddr::V4(_), true) => here && everywhere(),
+            (IpAddr::V4(_), false) => here || everywhere(),
+            (IpAddr::V6(_), forwarding) => here && !forwarding,
+        }
+    }
+}
+
+/// Whether an interface's sysctl is on for `ip`'s version. One that cannot be read is off.
+fn setting(ip: IpAddr, interface: &str, name: &str) -> bool {
+    let version = if ip.is_ipv4() { "ipv4" } else { "ipv6" };
+    std::fs::read_to_string(format!("/proc/sys/net/{version}/conf/{interface}/{name}"))
+        .is_ok_and(|value| value.trim() != "0")
+}

@@ -1,0 +1,183 @@
+//! Puts questions to the kernel, on a socket that receives no notices.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use netlink_packet_core::{
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkMessage, Parseable,
+};
+use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
+use netlink_sys::Socket;
+use netlink_sys::protocols::NETLINK_ROUTE;
+
+use super::decode;
+use crate::kernel::{Address, Entry, Hop};
+use crate::{Flow, Interface, Reason, Route};
+
+/// Room for any datagram: the kernel fills those of a dump to 32 KiB at most.
+pub(super) const DATAGRAM: usize = 64 * 1024;
+
+pub(super) struct Netlink {
+    socket: Socket,
+    sequence: u32,
+    buffer: Vec<u8>,
+}
+
+impl Netlink {
+    pub(super) fn open() -> io::Result<Self> {
+        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        socket.bind_auto()?;
+        // The kernel answers within our own system calls, so there is never a reason to wait.
+        socket.set_non_blocking(true)?;
+        Ok(Self { socket, sequence: 0, buffer: vec![0; DATAGRAM] })
+    }
+
+    pub(super) fn interfaces(&mut self) -> io::Result<Vec<Interface>> {
+        let request = Request::GetLink(Default::default());
+        self.dump(&request, |body| decode::interface(body).map(|(interface, _)| interface))
+    }
+
+    pub(super) fn addresses(&mut self) -> io::Result<Vec<Address>> {
+        self.dump(&Request::GetAddress(Default::default()), |body| {
+            decode::address(body).and_then(|(address, usable)| usable.then_some(address))
+        })
+    }
+
+    pub(super) fn has_port_rules(&mut self) -> io::Result<bool> {
+        let request = Request::GetRule(Default::default());
+        Ok(self.dump(&request, |body| Some(decode::rule_sees_ports(body)))?.contains(&true))
+    }
+
+    pub(super) fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
+        decode::route(&self.look_up(flow, RouteFlags::empty())?, flow)
+    }
+
+    /// Whether the route that `flow` matches has, or may have, several next hops.
+    pub(super) fn is_multipath(&mut self, flow: &Flow) -> bool {
+        match self.look_up(flow, RouteFlags::FibMatch) {
+            // Only a route with one next hop names an interface outside `RTA_MULTIPATH`.
+            Ok(route) => !route.attributes.iter().any(|it| matches!(it, RouteAttribute::Oif(_))),
+            Err(reason) => matches!(reason, Reason::Lookup(_)),
+        }
+    }
+
+    fn look_up(&mut self, flow: &Flow, flags: RouteFlags) -> Result<RouteMessage, Reason> {
+        let remote = flow.remote.ip();
+        let bits = if remote.is_ipv4() { 32 } else { 128 };
+        let mut request = RouteMessage::default();
+        request.header.address_family = family(remote);
+        request.header.destination_prefix_length = bits;
+        request.header.source_prefix_length = if flow.local.is_some() { bits } else { 0 };
+        request.header.tos = flow.tos;
+        request.header.flags = flags;
+        request.attributes = vec![
+            RouteAttribute::Destination(remote.into()),
+            // Left unsaid, this would be UDP.
+            RouteAttribute::IpProto(libc::IPPROTO_TCP as u8),
+            RouteAttribute::Sport(flow.local_port),
+            RouteAttribute::Dport(flow.remote.port()),
+        ];
+        request.attributes.extend(flow.local.map(|ip| RouteAttribute::Source(ip.into())));
+        request.attributes.extend(flow.scope().map(|scope| RouteAttribute::Oif(scope.0)));
+        let mut answer = None;
+        let request = Request::GetRoute(request);
+        match self.exchange(request, 0, |body| answer = RouteMessage::parse(body).ok()) {
+            Ok(()) => answer.ok_or(Reason::Lookup(libc::EBADMSG)),
+            Err(error) => Err(match error.raw_os_error().unwrap_or(libc::EIO) {
+                libc::ENETUNREACH | libc::ENODEV => Reason::NoRoute,
+                libc::EHOSTUNREACH => Reason::Unreachable,
+                libc::EACCES => Reason::Prohibited,
+                libc::EINVAL => Reason::Blackhole,
+                errno => Reason::Lookup(errno),
+            }),
+        }
+    }
+
+    pub(super) fn neighbour(&mut self, hop: Hop) -> Option<Entry> {
+        let mut request = NeighbourMessage::default();
+        request.header.family = family(hop.address);
+        request.header.ifindex = hop.interface.0;
+        request.attributes.push(NeighbourAttribute::Destination(hop.address.into()));
+        let mut answer = None;
+        self.exchange(Request::GetNeighbour(request), 0, |body| answer = decode::neighbour(body))
+            .ok()?;
+        answer?.1
+    }
+
+    /// Lists a table, again if it changed on the way.
+    fn dump<T>(
+        &mut self,
+        request: &Request,
+        read: impl Fn(&[u8]) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        const ATTEMPTS: usize = 16;
+        for _ in 0..ATTEMPTS {
+            let mut items = Vec::new();
+            match self.exchange(request.clone(), NLM_F_DUMP, |body| items.extend(read(body))) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.map(|()| items),
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::Interrupted, "the table keeps changing"))
+    }
+
+    /// Sends a request, and passes the body of each answer to `each`.
+    fn exchange(
+        &mut self,
+        request: Request,
+        flags: u16,
+        mut each: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut request = NetlinkMessage::from(request);
+        request.header.flags = NLM_F_REQUEST | flags;
+        request.header.sequence_number = self.sequence;
+        request.finalize();
+        // The encoder leaves padding as it finds it, and the kernel wants zeros there.
+        let mut bytes = vec![0; request.buffer_len()];
+        request.serialize(&mut bytes);
+        self.socket.send(&bytes, 0)?;
+        let mut interrupted = false;
+        loop {
+            let datagram = receive(&self.socket, &mut self.buffer)?;
+            for message in decode::messages(datagram) {
+                if message.sequence_number() != self.sequence {
+                    continue;
+                }
+                interrupted |= message.flags() & NLM_F_DUMP_INTR != 0;
+                if let NLMSG_DONE | NLMSG_ERROR = message.message_type() {
+                    let code =
+                        message.payload().first_chunk().map_or(0, |it| i32::from_ne_bytes(*it));
+                    return match code {
+                        ..0 => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                        _ if interrupted => Err(io::ErrorKind::Interrupted.into()),
+                        _ => Ok(()),
+                    };
+                }
+                each(message.payload());
+                if flags & NLM_F_DUMP == 0 {
+                    return Ok(());
+                }
+            }
+        }
+    }
+}
+
+impl AsFd for Netlink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Reads one datagram. One that is cut short counts as lost, which netlink calls `ENOBUFS`.
+pub(super) fn receive<'a>(socket: &Socket, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let (_, length) = rustix::net::recv(socket, &mut *buffer, rustix::net::RecvFlags::TRUNC)?;
+    buffer.get(..length).ok_or(io::Error::from_raw_os_error(libc::ENOBUFS))
+}
+
+fn family(ip: IpAddr) -> AddressFamily {
+    if ip.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
