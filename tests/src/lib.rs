@@ -1,1 +1,19 @@
-//! Whole-system tests with stock programs in private namespaces.
+//! What the whole-system tests share. The networks themselves come from [`lab`].
+//!
+//! A test builds a private network, runs stock programs or [its own functions](Roles) in it under
+//! the release build of `uwarp`, and returns [`Result`], so that a failure shows their output.
+//! Tests need root and leave nothing behind.
+
+mod capture;
+mod product;
+mod roles;
+pub mod stock;
+
+pub use anyhow::Result;
+pub use capture::Capture;
+pub use lab::{
+    Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Process, Routed, Signal, Switch, Tap, Uwarp,
+    perftest, wait_until,
+};
+pub use product::{repository, uwarp};
+pub use roles::Roles;

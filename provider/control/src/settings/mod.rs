@@ -172,7 +172,9 @@ fn unknown(name: &str) -> Option<UnknownName> {
     if names().any(|known| known == name) {
         return None;
     }
-    let likeness = |known: &str| strsim::jaro_winkler(stem, known.trim_start_matches(PREFIX));
+    let likeness = |known: &str| {
+        strsim::normalized_damerau_levenshtein(stem, known.trim_start_matches(PREFIX))
+    };
     let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
     Some(UnknownName { name: name.to_owned(), nearest })
 }

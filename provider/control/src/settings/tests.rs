@@ -58,6 +58,7 @@ fn a_misspelt_name_gets_the_nearest_real_one() {
     assert_eq!(nearest("UWARP_CRC32"), Some("UWARP_CRC"));
     assert_eq!(nearest("UWARP_LOG_LEVEL"), Some("UWARP_LOG"));
     assert_eq!(nearest("uwarp_timeout"), Some("UWARP_TIMEOUT"));
+    assert_eq!(nearest("UWARP_LG"), Some("UWARP_LOG"));
     assert_eq!(nearest("UWARP_LOG"), None);
     assert_eq!(nearest("PATH"), None);
 }

@@ -1,0 +1,80 @@
+# `make help` lists the targets. Each installs the Debian packages that it lacks.
+
+PREFIX ?= /usr/local
+CARGO ?= cargo
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+UWARP := $(RELEASE)/uwarp
+
+# The bindgen in rdma-sys fails with newer versions of libclang.
+export LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+demo-packages := iproute2 ibverbs-utils perftest rdmacm-utils
+binding-packages := libclang-14-dev libibverbs-dev librdmacm-dev pkg-config
+guest-packages := busybox-static cpio ethtool kmod libelf1 qemu-system-x86 xz-utils
+program-packages := fio libfabric-bin python3-pyverbs qperf
+test-packages := $(demo-packages) $(binding-packages) $(guest-packages) $(program-packages) \
+	git iputils-ping man-db nftables tshark
+bench-packages := $(test-packages) iperf3 ucx-utils
+
+sudo := $(if $(filter 0,$(shell id -u)),,sudo -E)
+# Cargo compiles as the user, and starts each test or benchmark as root.
+as-root := $(if $(sudo),--config 'target."cfg(all())".runner="sudo -E env PATH=$(PATH)"')
+
+# $(call need,PACKAGES)
+need = @missing=$$(for package in $1; do \
+		dpkg-query -Wf '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; \
+	done); \
+	if [ -z "$$missing" ]; then :; \
+	elif ! command -v apt-get >/dev/null; then echo "No apt here: assuming you have" $$missing; \
+	else echo Installing $$missing; export DEBIAN_FRONTEND=noninteractive; \
+		$(sudo) apt-get -qq update; \
+		$(sudo) apt-get -qq --no-install-recommends install $$missing >/dev/null; \
+	fi
+
+.PHONY: build demo test interop bench soak lint install uninstall deb help toolchain guest
+.NOTPARALLEL:
+
+build: toolchain ## Build target/release/uwarp and its two libraries
+	$(CARGO) build --release --locked
+
+demo: build ## Run stock RDMA programs through a change of route
+	$(call need,$(demo-packages))
+	$(UWARP) demo
+
+test: build guest ## Run every test
+	$(CARGO) test $(as-root) --locked --workspace --no-fail-fast
+
+interop: build guest ## Run only the tests against kernel siw
+	$(CARGO) test $(as-root) --locked --workspace --test interop
+
+bench: build ## Run the benchmarks
+	$(call need,$(bench-packages))
+	$(CARGO) bench $(as-root) --locked -p uwarp-benches
+
+soak: build ## Run the long tests, which `make test` leaves out
+	$(call need,$(test-packages))
+	$(CARGO) test $(as-root) --locked --workspace --release -- --ignored soak
+
+lint: toolchain ## Check formatting, and run clippy with warnings denied
+	$(call need,$(binding-packages))
+	@$(CARGO) fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+	@$(CARGO) clippy --version >/dev/null 2>&1 || rustup component add clippy
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+toolchain:
+	@command -v cc >/dev/null || $(MAKE) --no-print-directory linker
+	@command -v $(CARGO) >/dev/null || \
+		{ echo "uwarp needs Rust 1.95 or later: install it from https://rustup.rs" >&2; exit 1; }
+
+.PHONY: linker
+linker:
+	$(call need,gcc libc6-dev)
+
+guest:
+	$(call need,$(test-packages))
+	@tests/guest/build >/dev/null

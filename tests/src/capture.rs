@@ -1,0 +1,76 @@
+//! Recorded frames, read by pnet and tshark, which share no code with the product.
+
+use std::process::Command;
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use lab::{Frame, Mac, Process, Tap};
+use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
+use pnet::packet::Packet;
+use pnet::packet::ethernet::{EtherTypes, EthernetPacket};
+use pnet::packet::ip::IpNextHeaderProtocols;
+use pnet::packet::ipv4::Ipv4Packet;
+use pnet::packet::ipv6::Ipv6Packet;
+
+/// All that a [`Tap`] saw.
+#[derive(Debug)]
+pub struct Capture {
+    frames: Vec<Frame>,
+}
+
+impl Capture {
+    /// Stops a tap, and fails if it missed a frame.
+    pub fn finish(tap: Tap) -> Result<Self> {
+        let frames = tap.stop()?;
+        let missed = frames.last().map_or(0, |frame| frame.missed);
+        ensure!(missed == 0, "the tap missed {missed} frames");
+        Ok(Self { frames })
+    }
+
+    /// The frames, oldest first.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    /// The destinations of the TCP frames from `source`, in order and without repeats.
+    pub fn tcp_destinations(&self, source: Mac) -> Vec<Mac> {
+        let mut destinations: Vec<_> = (self.frames.iter())
+            .filter_map(|frame| EthernetPacket::new(&frame.bytes))
+            .filter(|frame| frame.get_source().octets() == source.0 && carries_tcp(frame))
+            .map(|frame| Mac(frame.get_destination().octets()))
+            .collect();
+        destinations.dedup();
+        destinations
+    }
+
+    /// Every value of `field` in the frames that match a display filter.
+    pub fn field(&self, filter: &str, field: &str) -> Result<Vec<String>> {
+        let table = self.tshark(&["-Y", filter, "-T", "fields", "-e", field])?;
+        Ok(table.split([',', '\n']).filter(|value| !value.is_empty()).map(String::from).collect())
+    }
+
+    /// What tshark prints for the capture, given these arguments.
+    pub fn tshark(&self, arguments: &[&str]) -> Result<String> {
+        let file = tempfile::NamedTempFile::new()?;
+        let header = PcapHeader { snaplen: Tap::WHOLE as u32, ..PcapHeader::default() };
+        let mut pcap = PcapWriter::with_header(file.as_file(), header)?;
+        for Frame { time, bytes, length, .. } in &self.frames {
+            let time = time.duration_since(SystemTime::UNIX_EPOCH)?;
+            pcap.write_packet(&PcapPacket::new(time, *length as u32, bytes))?;
+        }
+        let mut tshark = Command::new("tshark");
+        // MPA has no port of its own, and a random one may be registered to something else.
+        tshark.args(["-n", "-o", "tcp.try_heuristic_first:TRUE", "-r"]).arg(file.path());
+        tshark.args(arguments);
+        Process::start(tshark)?.succeed()
+    }
+}
+
+fn carries_tcp(frame: &EthernetPacket<'_>) -> bool {
+    let protocol = match frame.get_ethertype() {
+        EtherTypes::Ipv4 => Ipv4Packet::new(frame.payload()).map(|ip| ip.get_next_level_protocol()),
+        EtherTypes::Ipv6 => Ipv6Packet::new(frame.payload()).map(|ip| ip.get_next_header()),
+        _ => None,
+    };
+    protocol == Some(IpNextHeaderProtocols::Tcp)
+}
