@@ -1,0 +1,210 @@
+//! One TCP connection: its state (RFC 9293 §3.3.2) and what the caller can ask of it.
+
+mod handshake;
+mod input;
+mod output;
+mod status;
+mod timers;
+
+use std::time::{Duration, Instant};
+
+use handshake::{Agreed, Handshake};
+use neigh::{Dst, Mac, Mtu};
+pub use status::{Error, Info, State};
+use timers::Suspicion;
+
+use crate::receive::Receiver;
+use crate::secret::TimestampClock;
+use crate::send::Sender;
+use crate::wire::Template;
+use crate::{Offset, Reader, SeqNumber, Tuple};
+
+/// A TCP connection. After any call that changes it, drain [`poll_transmit`](Self::poll_transmit)
+/// and then read [`poll_timeout`](Self::poll_timeout) again.
+#[derive(Debug)]
+pub struct Connection {
+    tuple: Tuple,
+    state: State,
+    error: Option<Error>,
+    template: Template,
+    mtu: Mtu,
+    agreed: Agreed,
+    handshake: Handshake,
+    sender: Sender,
+    receiver: Receiver,
+
+    clock: TimestampClock,
+    /// TS.Recent of RFC 7323.
+    peer_timestamp: u32,
+    /// SND.WL1: the segment that gave the peer's window.
+    window_seq: SeqNumber,
+    /// A congestion mark arrived, and the peer has not answered with CWR.
+    echo_congestion: bool,
+    /// The caller has closed its side.
+    closing: bool,
+    /// The sequence number of a RST to send.
+    reset_due: Option<SeqNumber>,
+    keepalive_due: bool,
+
+    timeout: Duration,
+    keepalive: Duration,
+    time_wait: Duration,
+    /// When the last acceptable segment came.
+    heard_at: Instant,
+    /// Keepalive probes since then.
+    keepalives: u32,
+    /// When we last answered a segment that we did not accept.
+    challenged_at: Option<Instant>,
+    peer_mac: Option<Mac>,
+    /// Segments in a row that held nothing new.
+    duplicates: u8,
+    suspicion: Suspicion,
+}
+
+impl Connection {
+    /// The connection's addresses.
+    pub fn tuple(&self) -> Tuple {
+        self.tuple
+    }
+
+    /// The TCP state.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Why the connection is [`Closed`](State::Closed), unless it ended in order or by
+    /// [`abort`](Self::abort).
+    pub fn error(&self) -> Option<Error> {
+        self.error
+    }
+
+    /// The payload of a full segment, a multiple of 4. It changes only with the handshake and the
+    /// path.
+    pub fn segment_size(&self) -> usize {
+        self.sender.segment_size()
+    }
+
+    /// The most payload of one frame, a multiple of the segment size.
+    pub fn max_frame(&self) -> usize {
+        self.sender.max_frame()
+    }
+
+    /// The offset up to which the windows allow sending now. Have the stream reach *beyond* it
+    /// whenever there is more to send: TCP probes a shut window only for bytes that it can see.
+    pub fn sendable(&self) -> Offset {
+        Offset(self.sender.sendable())
+    }
+
+    /// The end of what has been sent at least once.
+    pub fn sent(&self) -> Offset {
+        Offset(self.sender.data_end())
+    }
+
+    /// The peer has all bytes before this, and they are never asked for again.
+    pub fn acknowledged(&self) -> Offset {
+        Offset(self.sender.acknowledged())
+    }
+
+    /// Whether an ICMP message that quotes `seq` can be about a live segment (RFC 5927 §4.1).
+    /// SND.NXT counts, since our ACKs carry it, and so do the numbers of the SYN and of probes.
+    pub fn is_in_flight(&self, seq: SeqNumber) -> bool {
+        let live = -1..=self.sender.outstanding() as i64;
+        self.state != State::Closed && live.contains(&seq.since(self.sender.unacknowledged_seq()))
+    }
+
+    /// Whether the reader has declined bytes, so that only [`resume`](Self::resume) delivers more.
+    pub fn is_stalled(&self) -> bool {
+        self.receiver.is_stalled()
+    }
+
+    /// Ends a stall: offers the held bytes again, and reopens the window.
+    pub fn resume(&mut self, reader: &mut impl Reader) {
+        if self.receiver.is_stalled() {
+            self.receiver.resume(reader);
+        }
+    }
+
+    /// Whether the peer's FIN and all before it have arrived, even if the reader is stalled.
+    pub fn fin_arrived(&self) -> bool {
+        self.receiver.fin_arrived()
+    }
+
+    /// Whether the reader has had the whole stream, up to the peer's FIN.
+    pub fn is_read_finished(&self) -> bool {
+        self.receiver.is_finished()
+    }
+
+    /// Whether data has arrived whose ACK is waiting for a frame to ride on.
+    pub fn owes_ack(&self) -> bool {
+        self.state != State::Closed && self.receiver.ack_deadline().is_some()
+    }
+
+    /// Makes an owed ACK due at once.
+    pub fn ack_now(&mut self) {
+        if self.owes_ack() {
+            self.receiver.ack_at_once();
+        }
+    }
+
+    /// Sends a FIN after the end of the stream, which must not grow any more. The state changes
+    /// when the FIN leaves. A connection that has had no answer to its SYN closes at once.
+    pub fn close(&mut self) {
+        self.closing = true;
+        if self.state == State::SynSent {
+            self.state = State::Closed;
+        }
+    }
+
+    /// Closes at once and drops held bytes. The RST comes from the next
+    /// [`poll_transmit`](Self::poll_transmit).
+    pub fn abort(&mut self) {
+        if !matches!(self.state, State::SynSent | State::TimeWait | State::Closed) {
+            self.reset_due = Some(self.sender.bare_seq());
+        }
+        self.state = State::Closed;
+        self.receiver.discard();
+    }
+
+    /// Points the connection at a new path, or at one that works again. What is unacknowledged
+    /// goes again at once, and the peer hears from us in any case.
+    pub fn set_dst(&mut self, dst: &Dst, now: Instant) {
+        self.template.set_link(dst.interface, dst.source_mac, dst.next_hop_mac);
+        self.mtu = dst.mtu;
+        self.sender.path_changed(self.agreed.terms(self.tuple, dst.mtu).segment, now);
+        match self.state {
+            State::SynSent | State::SynReceived => self.handshake.restart(),
+            State::TimeWait | State::Closed => {}
+            _ => self.receiver.ack_at_once(),
+        }
+    }
+
+    /// Whether the next hop should be checked: our segments go unanswered, the peer keeps
+    /// repeating itself, or its frames come from a new MAC. True at most every 100 ms.
+    pub fn take_suspicion(&mut self) -> bool {
+        self.suspicion.take()
+    }
+
+    /// The figures for a status display.
+    pub fn info(&self) -> Info {
+        Info {
+            state: self.state,
+            srtt: self.sender.smoothed_rtt(),
+            cwnd: self.sender.congestion_window(),
+            send_window: self.sender.peer_window(),
+            receive_window: self.receiver.window(),
+            mss: self.segment_size(),
+            bytes_sent: self.sender.data_end(),
+            bytes_acknowledged: self.sender.acknowledged(),
+            bytes_received: self.receiver.received(),
+            bytes_held: self.receiver.held(),
+            retransmissions: self.sender.retransmissions(),
+        }
+    }
+
+    /// Bytes that we have acknowledged stay for a stalled reader: the peer counts them as delivered.
+    fn fail(&mut self, error: Error) {
+        log::debug!("{} to {}: {error} in {}", self.tuple.local, self.tuple.remote, self.state);
+        self.error = Some(error);
+        self.state = State::Closed;
+    }
+}

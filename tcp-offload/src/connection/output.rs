@@ -1,0 +1,95 @@
+//! Puts headers on whatever the connection has to say.
+
+use std::time::Instant;
+
+use super::{Connection, State};
+use crate::send::Piece;
+use crate::wire::Header;
+use crate::{Flags, Offset, Options, Outgoing, SeqNumber, Timestamps, Transmit};
+
+impl Connection {
+    /// The next frame to send. It counts as sent: one that the port refuses is recovered as a loss.
+    pub fn poll_transmit(&mut self, now: Instant, out: &impl Outgoing) -> Option<Transmit> {
+        if let Some(seq) = self.reset_due.take() {
+            return Some(self.template.fill(Header {
+                seq,
+                flags: Flags::RST,
+                ..Header::default()
+            }));
+        }
+        let header = match self.state {
+            State::Closed => return None,
+            State::SynSent => return self.poll_syn(now),
+            State::SynReceived if !self.receiver.is_ack_due() => return self.poll_syn(now),
+            State::SynReceived => self.bare_ack(self.sender.seq(0), now),
+            _ => self.next_header(now, out)?,
+        };
+        Some(self.template.fill(header))
+    }
+
+    fn next_header(&mut self, now: Instant, out: &impl Outgoing) -> Option<Header> {
+        if self.receiver.needs_bare_ack() {
+            return Some(self.bare_ack(self.sender.bare_seq(), now));
+        }
+        match self.sender.poll(out, self.closing, now) {
+            Some(Piece::Data { bytes, segment, first_time }) => {
+                let mut header = self.header(self.sender.seq(bytes.start), now);
+                // RFC 3168 §6.1.5: retransmissions are not ECN-capable.
+                header.ecn_capable = first_time && self.agreed.ecn;
+                header.flags.set(Flags::CWR, header.ecn_capable && self.sender.take_reduction());
+                header.flags.set(Flags::PSH, bytes.end == out.end().0 || !first_time);
+                header.payload = Offset(bytes.start)..Offset(bytes.end);
+                header.segment_size = segment;
+                Some(header)
+            }
+            Some(Piece::Fin(at)) => {
+                self.state = match self.state {
+                    State::Established => State::FinWait1,
+                    State::CloseWait => State::LastAck,
+                    state => state,
+                };
+                let mut header = self.header(self.sender.seq(at), now);
+                header.flags |= Flags::FIN;
+                Some(header)
+            }
+            Some(Piece::WindowProbe) => Some(self.probe(now)),
+            None if self.receiver.is_ack_due() => Some(self.bare_ack(self.sender.bare_seq(), now)),
+            None => std::mem::take(&mut self.keepalive_due).then(|| self.probe(now)),
+        }
+    }
+
+    /// A segment from just before the peer's window, which it has to answer (RFC 9293 §3.8.4).
+    /// The peer ignores the rest of it, so it settles no ACK that we owe.
+    fn probe(&self, now: Instant) -> Header {
+        Header {
+            seq: self.sender.unacknowledged_seq().previous(),
+            ack: self.receiver.next_seq(),
+            flags: Flags::ACK,
+            window: (self.receiver.window() >> self.receiver.shift()) as u16,
+            options: Options { timestamps: self.timestamps(now), ..Options::default() },
+            ..Header::default()
+        }
+    }
+
+    fn bare_ack(&mut self, seq: SeqNumber, now: Instant) -> Header {
+        let mut header = self.header(seq, now);
+        header.options.sack = self.receiver.sack_blocks();
+        header
+    }
+
+    fn header(&mut self, seq: SeqNumber, now: Instant) -> Header {
+        Header {
+            seq,
+            ack: self.receiver.next_seq(),
+            flags: if self.echo_congestion { Flags::ACK | Flags::ECE } else { Flags::ACK },
+            window: self.receiver.advertise(),
+            options: Options { timestamps: self.timestamps(now), ..Options::default() },
+            ..Header::default()
+        }
+    }
+
+    pub(super) fn timestamps(&self, now: Instant) -> Option<Timestamps> {
+        let stamps = || Timestamps { value: self.clock.read(now), echo: self.peer_timestamp };
+        self.agreed.timestamps.then(stamps)
+    }
+}

@@ -1,0 +1,150 @@
+//! The classic BPF program that keeps other traffic out of the ring.
+
+use std::ops::RangeInclusive;
+
+use libc::{
+    BPF_ABS, BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX,
+    BPF_MSH, BPF_RET, BPF_W,
+};
+use neigh::IfIndex;
+use socket2::SockFilter;
+
+/// Every TCP frame of the host is compared with each range, and a long program is slow to attach.
+const MAX_RANGES: usize = 32;
+/// A new port this close after a range shows that ports are taken in sequence.
+const SEQUENCE_GAP: u16 = 8;
+/// So many ports are then let through ahead of need.
+const LOOK_AHEAD: u16 = 128;
+/// The filter is narrowed once this many ports have been given up.
+const STALE_PORTS: usize = 128;
+
+pub(super) const DROP: SockFilter = statement(BPF_RET, 0);
+const ACCEPT: SockFilter = statement(BPF_RET, u32::MAX);
+
+/// What the attached program lets through.
+#[derive(Debug, Default)]
+pub(super) struct Filter {
+    /// In order, and apart.
+    ranges: Vec<RangeInclusive<u16>>,
+    ignored: Vec<IfIndex>,
+    /// How many ports were asked for.
+    wanted: usize,
+}
+
+impl Filter {
+    /// The filter to attach, unless this one will do.
+    pub(super) fn revised(
+        &self,
+        ports: impl IntoIterator<Item = u16>,
+        ignored: &[IfIndex],
+    ) -> Option<Self> {
+        let mut ports: Vec<u16> = ports.into_iter().collect();
+        if ports.iter().all(|&port| self.covers(port))
+            && ports.len() + STALE_PORTS > self.wanted
+            && ignored == self.ignored
+        {
+            return None;
+        }
+        ports.sort_unstable();
+        let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
+        for &port in &ports {
+            let in_sequence = !self.covers(port)
+                && (1..=SEQUENCE_GAP).any(|gap| self.covers(port.saturating_sub(gap)));
+            let end = if in_sequence { port.saturating_add(LOOK_AHEAD) } else { port };
+            match ranges.last_mut() {
+                Some(last) if port <= last.end().saturating_add(1) => {
+                    *last = *last.start()..=end.max(*last.end());
+                }
+                _ => ranges.push(port..=end),
+            }
+        }
+        Some(Self { ranges: widen(ranges), ignored: ignored.to_vec(), wanted: ports.len() })
+    }
+
+    fn covers(&self, port: u16) -> bool {
+        let index = self.ranges.partition_point(|range| *range.end() < port);
+        self.ranges.get(index).is_some_and(|range| range.contains(&port))
+    }
+
+    pub(super) fn program(&self) -> Vec<SockFilter> {
+        let metadata =
+            |field: i32| statement(BPF_LD | BPF_W | BPF_ABS, (libc::SKF_AD_OFF + field) as u32);
+        let mut program = vec![
+            metadata(libc::SKF_AD_PKTTYPE),
+            jump(BPF_JEQ, libc::PACKET_HOST.into(), 1, 0),
+            DROP,
+            // A tagged frame comes again, untagged, on its VLAN device. VLAN 0 only gives a priority.
+            metadata(libc::SKF_AD_VLAN_TAG_PRESENT),
+            jump(BPF_JEQ, 0, 3, 0),
+            metadata(libc::SKF_AD_VLAN_TAG),
+            jump(BPF_JSET, 0xfff, 0, 1),
+            DROP,
+            metadata(libc::SKF_AD_IFINDEX),
+        ];
+        for interface in &self.ignored {
+            program.extend([jump(BPF_JEQ, interface.0, 0, 1), DROP]);
+        }
+        program.extend(classify());
+        for range in &self.ranges {
+            let (first, last) = (u32::from(*range.start()), u32::from(*range.end()));
+            program.extend([jump(BPF_JGE, first, 0, 2), jump(BPF_JGT, last, 1, 0), ACCEPT]);
+        }
+        program.push(DROP);
+        program
+    }
+}
+
+/// Joins ranges across all but the widest gaps.
+fn widen(mut ranges: Vec<RangeInclusive<u16>>) -> Vec<RangeInclusive<u16>> {
+    let mut gaps: Vec<u16> =
+        ranges.windows(2).map(|pair| pair[1].start() - pair[0].end()).collect();
+    gaps.sort_unstable_by(|a, b| b.cmp(a));
+    if let Some(&widest_closed) = gaps.get(MAX_RANGES - 1) {
+        ranges.dedup_by(|next, last| {
+            let join = next.start() - last.end() <= widest_closed;
+            if join {
+                *last = *last.start()..=*next.end();
+            }
+            join
+        });
+    }
+    ranges
+}
+
+/// Accepts ICMP errors, drops all else but TCP, and falls through with TCP's destination port.
+fn classify() -> Vec<SockFilter> {
+    let byte = |offset| statement(BPF_LD | BPF_B | BPF_ABS, offset);
+    let half = |offset| statement(BPF_LD | BPF_H | BPF_ABS, offset);
+    let accept_types = |[a, b, c, d]: [u32; 4]| {
+        let others = [jump(BPF_JEQ, b, 2, 0), jump(BPF_JEQ, c, 1, 0), jump(BPF_JEQ, d, 0, 1)];
+        [jump(BPF_JEQ, a, 3, 0)].into_iter().chain(others).chain([ACCEPT, DROP])
+    };
+    let (tcp, icmp, icmpv6) = (6, 1, 58);
+
+    let mut v6 = vec![jump(BPF_JEQ, libc::ETH_P_IPV6 as u32, 1, 0), DROP, byte(20)];
+    v6.extend([jump(BPF_JEQ, icmpv6, 0, 7), byte(54)]);
+    // Unreachable, too big, time exceeded, redirect.
+    v6.extend(accept_types([1, 2, 3, 137]));
+    v6.extend([jump(BPF_JEQ, tcp, 1, 0), DROP, half(56)]);
+
+    // No fragments; then the header's length goes to the index register.
+    let mut v4 = vec![half(20), jump(BPF_JSET, 0x3fff, 0, 1), DROP];
+    v4.extend([statement(BPF_LDX | BPF_B | BPF_MSH, 14), byte(23)]);
+    v4.extend([jump(BPF_JEQ, icmp, 0, 7), statement(BPF_LD | BPF_B | BPF_IND, 14)]);
+    // Unreachable (with too big), redirect, time exceeded.
+    v4.extend(accept_types([3, 5, 11, 11]));
+    v4.extend([jump(BPF_JEQ, tcp, 1, 0), DROP, statement(BPF_LD | BPF_H | BPF_IND, 16)]);
+    v4.push(statement(BPF_JMP | libc::BPF_JA, v6.len() as u32));
+
+    let head = [half(12), jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, v4.len() as u8)];
+    head.into_iter().chain(v4).chain(v6).collect()
+}
+
+const fn statement(code: u32, operand: u32) -> SockFilter {
+    SockFilter::new(code as u16, 0, 0, operand)
+}
+
+/// Skips `then` instructions if the test holds, and `otherwise` if not.
+const fn jump(test: u32, operand: u32, then: u8, otherwise: u8) -> SockFilter {
+    SockFilter::new((BPF_JMP | test) as u16, then, otherwise, operand)
+}

@@ -1,0 +1,172 @@
+//! The receive ring (TPACKET_V2), which the kernel fills and we read without a system call.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use libc::{sockaddr_ll, tpacket2_hdr};
+use neigh::IfIndex;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use socket2::Socket;
+
+use super::{VNET_HEADER_LEN, set_option};
+use crate::Checksum;
+
+const SLOT: usize = 64 << 10;
+/// The largest frame that Linux's offloads make, with room for its headers.
+const LARGEST_FRAME: usize = 513 << 10;
+const ADDRESS_OFFSET: usize = size_of::<tpacket2_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
+
+/// The receiving end of the port. A forked child must neither use nor drop it.
+#[derive(Debug)]
+pub struct Receiver {
+    socket: Arc<Socket>,
+    ring: NonNull<u8>,
+    slots: usize,
+    next: usize,
+    /// Takes a frame that is too large for a slot. Empty until there is one.
+    spare: Vec<u8>,
+}
+
+// SAFETY: the mapping belongs to this value alone, and to no thread in particular.
+unsafe impl Send for Receiver {}
+
+/// A received frame. Dropping it gives its slot back to the kernel.
+#[derive(Debug)]
+pub struct Frame<'a> {
+    bytes: &'a [u8],
+    checksum: Checksum,
+    interface: IfIndex,
+    /// Held for its `Drop`.
+    _slot: Slot<'a>,
+}
+
+/// The status word of a slot that is ours.
+#[derive(Debug)]
+struct Slot<'a>(&'a AtomicU32);
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.0.store(libc::TP_STATUS_KERNEL, Ordering::Release);
+    }
+}
+
+impl Frame<'_> {
+    /// The frame, from its Ethernet header on.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
+    /// Whether the kernel vouches for its checksum.
+    pub fn checksum(&self) -> Checksum {
+        self.checksum
+    }
+
+    /// Where it arrived.
+    pub fn interface(&self) -> IfIndex {
+        self.interface
+    }
+}
+
+impl Receiver {
+    pub(super) fn new(socket: Arc<Socket>, slots: usize) -> io::Result<Self> {
+        if !(1..1 << 16).contains(&slots) {
+            let reason = format!("a ring has 1 to 65535 slots, not {slots}");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+        }
+        let version = libc::tpacket_versions::TPACKET_V2 as libc::c_int;
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_VERSION, &version)?;
+        // A frame that overflows its slot is also queued whole on the socket.
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_COPY_THRESH, &1)?;
+        let request = libc::tpacket_req {
+            tp_block_size: SLOT as u32,
+            tp_block_nr: slots as u32,
+            tp_frame_size: SLOT as u32,
+            tp_frame_nr: slots as u32,
+        };
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &request)?;
+        let (len, access) = (slots * SLOT, ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
+        let ring =
+            unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &*socket, 0)? };
+        let start = NonNull::new(ring.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let receiver = Self { socket, ring: start, slots, next: 0, spare: Vec::new() };
+        // SAFETY: the range is the mapping just made, and the advice changes none of its bytes.
+        unsafe { mm::madvise(ring, len, Advice::LinuxDontFork)? };
+        Ok(receiver)
+    }
+
+    fn slot(&self) -> NonNull<u8> {
+        // SAFETY: `next` is below `slots`, so the slot lies in the mapping.
+        unsafe { self.ring.add(self.next * SLOT) }
+    }
+
+    /// Whether a frame is waiting.
+    pub fn has_frame(&self) -> bool {
+        // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
+        let status = unsafe { AtomicU32::from_ptr(self.slot().as_ptr().cast()) };
+        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+    }
+
+    /// The next frame, if there is one. Only a frame too large for a slot costs a system call.
+    pub fn next_frame(&mut self) -> Option<Frame<'_>> {
+        while self.has_frame() {
+            let start = self.slot();
+            self.next = if self.next + 1 == self.slots { 0 } else { self.next + 1 };
+            // SAFETY: the slot is ours until its status is reset, and the kernel has written both
+            // structures at these aligned places.
+            let (slot, header, address) = unsafe {
+                (
+                    Slot(AtomicU32::from_ptr(start.as_ptr().cast())),
+                    start.cast::<tpacket2_hdr>().read(),
+                    start.add(ADDRESS_OFFSET).cast::<sockaddr_ll>().read(),
+                )
+            };
+            let (offset, len) = (usize::from(header.tp_mac), header.tp_len as usize);
+            let bytes = if header.tp_status & libc::TP_STATUS_COPY != 0 {
+                if !self.read_oversized(len) {
+                    continue;
+                }
+                &self.spare[VNET_HEADER_LEN..VNET_HEADER_LEN + len]
+            } else if header.tp_snaplen == header.tp_len && offset + len <= SLOT {
+                // SAFETY: the bytes lie in the slot, which the frame keeps ours while they are lent.
+                unsafe { std::slice::from_raw_parts(start.add(offset).as_ptr(), len) }
+            } else {
+                // The socket's queue was full too. That passes, so a resent copy gets through.
+                continue;
+            };
+            let vouched = libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID;
+            let checksum =
+                if header.tp_status & vouched != 0 { Checksum::Trusted } else { Checksum::Verify };
+            let interface = IfIndex(address.sll_ifindex as u32);
+            return Some(Frame { bytes, checksum, interface, _slot: slot });
+        }
+        None
+    }
+
+    fn read_oversized(&mut self, len: usize) -> bool {
+        if self.spare.is_empty() && self.spare.try_reserve_exact(LARGEST_FRAME).is_ok() {
+            self.spare.resize(LARGEST_FRAME, 0);
+        }
+        // Even a read into nothing takes the frame off the queue, which keeps it in step with the ring.
+        (&*self.socket).read(&mut self.spare).is_ok_and(|read| read == VNET_HEADER_LEN + len)
+    }
+}
+
+/// The descriptor is readable while a frame is waiting.
+impl AsFd for Receiver {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and no frame outlives the receiver.
+        if let Err(error) = unsafe { mm::munmap(self.ring.as_ptr().cast(), self.slots * SLOT) } {
+            log::warn!("cannot unmap the receive ring: {error}");
+        }
+    }
+}

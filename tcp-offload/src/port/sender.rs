@@ -1,0 +1,151 @@
+//! Sends frames, on a link or through the host's own IP stack.
+
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+
+use neigh::IfIndex;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::filter::Filter;
+use super::{VNET_HEADER_LEN, link_address};
+use crate::wire::{ETHERNET_LEN, Family};
+use crate::{Flags, Transmit};
+
+/// Up to this size, copying a frame together is cheaper than having the kernel gather it.
+const SMALL_FRAME: usize = 512;
+
+/// The way that a frame takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// As it is, on its interface. On the loopback interface only packet sockets see it.
+    Link,
+    /// Through the host's IP stack, so that a kernel socket on this host gets it, or the kernel
+    /// answers that there is none. It costs a copy and a checksum.
+    HostStack,
+}
+
+/// The sending end of the port.
+#[derive(Debug)]
+pub struct Sender {
+    socket: Arc<Socket>,
+    raw_v4: Socket,
+    /// The host may have no IPv6.
+    raw_v6: Option<Socket>,
+    filter: Mutex<Filter>,
+}
+
+impl Sender {
+    pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
+        let raw = |domain| {
+            Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(libc::IPPROTO_RAW)))
+        };
+        let raw_v6 = match raw(Domain::IPV6) {
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => None,
+            other => Some(other?),
+        };
+        let filter = Filter::default();
+        socket.attach_filter(&filter.program())?;
+        Ok(Self { socket, raw_v4: raw(Domain::IPV4)?, raw_v6, filter: Mutex::new(filter) })
+    }
+
+    /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks: a
+    /// full queue is an error, and the frame is lost.
+    pub fn send(&self, transmit: &Transmit, payload: &[IoSlice], via: Via) -> io::Result<()> {
+        if payload.iter().map(|piece| piece.len()).sum::<usize>() != transmit.payload_len() {
+            let reason = "the payload is not as long as the headers say";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
+        }
+        match via {
+            Via::Link => self.send_on_link(transmit, payload),
+            Via::HostStack => self.send_to_host(transmit, payload),
+        }
+    }
+
+    fn send_on_link(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
+        let protocol = match transmit.family {
+            Family::V4 => libc::ETH_P_IP,
+            Family::V6 => libc::ETH_P_IPV6,
+        };
+        let address = link_address(transmit.interface, protocol);
+        let offloads = vnet_header(transmit);
+        let headers = [IoSlice::new(&offloads), IoSlice::new(transmit.header())];
+        let pieces = headers.iter().chain(payload);
+        if VNET_HEADER_LEN + transmit.header().len() + transmit.payload_len() <= SMALL_FRAME {
+            let mut frame = SmallVec::<[u8; SMALL_FRAME]>::new();
+            pieces.for_each(|piece| frame.extend_from_slice(piece));
+            self.socket.send_to(&frame, &address)?;
+        } else {
+            let pieces: SmallVec<[IoSlice; 256]> = pieces.copied().collect();
+            self.socket.send_to_vectored(&pieces, &address)?;
+        }
+        Ok(())
+    }
+
+    fn send_to_host(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
+        let ip = &transmit.header()[ETHERNET_LEN..];
+        let (socket, peer): (_, IpAddr) = match transmit.family {
+            Family::V4 => (Some(&self.raw_v4), Ipv4Packet::new_unchecked(ip).dst_addr().into()),
+            Family::V6 => (self.raw_v6.as_ref(), Ipv6Packet::new_unchecked(ip).dst_addr().into()),
+        };
+        let socket = socket.ok_or_else(|| io::Error::from_raw_os_error(libc::EAFNOSUPPORT))?;
+        let mut bytes = Vec::with_capacity(transmit.payload_len());
+        payload.iter().for_each(|piece| bytes.extend_from_slice(piece));
+        for frame in transmit.wire_frames(&bytes) {
+            socket.send_to(&frame[ETHERNET_LEN..], &SocketAddr::new(peer, 0).into())?;
+        }
+        Ok(())
+    }
+
+    /// Lets through TCP to `ports` and ICMP errors, if addressed to this host's MAC, untagged, and
+    /// not on an `ignored` interface. Ports near those given, or given lately, may pass too, which
+    /// spares most calls the system call.
+    pub fn set_filter(
+        &self,
+        ports: impl IntoIterator<Item = u16>,
+        ignored: &[IfIndex],
+    ) -> io::Result<()> {
+        let mut filter = self.filter.lock();
+        if let Some(new) = filter.revised(ports, ignored) {
+            self.socket.attach_filter(&new.program())?;
+            *filter = new;
+        }
+        Ok(())
+    }
+
+    /// All descriptors of the port, the receiver's included, for a forked child to close.
+    pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        [&*self.socket, &self.raw_v4].into_iter().chain(&self.raw_v6).map(Socket::as_raw_fd)
+    }
+}
+
+/// The packet socket, which is readable while the [`Receiver`](super::Receiver) has a frame.
+impl AsFd for Sender {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// Asks the kernel or the NIC to finish the checksum, and to segment a long payload.
+fn vnet_header(transmit: &Transmit) -> [u8; VNET_HEADER_LEN] {
+    const NEEDS_CHECKSUM: u8 = 1;
+    const GSO_TCP_V4: u8 = 1;
+    const GSO_TCP_V6: u8 = 4;
+    const GSO_ECN: u8 = 0x80;
+    const TCP_CHECKSUM_OFFSET: usize = 16;
+
+    let ecn = if transmit.flags().contains(Flags::CWR) { GSO_ECN } else { 0 };
+    let (kind, segment_size) = match transmit.family {
+        _ if transmit.payload_len() <= transmit.segment_size => (0, 0),
+        Family::V4 => (GSO_TCP_V4 | ecn, transmit.segment_size),
+        Family::V6 => (GSO_TCP_V6 | ecn, transmit.segment_size),
+    };
+    let words =
+        [transmit.header().len(), segment_size, transmit.family.tcp_start(), TCP_CHECKSUM_OFFSET];
+    let [[a, b], [c, d], [e, f], [g, h]] = words.map(|word| (word as u16).to_ne_bytes());
+    [NEEDS_CHECKSUM, kind, a, b, c, d, e, f, g, h]
+}

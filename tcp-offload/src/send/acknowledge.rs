@@ -1,0 +1,188 @@
+//! What the sender learns from an ACK.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use super::Sender;
+use super::recovery::Phase;
+use super::scoreboard::Run;
+use crate::{SackBlock, SeqNumber};
+
+/// RFC 5681 §3.2.
+pub(super) const DUPLICATE_THRESHOLD: u64 = 3;
+
+/// The parts of a segment that concern the sender.
+pub(crate) struct Ack<'a> {
+    pub(crate) number: SeqNumber,
+    /// The scaled window, unless a later segment has given one already.
+    pub(crate) window: Option<u64>,
+    pub(crate) sack: &'a [Option<SackBlock>; 3],
+    /// The segment that drew this ACK left before this time, by the echoed timestamp.
+    pub(crate) sent_before: Option<Instant>,
+    pub(crate) congestion_echo: bool,
+    /// The segment has no data and no FIN.
+    pub(crate) bare: bool,
+}
+
+/// What one ACK says has newly arrived.
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub(super) bytes: u64,
+    /// The first resent run that was acknowledged had arrived before it was resent.
+    pub(super) original_arrived: Option<bool>,
+    rtt: Option<Duration>,
+    furthest: u64,
+}
+
+impl Sender {
+    /// RFC 5961 §5.2: whether the peer can have sent this acknowledgement number.
+    pub(crate) fn is_plausible(&self, ack: SeqNumber) -> bool {
+        let oldest = -(self.max_window.min(self.unacknowledged) as i64);
+        (oldest..=self.outstanding() as i64).contains(&ack.since(self.unacknowledged_seq()))
+    }
+
+    /// Takes an ACK that [`is_plausible`](Self::is_plausible).
+    pub(crate) fn acknowledge(&mut self, ack: &Ack, now: Instant) {
+        let Ok(advance) = u64::try_from(ack.number.since(self.unacknowledged_seq())) else {
+            return;
+        };
+        let window = ack.window.unwrap_or(self.window.saturating_sub(advance));
+        let old_window = std::mem::replace(&mut self.window, window);
+        self.max_window = self.max_window.max(window);
+        if self.outstanding() == 0 && ack.sack[0].is_none() {
+            return;
+        }
+
+        let lone = self.is_lone();
+        self.unacknowledged += advance;
+        let duplicate = self.duplicate_block(ack);
+        let delivery = self.deliver(ack, now);
+        match delivery.rtt {
+            Some(rtt) if lone => self.rtt.sample_lone(rtt),
+            Some(rtt) => {
+                self.rtt.sample(rtt);
+                self.congestion.observe_delay(rtt, self.rtt.min());
+            }
+            None => {}
+        }
+        if advance > 0 || delivery.bytes > 0 {
+            // Karn's rule: without timestamps only a clean sample shows that the timer is long enough.
+            if self.timestamps || delivery.rtt.is_some() {
+                self.backoff = 0;
+            }
+            self.timer = (self.outstanding() > 0).then_some(now);
+            self.progress_at = now;
+            self.probe_due = false;
+        } else if window == 0 {
+            // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
+            self.progress_at = now;
+        }
+
+        self.review_retransmissions(&delivery, duplicate, ack.sent_before);
+        self.leave_recovery();
+        if self.sack {
+            self.detect_losses(now);
+        } else {
+            self.count_duplicates(advance, ack.bare && window == old_window && window > 0);
+        }
+        if old_window == 0 && window > 0 && self.data_end() > self.unacknowledged {
+            // The window had shrunk, so the peer dropped what was beyond it.
+            self.resend_all();
+        }
+        self.review_size_probe(now);
+        if ack.congestion_echo && self.phase == Phase::Open {
+            self.reduce_window();
+            self.undo = None;
+        }
+        self.grow_window(advance, delivery.bytes, now);
+    }
+
+    fn deliver(&mut self, ack: &Ack, now: Instant) -> Delivery {
+        let blocks = ack.sack.map(|block| self.offsets(block?));
+        let mut delivery = Delivery::default();
+        let min_rtt = self.rtt.min();
+        let mut note = |run: &Run, cumulative: bool| {
+            let rtt = now.duration_since(run.sent_at);
+            delivery.bytes += run.len();
+            delivery.furthest = delivery.furthest.max(run.end);
+            if !run.resent {
+                delivery.rtt = Some(delivery.rtt.map_or(rtt, |least| least.min(rtt)));
+                return self.rack.delivered(run, rtt);
+            }
+            // RFC 8985 §6.2: the ACK may be for an earlier copy. Only data at the left edge
+            // changes the echoed timestamp.
+            let earlier = ack.sent_before.filter(|&before| cumulative && before <= run.sent_at);
+            if cumulative && delivery.original_arrived.is_none() {
+                delivery.original_arrived = Some(earlier.is_some());
+                delivery.rtt = delivery.rtt.or(earlier.map(|sent| now.duration_since(sent)));
+            }
+            if earlier.is_none() && rtt >= min_rtt {
+                self.rack.delivered(run, rtt);
+            }
+        };
+        self.board.acknowledge(self.unacknowledged, |run| note(run, true));
+        for block in blocks.into_iter().flatten().filter(|block| block.end > self.unacknowledged) {
+            self.board.sack(block, |run| note(run, false));
+        }
+        self.rack.reached(delivery.furthest);
+        delivery
+    }
+
+    /// The bytes of a SACK block, if we have sent them.
+    fn offsets(&self, block: SackBlock) -> Option<Range<u64>> {
+        let base = self.unacknowledged_seq();
+        let offset = |seq: SeqNumber| self.unacknowledged.checked_add_signed(seq.since(base));
+        let (start, end) = (offset(block.start)?, offset(block.end)?);
+        (self.sack && start < end && end <= self.next).then_some(start..end)
+    }
+
+    /// RFC 2883 §5: a first block that the ACK or the second block covers reports a duplicate.
+    fn duplicate_block(&self, ack: &Ack) -> Option<Range<u64>> {
+        let first = self.offsets(ack.sack[0]?)?;
+        let second = ack.sack[1].and_then(|block| self.offsets(block));
+        let inside = second.is_some_and(|run| run.start <= first.start && first.end <= run.end);
+        (inside || first.end <= self.unacknowledged).then_some(first)
+    }
+
+    /// NewReno (RFC 6582), for a peer without SACK.
+    fn count_duplicates(&mut self, advance: u64, looks_duplicate: bool) {
+        let head = self.unacknowledged..self.next.min(self.unacknowledged + self.segment());
+        if head.is_empty() {
+            self.duplicate_acks = 0;
+        } else if advance > 0 && matches!(self.phase, Phase::Reduced { .. }) && self.undo.is_some()
+        {
+            let left = advance.div_ceil(self.segment()) - 1;
+            self.duplicate_acks = self.duplicate_acks.saturating_sub(left);
+            self.board.mark_lost(head);
+            self.forced = true;
+        } else if advance > 0 {
+            self.duplicate_acks = 0;
+        } else if looks_duplicate {
+            self.duplicate_acks += 1;
+            if self.duplicate_acks == DUPLICATE_THRESHOLD && self.phase == Phase::Open {
+                self.board.mark_lost(head);
+                self.react_to_loss();
+            }
+        }
+    }
+
+    pub(super) fn review_size_probe(&mut self, now: Instant) {
+        let Some(probe) = self.sizing.probe() else { return };
+        if probe.end <= self.unacknowledged || self.board.is_sacked(&probe) {
+            self.sizing.probe_arrived();
+        } else if self.board.is_lost(probe.start) {
+            self.sizing.probe_lost(now);
+        }
+    }
+
+    fn grow_window(&mut self, advance: u64, delivered: u64, now: Instant) {
+        if delivered == 0 || matches!(self.phase, Phase::Reduced { .. }) {
+            return;
+        }
+        if self.unacknowledged - advance < self.window_used_until {
+            self.congestion.grow(delivered, self.segment(), self.rtt.smoothed(), now);
+        } else {
+            self.congestion.pause();
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The round-trip time (RFC 6298), and whether the peer delays its ACKs.
+
+use std::time::Duration;
+
+/// RFC 6298 §2.1: what to assume before the first sample.
+const UNKNOWN_TIMEOUT: Duration = Duration::from_secs(1);
+/// Linux holds an ACK for 40 ms, rounded up to its timer's tick.
+const DELAYED_ACK: Duration = Duration::from_millis(60);
+/// An ACK that is this much slower than the best one was probably held.
+const HELD_ACK: Duration = Duration::from_millis(20);
+/// So many prompt ACKs of lone segments in a row outweigh one that was held.
+const PROMPT_ACKS: u8 = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct Rtt {
+    smoothed: Option<Duration>,
+    variation: Duration,
+    min: Duration,
+    /// Prompt ACKs still to see before we trust the peer not to hold them.
+    distrust: u8,
+}
+
+impl Rtt {
+    pub(super) fn sample(&mut self, rtt: Duration) {
+        let Some(smoothed) = self.smoothed else {
+            (self.smoothed, self.variation, self.min) = (Some(rtt), rtt / 2, rtt);
+            return;
+        };
+        let blend = |old: Duration, new: Duration, weight: u64| {
+            let sum = old.as_nanos() as u64 * (weight - 1) + new.as_nanos() as u64;
+            Duration::from_nanos(sum / weight)
+        };
+        self.variation = blend(self.variation, smoothed.abs_diff(rtt), 4);
+        self.smoothed = Some(blend(smoothed, rtt, 8));
+        self.min = self.min.min(rtt);
+    }
+
+    /// Takes a sample from a segment that was alone in flight, whose ACK the peer may have held.
+    pub(super) fn sample_lone(&mut self, rtt: Duration) {
+        let smoothed = self.smoothed.unwrap_or(rtt);
+        if rtt < smoothed + HELD_ACK {
+            self.distrust = self.distrust.saturating_sub(1);
+            return self.sample(rtt);
+        }
+        self.suspect_delayed_acks();
+        if rtt > smoothed + DELAYED_ACK {
+            self.sample(rtt);
+        }
+    }
+
+    pub(super) fn suspect_delayed_acks(&mut self) {
+        self.distrust = PROMPT_ACKS;
+    }
+
+    /// The extra time to allow for the ACK of a lone segment. Trusting the peer is safe only if
+    /// DSACK will tell us when we were wrong.
+    pub(super) fn ack_allowance(&self, sack: bool) -> Duration {
+        if self.distrust > 0 || !sack { DELAYED_ACK } else { Duration::ZERO }
+    }
+
+    pub(super) fn smoothed(&self) -> Duration {
+        self.smoothed.unwrap_or_default()
+    }
+
+    pub(super) fn min(&self) -> Duration {
+        self.min
+    }
+
+    /// The time after which an ACK is overdue: the larger of RFC 6298's RTO and RFC 8985's PTO,
+    /// without their floors.
+    pub(super) fn timeout(&self) -> Duration {
+        self.smoothed
+            .map_or(UNKNOWN_TIMEOUT, |smoothed| smoothed + smoothed.max(4 * self.variation))
+    }
+}

@@ -1,0 +1,211 @@
+//! Turns an Ethernet frame into a TCP segment or an ICMP notice.
+
+use std::net::{IpAddr, SocketAddr};
+
+use neigh::Mac;
+use smoltcp::wire::{
+    EthernetFrame, EthernetProtocol, IpProtocol, Ipv4Packet, Ipv6Packet, TcpOption, TcpPacket,
+    checksum,
+};
+
+use super::{Ecn, Flags, Notice, Options, SackBlock, Segment, SeqNumber, Timestamps, Tuple, icmp};
+
+/// Whether a frame's TCP or ICMP checksum has to be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checksum {
+    /// The kernel or the NIC vouches for the frame, whose checksum may be unfinished.
+    Trusted,
+    /// Nobody has checked it.
+    Verify,
+}
+
+/// What a frame holds.
+#[derive(Clone, Copy, Debug)]
+pub enum Packet<'a> {
+    /// A TCP segment.
+    Tcp(Segment<'a>),
+    /// An ICMP or ICMPv6 message about a segment that we sent.
+    Icmp(Notice),
+}
+
+/// Why a frame is of no use to us.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseError {
+    /// The named header is cut short or contradicts itself.
+    #[error("malformed {0}")]
+    Malformed(&'static str),
+    /// The named checksum is wrong.
+    #[error("wrong {0} checksum")]
+    Checksum(&'static str),
+    /// An address that no connection can have, such as a multicast one.
+    #[error("an address is not unicast")]
+    Address,
+    /// An IP fragment. TCP avoids them, and we do not reassemble.
+    #[error("IP fragment")]
+    Fragment,
+    /// Neither TCP nor an ICMP error about TCP.
+    #[error("neither TCP nor an ICMP error about TCP")]
+    Unrelated,
+}
+
+/// An IP packet of either version.
+pub(super) struct Datagram<'a> {
+    pub(super) source: IpAddr,
+    pub(super) destination: IpAddr,
+    pub(super) hop_limit: u8,
+    pub(super) payload: &'a [u8],
+    protocol: IpProtocol,
+    ecn: u8,
+}
+
+/// Parses a frame, from its Ethernet header on.
+pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError> {
+    let link =
+        EthernetFrame::new_checked(frame).map_err(|_| ParseError::Malformed("Ethernet header"))?;
+    let ip = match link.ethertype() {
+        EthernetProtocol::Ipv4 => ipv4(link.payload())?,
+        EthernetProtocol::Ipv6 => ipv6(link.payload())?,
+        _ => return Err(ParseError::Unrelated),
+    };
+    if !is_unicast(ip.source) || !is_unicast(ip.destination) {
+        return Err(ParseError::Address);
+    }
+    let name = match (ip.protocol, ip.source) {
+        (IpProtocol::Tcp, _) => "TCP",
+        (IpProtocol::Icmp, IpAddr::V4(_)) | (IpProtocol::Icmpv6, IpAddr::V6(_)) => "ICMP",
+        _ => return Err(ParseError::Unrelated),
+    };
+    if checksum == Checksum::Verify && !ip.payload_is_intact() {
+        return Err(ParseError::Checksum(name));
+    }
+    match ip.protocol {
+        IpProtocol::Tcp => tcp(&link, &ip).map(Packet::Tcp),
+        _ => icmp::parse(&ip).map(Packet::Icmp),
+    }
+}
+
+pub(super) fn is_unicast(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => !(v4.is_unspecified() || v4.is_multicast() || v4.is_broadcast()),
+        IpAddr::V6(v6) => {
+            !(v6.is_unspecified() || v6.is_multicast() || v6.to_ipv4_mapped().is_some())
+        }
+    }
+}
+
+fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
+    const MALFORMED: ParseError = ParseError::Malformed("IPv4 header");
+    let ip = Ipv4Packet::new_unchecked(bytes);
+    if bytes.len() < 20 || ip.version() != 4 || ip.header_len() < 20 {
+        return Err(MALFORMED);
+    }
+    let payload = payload(bytes, ip.header_len().into(), ip.total_len().into()).ok_or(MALFORMED)?;
+    // Offloads vouch for the transport checksum only.
+    if !ip.verify_checksum() {
+        return Err(ParseError::Checksum("IPv4"));
+    }
+    if ip.more_frags() || ip.frag_offset() != 0 {
+        return Err(ParseError::Fragment);
+    }
+    Ok(Datagram {
+        source: ip.src_addr().into(),
+        destination: ip.dst_addr().into(),
+        hop_limit: ip.hop_limit(),
+        payload,
+        protocol: ip.next_header(),
+        ecn: ip.ecn(),
+    })
+}
+
+fn ipv6(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
+    const MALFORMED: ParseError = ParseError::Malformed("IPv6 header");
+    let ip = Ipv6Packet::new_checked(bytes).map_err(|_| MALFORMED)?;
+    if ip.version() != 6 {
+        return Err(MALFORMED);
+    }
+    Ok(Datagram {
+        source: ip.src_addr().into(),
+        destination: ip.dst_addr().into(),
+        hop_limit: ip.hop_limit(),
+        payload: payload(bytes, ip.header_len(), ip.total_len()).ok_or(MALFORMED)?,
+        protocol: ip.next_header(),
+        ecn: ip.traffic_class() & 3,
+    })
+}
+
+/// Linux leaves the length field zero in an offloaded packet that is too large for it.
+fn payload(packet: &[u8], header_len: usize, total_len: usize) -> Option<&[u8]> {
+    let oversized = total_len <= header_len && packet.len() > usize::from(u16::MAX);
+    packet.get(header_len..if oversized { packet.len() } else { total_len })
+}
+
+impl Datagram<'_> {
+    fn payload_is_intact(&self) -> bool {
+        // Only an offload makes a larger packet, and then it vouches for it.
+        let Ok(len) = u16::try_from(self.payload.len()) else { return false };
+        let (source, destination) = (self.source.into(), self.destination.into());
+        let pseudo_header = match self.protocol {
+            IpProtocol::Icmp => 0,
+            protocol => checksum::pseudo_header(&source, &destination, protocol, len.into()),
+        };
+        checksum::combine(&[pseudo_header, checksum::data(self.payload)]) == !0
+    }
+}
+
+fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &Datagram<'a>) -> Result<Segment<'a>, ParseError> {
+    const MALFORMED: ParseError = ParseError::Malformed("TCP header");
+    let tcp = TcpPacket::new_checked(ip.payload).map_err(|_| MALFORMED)?;
+    if tcp.src_port() == 0 || tcp.dst_port() == 0 {
+        return Err(MALFORMED);
+    }
+    Ok(Segment {
+        tuple: Tuple {
+            local: SocketAddr::new(ip.destination, tcp.dst_port()),
+            remote: SocketAddr::new(ip.source, tcp.src_port()),
+        },
+        source_mac: Mac(link.src_addr().0),
+        destination_mac: Mac(link.dst_addr().0),
+        seq: SeqNumber(tcp.seq_number().0 as u32),
+        ack: SeqNumber(tcp.ack_number().0 as u32),
+        flags: Flags::from_bits_retain(*ip.payload.get(13).ok_or(MALFORMED)?),
+        window: tcp.window_len(),
+        options: options(tcp.options())?,
+        ecn: match ip.ecn {
+            0 => Ecn::NotCapable,
+            3 => Ecn::Congested,
+            _ => Ecn::Capable,
+        },
+        payload: tcp.payload(),
+    })
+}
+
+fn options(mut bytes: &[u8]) -> Result<Options, ParseError> {
+    let mut options = Options::default();
+    // Nearly every segment starts with the layout of RFC 7323 appendix A.
+    if let [1, 1, 8, 10, a, b, c, d, e, f, g, h, ref rest @ ..] = *bytes {
+        let (value, echo) = (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes([e, f, g, h]));
+        options.timestamps = Some(Timestamps { value, echo });
+        bytes = rest;
+    }
+    while !bytes.is_empty() {
+        let (rest, option) =
+            TcpOption::parse(bytes).map_err(|_| ParseError::Malformed("TCP option"))?;
+        match option {
+            TcpOption::EndOfList => break,
+            TcpOption::MaxSegmentSize(mss) => options.mss = Some(mss),
+            TcpOption::WindowScale(shift) => options.window_scale = Some(shift),
+            TcpOption::SackPermitted => options.sack_permitted = true,
+            TcpOption::SackRange(blocks) => {
+                let block =
+                    |(start, end)| SackBlock { start: SeqNumber(start), end: SeqNumber(end) };
+                options.sack = blocks.map(|edges| edges.map(block));
+            }
+            TcpOption::TimeStamp { tsval, tsecr } => {
+                options.timestamps = Some(Timestamps { value: tsval, echo: tsecr });
+            }
+            TcpOption::NoOperation | TcpOption::Unknown { .. } => {}
+        }
+        bytes = rest;
+    }
+    Ok(options)
+}
