@@ -17,3 +17,10 @@ pub const NODE_GUID: u64 = 0x0275_7761_7270_0001;
 pub const NEEDS_CAP_NET_RAW: &str = "uwarp: CAP_NET_RAW is needed to send frames: run as root, \
     grant it (setpriv --ambient-caps, systemd's AmbientCapabilities, docker --cap-add NET_RAW), \
     or use a private network (unshare -Urn)";
+
+/// The numbers of libibverbs' private provider ABI that the provider speaks.
+pub const PROVIDER_ABIS: [u32; 5] = [34, 57, 59, 64, 65];
+
+/// The line to show when the process's libibverbs is none of those.
+pub const UNKNOWN_RDMA_CORE: &str = "uwarp: this libibverbs has a provider ABI that uwarp does \
+    not know: use rdma-core 36 to 65, or a newer uwarp";

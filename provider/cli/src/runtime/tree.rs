@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use control::{DEVICE_NAME, NODE_GUID};
+use control::{DEVICE_NAME, NODE_GUID, PROVIDER_ABIS};
 
 use super::libraries::PROVIDER;
 
@@ -17,9 +17,6 @@ pub(super) const SYSFS: &str = "sysfs";
 
 /// libibverbs appends `-rdmavNN.so`, with the number of its private ABI.
 pub(super) const DRIVER: &str = "libuwarp";
-
-/// The private ABIs that the provider speaks.
-const ABIS: [u32; 5] = [34, 57, 59, 64, 65];
 
 pub(super) fn write(dir: &Path) -> Result<()> {
     for (path, text) in sysfs(dir) {
@@ -34,7 +31,7 @@ pub(super) fn is_complete(dir: &Path) -> bool {
 }
 
 fn driver_names(dir: &Path) -> impl Iterator<Item = PathBuf> {
-    ABIS.iter().map(|abi| dir.join(format!("{DRIVER}-rdmav{abi}.so")))
+    PROVIDER_ABIS.iter().map(|abi| dir.join(format!("{DRIVER}-rdmav{abi}.so")))
 }
 
 fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {

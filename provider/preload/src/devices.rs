@@ -1,0 +1,134 @@
+//! The two device files, the provider that serves them, and the descriptors that are open on them.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::{fail, next};
+
+/// Linux's default ceiling on descriptor numbers (`fs.nr_open`).
+const MAX_DESCRIPTORS: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Device {
+    Verbs = 0,
+    Cm = 1,
+}
+
+/// How the provider serves one device. Both functions return a negated errno on failure.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Driver {
+    /// Returns a new socket that stands for the open device.
+    open: extern "C" fn() -> c_int,
+    /// Runs a command. `-ERESTART` asks to be called again once the socket is readable.
+    write: unsafe extern "C" fn(fd: c_int, command: *const c_void, len: usize) -> isize,
+}
+
+struct Provider {
+    drivers: [Driver; 2],
+    /// By descriptor number: zero, or the [`mark`] of the socket that was opened there.
+    ///
+    /// We do not see `close`, so an entry may be stale. Checking one takes no lock, because the
+    /// number may by now belong to a pipe that a signal handler writes to.
+    marks: Box<[AtomicU64]>,
+}
+
+static PROVIDER: OnceLock<Provider> = OnceLock::new();
+
+/// Called by the provider when libibverbs loads it. Until then no descriptor is ours.
+#[unsafe(no_mangle)]
+extern "C" fn uwarp_attach(verbs: Driver, cm: Driver) {
+    PROVIDER.get_or_init(|| Provider {
+        drivers: [verbs, cm],
+        // SAFETY: zero is a valid `AtomicU64`. Pages that are never written cost no memory.
+        marks: unsafe { Box::new_zeroed_slice(MAX_DESCRIPTORS).assume_init() },
+    });
+}
+
+pub(crate) fn is_attached() -> bool {
+    PROVIDER.get().is_some()
+}
+
+/// Identifies the socket at `fd` as an opening of `device`.
+fn mark(fd: c_int, device: Device) -> Option<u64> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: `status` has room for the answer, and is read only if there is one.
+    let status = unsafe {
+        (next::FSTAT.get()?(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init())?
+    };
+    (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino << 1 | device as u64)
+}
+
+impl Device {
+    /// # Safety
+    /// `path` is null or a C string.
+    pub(crate) unsafe fn at(path: *const c_char) -> Option<Self> {
+        if path.is_null() {
+            return None;
+        }
+        // SAFETY: by the contract above.
+        match unsafe { CStr::from_ptr(path) }.to_bytes() {
+            b"/dev/infiniband/uverbs0" => Some(Self::Verbs),
+            b"/dev/infiniband/rdma_cm" => Some(Self::Cm),
+            _ => None,
+        }
+    }
+
+    /// The device that `fd` is open on, if any.
+    pub(crate) fn behind(fd: c_int) -> Option<Self> {
+        let entry = PROVIDER.get()?.marks.get(usize::try_from(fd).ok()?)?;
+        let recorded = entry.load(Ordering::Acquire);
+        if recorded == 0 {
+            return None;
+        }
+        let device = if recorded & 1 == 0 { Self::Verbs } else { Self::Cm };
+        if mark(fd, device) == Some(recorded) {
+            return Some(device);
+        }
+        // Another thread may have opened a device at this number meanwhile; its entry must stay.
+        let _ = entry.compare_exchange(recorded, 0, Ordering::AcqRel, Ordering::Relaxed);
+        None
+    }
+
+    pub(crate) fn open(self) -> c_int {
+        let Some(provider) = PROVIDER.get() else { return fail(libc::ENODEV) };
+        let fd = (provider.drivers[self as usize].open)();
+        let Ok(index) = usize::try_from(fd) else { return fail(-fd) };
+        let Some((entry, mark)) = provider.marks.get(index).zip(mark(fd, self)) else {
+            // SAFETY: the descriptor is new, and nobody else knows of it.
+            unsafe { libc::close(fd) };
+            return fail(libc::EMFILE);
+        };
+        entry.store(mark, Ordering::Release);
+        fd
+    }
+
+    /// Runs a command, and does the waiting for it here, where no lock is held and no frame has
+    /// a destructor. Peeking at the socket honours `O_NONBLOCK`, signals and `pthread_cancel`
+    /// just as the kernel's device does.
+    ///
+    /// # Safety
+    /// `command` points to `len` bytes, and any pointer in it is valid for that command.
+    pub(crate) unsafe fn write(self, fd: c_int, command: *const c_void, len: usize) -> isize {
+        let Some((provider, recv)) = PROVIDER.get().zip(next::RECV.get()) else {
+            return fail(libc::ENODEV);
+        };
+        loop {
+            // SAFETY: by the contract above.
+            match unsafe { (provider.drivers[self as usize].write)(fd, command, len) } {
+                written @ 0.. => return written,
+                error if error == -(libc::ERESTART as isize) => {}
+                error => return fail(-error as c_int),
+            }
+            let mut byte = 0u8;
+            // SAFETY: `byte` has room for one byte.
+            match unsafe { recv(fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) } {
+                ..0 => return -1,
+                0 => return fail(libc::ENODEV),
+                1.. => {}
+            }
+        }
+    }
+}

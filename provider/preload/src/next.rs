@@ -1,0 +1,60 @@
+//! The definitions that our hooks hide: libc's, or those of the next preloaded library.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+/// A function of type `F` that is looked up by name on first use.
+pub(crate) struct Next<F> {
+    name: &'static CStr,
+    address: AtomicPtr<c_void>,
+    signature: PhantomData<F>,
+}
+
+impl<F: Copy> Next<F> {
+    const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicPtr::new(std::ptr::null_mut()), signature: PhantomData }
+    }
+
+    pub(crate) fn get(&self) -> Option<F> {
+        let mut address = self.address.load(Ordering::Relaxed);
+        if address.is_null() {
+            // SAFETY: the name is a C string.
+            address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+            self.address.store(address, Ordering::Relaxed);
+        }
+        // SAFETY: the statics below pair each name with the pointer type of its prototype.
+        (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
+    }
+}
+
+// `open`, `write` and `recv` are cancellation points, so `pthread_cancel` unwinds out of them.
+pub(crate) type Open = unsafe extern "C-unwind" fn(*const c_char, c_int, ...) -> c_int;
+pub(crate) type CheckedOpen = unsafe extern "C-unwind" fn(*const c_char, c_int) -> c_int;
+type Write = unsafe extern "C-unwind" fn(c_int, *const c_void, usize) -> isize;
+type Recv = unsafe extern "C-unwind" fn(c_int, *mut c_void, usize, c_int) -> isize;
+pub(crate) type Stat = unsafe extern "C" fn(*const c_char, *mut libc::stat) -> c_int;
+pub(crate) type Fstat = unsafe extern "C" fn(c_int, *mut libc::stat) -> c_int;
+type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
+
+pub(crate) static OPEN: Next<Open> = Next::new(c"open");
+pub(crate) static OPEN64: Next<Open> = Next::new(c"open64");
+pub(crate) static OPEN_2: Next<CheckedOpen> = Next::new(c"__open_2");
+pub(crate) static OPEN64_2: Next<CheckedOpen> = Next::new(c"__open64_2");
+pub(crate) static WRITE: Next<Write> = Next::new(c"write");
+pub(crate) static RECV: Next<Recv> = Next::new(c"recv");
+pub(crate) static STAT: Next<Stat> = Next::new(c"stat");
+pub(crate) static STAT64: Next<Stat> = Next::new(c"stat64");
+pub(crate) static FSTAT: Next<Fstat> = Next::new(c"fstat");
+pub(crate) static FSTAT64: Next<Fstat> = Next::new(c"fstat64");
+pub(crate) static SOCKET: Next<Socket> = Next::new(c"socket");
+
+/// Programs call these from signal handlers, where `dlsym` is not safe, so look them up at load.
+extern "C" fn look_up_all() {
+    let _ = (OPEN.get(), OPEN64.get(), OPEN_2.get(), OPEN64_2.get(), WRITE.get(), SOCKET.get());
+    let _ = (STAT.get(), STAT64.get(), FSTAT.get(), FSTAT64.get());
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = look_up_all;
