@@ -226,11 +226,10 @@ impl Complaint {
         let Ok([mut kind, code, mut flags, _]) = fields.bytes() else {
             return Self { cause: Cause::MALFORMED, header: None, read: None };
         };
-        // siw lays out its bit fields from the other end of each byte. With no flag set, only
-        // the pair that RFC order does not have gives it away: type 2 with no header echoed is
-        // an MPA error, and DDP's catastrophic error has no code.
+        // siw lays out its bit fields from the other end of each byte. With no flag set, it
+        // shows only in a cause that does not exist in RFC order.
         let siw = match flags {
-            0 => kind == 0x02 && (1..=7).contains(&code),
+            0 => matches!((kind, code), (0x02, 1..=4) | (0x21, _)),
             _ => flags & 0xe0 == 0,
         };
         if siw {

@@ -1,13 +1,11 @@
 //! Takes incoming segments to the part of the stream that they are for.
 
-use super::Stream;
 use super::receiver::Delivery;
+use super::{Receiver, Requester, Responder, Stream};
 use crate::ddp::{Header, Msn, Queue, Slot, Target};
 use crate::rdmap::Opcode;
 use crate::terminate::{Complaint, Terminate};
 use crate::{Cause, Failure, Host, Origin, Rtr};
-
-use super::{Receiver, Requester, Responder};
 
 /// What became of a valid segment.
 enum Outcome {

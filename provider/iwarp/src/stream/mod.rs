@@ -79,8 +79,11 @@ impl Stream {
     /// Call it after [`receive`](Self::receive) for the same TCP segment, which may hold a
     /// Terminate for the very bytes that it acknowledges.
     pub fn acknowledged(&mut self, up_to: Offset, host: &mut impl Host) {
-        self.requester.acknowledged(up_to);
-        self.complete(host);
+        // After a Terminate, the peer acknowledges bytes that it throws away.
+        if !self.ended {
+            self.requester.acknowledged(up_to);
+            self.complete(host);
+        }
     }
 
     /// Whether a completion that the consumer will see waits for TCP's acknowledgement.

@@ -1,0 +1,11 @@
+//! The protocol through its public interface: against the RFCs, siw's captures and itself.
+
+mod bad_peers;
+mod cuts;
+mod framing;
+mod handshake;
+mod operations;
+mod rig;
+mod siw;
+mod startup;
+mod wire;
