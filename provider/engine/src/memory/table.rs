@@ -1,0 +1,266 @@
+//! Keys, and the checks that stand between a key and the memory behind it (RFC 5042 §6).
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::atomic::Ordering;
+
+use iwarp::Fault;
+
+use super::{Access, Key, PdId, Span};
+use crate::sync::{Mutex, Use, Users};
+use crate::{Binding, Error, QpNumber, Result, limits};
+
+type Checked<T> = std::result::Result<T, Fault>;
+
+/// Who is reaching for memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Accessor {
+    pub(crate) pd: PdId,
+    pub(crate) qp: QpNumber,
+}
+
+/// Every region and window. Whoever touches memory holds the table's lock for reading.
+#[derive(Default)]
+pub(crate) struct Regions(HashMap<Index, Entry, BuildHasherDefault<Spread>>);
+
+/// A key without its low byte.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Index(u32);
+
+struct Entry {
+    pd: PdId,
+    object: Object,
+    _claim: Use,
+}
+
+enum Object {
+    Region(Region),
+    /// Bound and invalidated by work requests, which hold the table only for reading.
+    Window(Mutex<Option<Window>>),
+}
+
+struct Region {
+    grant: Grant,
+    span: Span,
+    windows: Users,
+}
+
+struct Window {
+    grant: Grant,
+    region: Index,
+    /// Where the window starts in its region.
+    offset: usize,
+    qp: QpNumber,
+    _claim: Use,
+}
+
+/// What a key allows.
+struct Grant {
+    key: Key,
+    base: u64,
+    length: u64,
+    access: Access,
+}
+
+impl Index {
+    fn of(key: Key) -> Self {
+        Self(key.0 >> 8)
+    }
+}
+
+impl Grant {
+    /// Where the access starts, counted from the base.
+    fn check(&self, key: Key, address: u64, length: u64, needs: Access) -> Checked<usize> {
+        if key != self.key {
+            return Err(Fault::InvalidStag);
+        }
+        let offset = address.checked_sub(self.base).ok_or(Fault::Bounds)?;
+        if offset.checked_add(length).ok_or(Fault::Wrap)? > self.length {
+            return Err(Fault::Bounds);
+        }
+        if self.access.contains(needs) { Ok(offset as usize) } else { Err(Fault::Rights) }
+    }
+}
+
+impl Regions {
+    pub(super) fn add_region(
+        &mut self,
+        pd: PdId,
+        claim: Use,
+        span: Span,
+        base: u64,
+        access: Access,
+    ) -> Result<Key> {
+        let key = self.free_key()?;
+        let grant = Grant { key, base, length: span.len() as u64, access };
+        let object = Object::Region(Region { grant, span, windows: Users::default() });
+        self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
+        Ok(key)
+    }
+
+    pub(super) fn add_window(&mut self, pd: PdId, claim: Use) -> Result<Key> {
+        let key = self.free_key()?;
+        let object = Object::Window(Mutex::new(None));
+        self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
+        Ok(key)
+    }
+
+    /// Random throughout, so that a peer can neither guess a key nor expect an old one back.
+    fn free_key(&self) -> Result<Key> {
+        if self.0.len() >= limits::KEYS {
+            return Err(Error::Full("the process has as many keys as the device allows"));
+        }
+        loop {
+            let key = Key(u32::from_ne_bytes(crate::device::random()?));
+            if Index::of(key) != Index(0) && !self.0.contains_key(&Index::of(key)) {
+                return Ok(key);
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, key: Key) -> Result<()> {
+        if let Some(Entry { object: Object::Region(region), .. }) = self.0.get(&Index::of(key)) {
+            region.windows.require_none("a memory window is bound to the region")?;
+        }
+        self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
+    }
+
+    fn object(&self, by: Accessor, index: Index) -> Checked<&Object> {
+        let entry = self.0.get(&index).ok_or(Fault::InvalidStag)?;
+        if entry.pd == by.pd { Ok(&entry.object) } else { Err(Fault::NotAssociated) }
+    }
+
+    fn region(&self, by: Accessor, index: Index) -> Checked<&Region> {
+        match self.object(by, index)? {
+            Object::Region(region) => Ok(region),
+            Object::Window(_) => Err(Fault::InvalidStag),
+        }
+    }
+
+    fn window(&self, by: Accessor, key: Key) -> Checked<&Mutex<Option<Window>>> {
+        match self.object(by, Index::of(key))? {
+            Object::Window(window) => Ok(window),
+            Object::Region(_) => Err(Fault::Rights),
+        }
+    }
+
+    #[inline]
+    fn locate(
+        &self,
+        by: Accessor,
+        key: Key,
+        address: u64,
+        length: usize,
+        needs: Access,
+    ) -> Checked<(&Span, usize)> {
+        match self.object(by, Index::of(key))? {
+            Object::Region(Region { grant, span, .. }) => {
+                Ok((span, grant.check(key, address, length as u64, needs)?))
+            }
+            Object::Window(window) => {
+                let remote = needs.intersects(Access::REMOTE_READ | Access::REMOTE_CHANGE);
+                let window = window.lock();
+                let window = window.as_ref().filter(|_| remote).ok_or(Fault::InvalidStag)?;
+                let offset = window.grant.check(key, address, length as u64, needs)?;
+                if window.qp != by.qp {
+                    return Err(Fault::NotAssociated);
+                }
+                Ok((&self.region(by, window.region)?.span, window.offset + offset))
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn read(
+        &self,
+        by: Accessor,
+        key: Key,
+        address: u64,
+        length: usize,
+        remote: bool,
+    ) -> Checked<&[u8]> {
+        let needs = if remote { Access::REMOTE_READ } else { Access::empty() };
+        let (span, offset) = self.locate(by, key, address, length, needs)?;
+        span.read(offset, length).ok_or(Fault::Bounds)
+    }
+
+    #[inline]
+    pub(crate) fn write(
+        &self,
+        by: Accessor,
+        key: Key,
+        address: u64,
+        bytes: &[u8],
+        remote: bool,
+    ) -> Checked<()> {
+        let needs = if remote { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
+        let (span, offset) = self.locate(by, key, address, bytes.len(), needs)?;
+        span.write(offset, bytes).ok_or(Fault::Bounds)
+    }
+
+    pub(crate) fn atomic(
+        &self,
+        by: Accessor,
+        key: Key,
+        address: u64,
+        update: impl Fn(u64) -> u64,
+    ) -> Checked<u64> {
+        let (span, offset) = self.locate(by, key, address, 8, Access::REMOTE_ATOMIC)?;
+        let word = span.word(offset).ok_or(Fault::Bounds)?;
+        Ok(word.update(Ordering::SeqCst, Ordering::SeqCst, update))
+    }
+
+    pub(crate) fn bind(&self, by: Accessor, binding: &Binding) -> Checked<()> {
+        let &Binding { window: key, region: under, address, length, access } = binding;
+        let region = self.region(by, Index::of(under))?;
+        let mut needs = Access::BIND;
+        needs.set(Access::LOCAL_WRITE, access.intersects(Access::REMOTE_CHANGE));
+        let offset = region.grant.check(under, address, length, needs)?;
+
+        let mut window = self.window(by, key)?.lock();
+        if window.is_some() {
+            return Err(Fault::InvalidStag);
+        }
+        let base = if access.contains(Access::ZERO_BASED) { 0 } else { address };
+        *window = Some(Window {
+            grant: Grant { key, base, length, access },
+            region: Index::of(under),
+            offset,
+            qp: by.qp,
+            _claim: region.windows.claim(),
+        });
+        Ok(())
+    }
+
+    /// Unbinds a window. A peer may do so only through the queue pair that it is bound to.
+    pub(crate) fn invalidate(&self, by: Accessor, key: Key, remote: bool) -> Checked<()> {
+        let mut window = self.window(by, key)?.lock();
+        match &*window {
+            Some(bound) if bound.grant.key != key => Err(Fault::InvalidStag),
+            Some(bound) if remote && bound.qp != by.qp => Err(Fault::NotAssociated),
+            None if remote => Err(Fault::InvalidStag),
+            _ => {
+                *window = None;
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Indexes are our own random numbers, so one multiplication is hash enough.
+#[derive(Default)]
+struct Spread(u64);
+
+impl Hasher for Spread {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u32(byte.into()));
+    }
+
+    fn write_u32(&mut self, value: u32) {
+        self.0 = (self.0 ^ u64::from(value)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}

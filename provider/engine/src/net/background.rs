@@ -1,0 +1,124 @@
+//! The background thread: timers and path changes always, and frames when no caller polls.
+
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use super::Network;
+use super::handover::LONGEST_PARK;
+use super::link::ACK_DELAY;
+use super::progress::Remaining;
+use super::waiter::{Sources, Waiter};
+
+/// The first park is short, since a caller who has only just begun to poll may stop as soon.
+const SHORTEST_PARK: Duration = Duration::from_micros(60);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// How long status clients are ignored after a failure to serve one, which would only recur.
+const STATUS_PAUSE: Duration = Duration::from_millis(200);
+/// Timers served between two looks at the frames, whose ring would otherwise overflow.
+const TIMER_BATCH: usize = 32;
+
+struct Thread {
+    network: &'static Network,
+    waiter: Waiter<'static>,
+    park: Option<Park>,
+    status_from: Instant,
+    ready: Sources,
+}
+
+#[derive(Clone, Copy)]
+struct Park {
+    until: Instant,
+    length: Duration,
+}
+
+pub(super) fn run(network: &'static Network) {
+    let waiter = Waiter::new([
+        network.handover.as_fd(),
+        network.paths_descriptor.as_fd(),
+        network.status.as_fd(),
+        network.sender.as_fd(),
+    ]);
+    network.ring_descriptor.store(waiter.descriptor());
+    let mut thread = Thread {
+        network,
+        waiter,
+        park: None,
+        status_from: Instant::now(),
+        ready: Sources::empty(),
+    };
+    loop {
+        if catch_unwind(AssertUnwindSafe(|| thread.turn())).is_err() {
+            // Other connections still need the thread, but a fault that recurs must not spin.
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Thread {
+    fn turn(&mut self) {
+        let (network, ready) = (self.network, self.ready);
+        self.choose_role(Instant::now());
+        let remaining = match self.park {
+            Some(_) => network.progress(),
+            None => network.progress_in_turn(),
+        };
+
+        // After the frames, whose ACKs may make a timeout needless.
+        let now = Instant::now();
+        if ready.contains(Sources::PATHS) {
+            network.follow_paths(now);
+        }
+        for _ in 0..TIMER_BATCH {
+            let Some(alarm) = network.timers.lock().pop_due(now) else { break };
+            if let Some(alarm) = alarm.upgrade() {
+                alarm.ring(now);
+            }
+        }
+        if ready.contains(Sources::STATUS) && network.status.serve(|| network.report()).is_err() {
+            self.status_from = now + STATUS_PAUSE;
+        }
+        network.serve_exit();
+        self.ready = self.sleep(remaining);
+    }
+
+    fn choose_role(&mut self, now: Instant) {
+        let handover = &self.network.handover;
+        let current = self.park.filter(|_| handover.is_parked());
+        if current.is_some_and(|park| now < park.until) {
+            return;
+        }
+        let length = current.map_or(SHORTEST_PARK, |park| LONGEST_PARK.min(2 * park.length));
+        self.park = handover.choose_role().then_some(Park { until: now + length, length });
+    }
+
+    fn sleep(&mut self, remaining: Remaining) -> Sources {
+        let network = self.network;
+        let now = Instant::now();
+        let mut wanted = Sources::all();
+        let mut until = now + LONGEST_SLEEP;
+        if now < self.status_from {
+            wanted -= Sources::STATUS;
+            until = self.status_from;
+        }
+        match (self.park, remaining) {
+            (Some(park), _) => {
+                wanted -= Sources::FRAMES;
+                until = park.until;
+            }
+            (None, Remaining::Work) => until = now,
+            (None, Remaining::Acks) => until = now + ACK_DELAY,
+            (None, Remaining::Nothing) => {}
+        }
+
+        // From here on, whoever adds work wakes us; so this last look misses nothing.
+        network.handover.will_sleep_until(until);
+        until = network.timers.lock().next().map_or(until, |timer| timer.min(until));
+        if self.park.is_none() && remaining == Remaining::Nothing && !network.deferred.is_empty() {
+            until = now;
+        }
+        let ready = self.waiter.wait(wanted, until.saturating_duration_since(now));
+        network.handover.woke(ready.contains(Sources::WAKE));
+        ready
+    }
+}

@@ -1,0 +1,120 @@
+//! Decides who moves frames: a caller that polls, or the background thread.
+//!
+//! While callers poll, the thread is *parked*: it stays off the packet socket, where every frame
+//! would pay for waking it, and only looks in now and then. When polling stops it *watches*.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, eventfd};
+
+/// This many empty polls show a caller that spins. One that is about to sleep makes one or two.
+const SPINNING: u32 = 8;
+
+/// The longest that the parked thread stays away, and so how late a timer may be.
+pub(super) const LONGEST_PARK: Duration = Duration::from_millis(1);
+
+pub(super) struct Handover {
+    wake: OwnedFd,
+    epoch: Instant,
+    empty_polls: AtomicU32,
+    parked: AtomicBool,
+    /// When the thread wakes by itself, in nanoseconds from `epoch`. Zero while it is awake.
+    asleep_until: AtomicU64,
+}
+
+impl Handover {
+    pub(super) fn new() -> io::Result<Self> {
+        Ok(Self {
+            wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            epoch: Instant::now(),
+            empty_polls: AtomicU32::new(0),
+            parked: AtomicBool::new(false),
+            asleep_until: AtomicU64::new(0),
+        })
+    }
+
+    /// Whether callers are polling, so that work left for the next poll is done soon.
+    pub(super) fn is_parked(&self) -> bool {
+        self.parked.load(SeqCst)
+    }
+
+    pub(super) fn caller_polled(&self) {
+        // A lost count is harmless, and a saturated one keeps the cache line shared.
+        let polls = self.empty_polls.load(Relaxed);
+        if polls < SPINNING {
+            self.empty_polls.store(polls + 1, Relaxed);
+            if polls + 1 == SPINNING && !self.is_parked() {
+                self.wake();
+            }
+        }
+    }
+
+    pub(super) fn caller_will_sleep(&self) {
+        self.empty_polls.store(0, SeqCst);
+        if self.parked.swap(false, SeqCst) {
+            self.wake();
+        }
+    }
+
+    /// Work was left for later: sees to it that somebody comes.
+    pub(super) fn work_deferred(&self) {
+        if !self.is_parked() {
+            self.wake_by(self.epoch);
+        }
+    }
+
+    /// A timer was set: wakes the thread if it would oversleep.
+    pub(super) fn timer_set(&self, at: Instant) {
+        self.wake_by(at + LONGEST_PARK);
+    }
+
+    fn wake_by(&self, at: Instant) {
+        let late = self.asleep_until.load(SeqCst) > self.nanoseconds(at);
+        if late && self.asleep_until.swap(0, SeqCst) != 0 {
+            self.wake();
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        // It fails only when the counter is full, and then the thread is awake anyway.
+        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+    }
+
+    fn nanoseconds(&self, at: Instant) -> u64 {
+        at.saturating_duration_since(self.epoch).as_nanos() as u64
+    }
+
+    /// For the thread: parks if callers have spun since it last asked, and says whether it did.
+    pub(super) fn choose_role(&self) -> bool {
+        // Parked first, so that a caller who goes to sleep meanwhile either is seen or wakes us.
+        self.parked.store(true, SeqCst);
+        let spinning = self.empty_polls.swap(0, SeqCst) >= SPINNING;
+        if !spinning {
+            self.parked.store(false, SeqCst);
+        }
+        spinning
+    }
+
+    /// For the thread, which must look for work once more after this and before it sleeps.
+    pub(super) fn will_sleep_until(&self, at: Instant) {
+        self.asleep_until.store(self.nanoseconds(at).max(1), SeqCst);
+    }
+
+    /// For the thread, after a sleep.
+    pub(super) fn woke(&self, by_signal: bool) {
+        self.asleep_until.store(0, SeqCst);
+        if by_signal {
+            let _ = rustix::io::read(&self.wake, &mut [0; 8]);
+        }
+    }
+}
+
+impl AsFd for Handover {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.wake.as_fd()
+    }
+}

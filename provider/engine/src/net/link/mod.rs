@@ -1,0 +1,228 @@
+//! A session in the real world: under a lock, on a path, with a timer, a queue pair and an owner.
+
+mod lifecycle;
+mod pacing;
+mod path;
+mod status;
+
+use std::sync::{Arc, MutexGuard, Weak};
+use std::time::Instant;
+
+pub(super) use lifecycle::Stage;
+use neigh::{Dst, FlowId};
+pub(super) use pacing::ACK_DELAY;
+use pacing::Pacing;
+use path::Route;
+use tcp_offload::{Segment, Tuple};
+
+use super::ports::PortId;
+use super::{Alarm, Network, Timer};
+use crate::queues::{Attachment, Host, Queues};
+use crate::session::Session;
+use crate::sync::Mutex;
+use crate::{CmObserver, Endpoints, Error, Result, SendRequest};
+
+pub(crate) struct Link {
+    network: &'static Network,
+    this: Weak<Self>,
+    pub(super) tuple: Tuple,
+    endpoints: Endpoints,
+    state: Mutex<State>,
+}
+
+struct State {
+    session: Session,
+    stage: Stage,
+    attachment: Option<Attachment>,
+    observer: Option<Arc<dyn CmObserver>>,
+    /// Given back when TCP has finished.
+    holdings: Option<Holdings>,
+    route: Route,
+    pacing: Pacing,
+    timer: Option<Timer>,
+}
+
+/// What a link holds of the control plane.
+#[derive(Clone, Copy)]
+pub(super) struct Holdings {
+    pub(super) flow: FlowId,
+    pub(super) port: PortId,
+}
+
+/// What a link starts with.
+pub(super) struct Start {
+    pub(super) session: Session,
+    pub(super) stage: Stage,
+    pub(super) endpoints: Endpoints,
+    pub(super) holdings: Holdings,
+    pub(super) dst: Dst,
+    pub(super) owner: Option<(Arc<Queues>, Arc<dyn CmObserver>)>,
+}
+
+impl Link {
+    pub(super) fn new(network: &'static Network, start: Start) -> Arc<Self> {
+        let Start { session, stage, endpoints, holdings, dst, owner } = start;
+        let (queues, observer) = owner.unzip();
+        let tuple = session.tcp.tuple();
+        let state = Mutex::new(State {
+            session,
+            stage,
+            attachment: queues.map(Attachment::new),
+            observer,
+            holdings: Some(holdings),
+            route: Route::new(dst),
+            pacing: Pacing::default(),
+            timer: None,
+        });
+        Arc::new_cyclic(|this| Self { network, this: this.clone(), tuple, endpoints, state })
+    }
+
+    pub(crate) fn endpoints(&self) -> Endpoints {
+        self.endpoints
+    }
+
+    pub(crate) fn has_queue_pair(&self) -> bool {
+        self.state.lock().attachment.is_some()
+    }
+
+    pub(crate) fn read_depths(&self) -> (u8, u8) {
+        let state = self.state.lock();
+        state.session.agreement().map_or((0, 0), |terms| (terms.ird as u8, terms.ord as u8))
+    }
+
+    #[inline]
+    fn parts<'a>(&'a self, state: &'a mut State) -> (&'a mut Session, Host<'a>) {
+        (&mut state.session, Host::new(self.network.device, state.attachment.as_mut(), &self.this))
+    }
+
+    /// Changes the session, and sees the consequences through.
+    fn act(&self, now: Instant, change: impl FnOnce(&mut Session, &mut Host<'_>)) {
+        let mut state = self.state.lock();
+        {
+            let (session, mut host) = self.parts(&mut state);
+            change(session, &mut host);
+        }
+        self.settle(state, now);
+    }
+
+    /// Queues requests, up to `depth` outstanding. `None` if there is no stream to take them.
+    #[inline]
+    pub(crate) fn post<'a>(
+        &self,
+        requests: &mut impl Iterator<Item = Result<SendRequest<'a>>>,
+        depth: usize,
+    ) -> Option<Result<()>> {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let (stream, attachment) = state.session.stream().zip(state.attachment.as_mut())?;
+        let earlier = stream.outstanding();
+        let posted = requests.try_for_each(|request| {
+            let request = request?;
+            if stream.outstanding() >= depth {
+                return Err(Error::Full("the send queue is full"));
+            }
+            stream.post(attachment.prepare(&request));
+            Ok(())
+        });
+        if !self.holds_back(state, earlier) {
+            self.settle(guard, Instant::now());
+        }
+        Some(posted)
+    }
+
+    /// Takes in a segment. The caller ends each batch of them with [`flush`](Self::flush).
+    #[inline]
+    pub(super) fn handle_segment(&self, segment: &Segment, now: Instant) {
+        let mut state = self.state.lock();
+        if !segment.payload.is_empty() {
+            state.pacing.data_arrived(now);
+        }
+        let (session, mut host) = self.parts(&mut state);
+        session.handle_segment(segment, &mut host, now);
+    }
+
+    /// Sends whatever is due.
+    pub(super) fn flush(&self, now: Instant) {
+        self.settle(self.state.lock(), now);
+    }
+
+    /// A receive was posted for the message that waits.
+    pub(crate) fn resume(&self) {
+        let now = Instant::now();
+        self.act(now, |session, host| session.resume(host, now));
+    }
+
+    /// Brings everything in line with the session: its reports, its frames and its timer.
+    #[inline]
+    fn settle(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+        self.handle_reports(&mut state, now);
+        self.transmit(&mut state, now);
+        if self.handle_reports(&mut state, now) {
+            self.transmit(&mut state, now);
+        }
+        self.set_timer(&mut state);
+
+        let suspicious = state.session.tcp.take_suspicion();
+        if state.session.is_over() {
+            self.retire(state, now);
+        } else if let Some(Holdings { flow, .. }) = state.holdings.filter(|_| suspicious) {
+            drop(state);
+            self.network.control().tracker.suspect(flow, now);
+        }
+    }
+
+    /// Deadlines mostly move later, and then the timer is left to ring early and be set again.
+    #[inline]
+    fn set_timer(&self, state: &mut State) {
+        if let Some(deadline) = state.session.poll_timeout()
+            && state.timer.is_none_or(|timer| deadline < timer.at)
+        {
+            state.timer.inspect(|&timer| self.network.cancel_timer(timer));
+            state.timer = Some(self.network.set_timer(deadline, self.this.clone()));
+        }
+    }
+
+    /// Gives back the port and the path, and after TIME-WAIT the tuple.
+    #[cold]
+    fn retire(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+        let holdings = state.holdings.take();
+        let time_wait = state.session.tcp.state() == tcp_offload::State::TimeWait;
+        if let Some(timer) = state.timer.take_if(|_| !time_wait) {
+            self.network.cancel_timer(timer);
+        }
+        drop(state);
+        if !time_wait {
+            self.network.forget(self);
+        }
+        if let Some(holdings) = holdings {
+            self.network.control().release(holdings, time_wait, now);
+        }
+    }
+
+    /// Whether a new connection may take the tuple: ours, or the peer's that `syn` opens.
+    pub(super) fn gives_way(&self, syn: Option<&Segment>) -> bool {
+        let session = &self.state.lock().session;
+        let closed = session.tcp.state() == tcp_offload::State::Closed;
+        session.is_over() && (closed || syn.is_none_or(|syn| session.tcp.accepts_new_syn(syn)))
+    }
+}
+
+impl Alarm for Link {
+    fn ring(&self, now: Instant) {
+        let mut state = self.state.lock();
+        if let Some(timer) = state.timer.take() {
+            self.network.cancel_timer(timer);
+        }
+        {
+            let (session, mut host) = self.parts(&mut state);
+            session.handle_timeout(&mut host, now);
+        }
+        self.settle(state, now);
+    }
+}
+
+impl std::fmt::Display for Link {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} <-> {}", self.tuple.local, self.tuple.remote)
+    }
+}

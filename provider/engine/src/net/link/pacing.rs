@@ -1,0 +1,124 @@
+//! When frames leave: a lone request at once, a run of them together, and an ACK with the answer.
+
+use std::io::IoSlice;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use tcp_offload::Transmit;
+use tcp_offload::port::Via;
+
+use super::{Link, State};
+
+/// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
+pub(in crate::net) const ACK_DELAY: Duration = Duration::from_micros(40);
+/// Frames that one link sends before the others, and arriving ACKs, get their turn.
+const BURST: usize = 4;
+/// With this many requests unfinished, the program is streaming and not waiting on each.
+const STREAMING: usize = 4;
+/// The most requests that are held back to share a frame.
+const BATCH: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    /// When the oldest data arrived that we have not answered with data.
+    unanswered_since: Option<Instant>,
+    /// The program answers at once, so an ACK is worth delaying.
+    conversational: bool,
+    /// Requests posted since the last transmission.
+    held_back: usize,
+    /// The link is in the network's queue of deferred work.
+    queued: bool,
+}
+
+impl Pacing {
+    #[inline]
+    pub(super) fn data_arrived(&mut self, now: Instant) {
+        if !self.conversational || self.unanswered_since.is_none() {
+            self.unanswered_since = Some(now);
+        }
+    }
+
+    fn is_late(&self, now: Instant) -> bool {
+        self.unanswered_since.is_none_or(|since| now >= since + ACK_DELAY)
+    }
+}
+
+impl Link {
+    /// Leaves a new request for the program's next poll, if it follows `earlier` unfinished ones.
+    /// One frame costs as much as dozens of small FPDUs.
+    #[inline]
+    pub(super) fn holds_back(&self, state: &mut State, earlier: usize) -> bool {
+        let streaming = earlier >= STREAMING && self.network.handover.is_parked();
+        let holds =
+            streaming && state.pacing.held_back + 1 < BATCH && state.session.has_bytes_in_flight();
+        if holds {
+            state.pacing.held_back += 1;
+            self.defer(state);
+        }
+        holds
+    }
+
+    #[inline]
+    fn defer(&self, state: &mut State) {
+        if !state.pacing.queued
+            && let Some(link) = self.this.upgrade()
+        {
+            state.pacing.queued = true;
+            self.network.defer(link);
+        }
+    }
+
+    /// The turn that [`defer`](Self::defer) asked for. Says whether it left frames to send.
+    pub(in crate::net) fn take_turn(&self, now: Instant) -> bool {
+        let mut state = self.state.lock();
+        state.pacing.queued = false;
+        let sent = state.session.tcp.sent();
+        self.settle(state, now);
+        let state = self.state.lock();
+        state.pacing.queued && state.session.tcp.sent() > sent
+    }
+
+    #[inline]
+    pub(super) fn transmit(&self, state: &mut State, now: Instant) {
+        state.pacing.held_back = 0;
+        if state.session.tcp.owes_ack()
+            && (!state.pacing.conversational || state.pacing.is_late(now))
+        {
+            state.session.tcp.ack_now();
+        }
+        for _ in 0..BURST {
+            let transmit = {
+                let (session, mut host) = self.parts(state);
+                session.poll_transmit(&mut host, now)
+            };
+            let Some(transmit) = transmit else {
+                if state.session.tcp.owes_ack() {
+                    self.defer(state);
+                }
+                return;
+            };
+            let pacing = &mut state.pacing;
+            if transmit.payload_len() > 0 && pacing.unanswered_since.is_some() {
+                pacing.conversational = !pacing.is_late(now);
+                pacing.unanswered_since = None;
+            } else if pacing.unanswered_since.is_some() && pacing.is_late(now) {
+                pacing.conversational = false;
+            }
+            self.send(state, &transmit);
+        }
+        self.defer(state);
+    }
+
+    /// A frame that cannot leave is lost like any other, and TCP sends it again.
+    #[inline]
+    pub(super) fn send(&self, state: &State, transmit: &Transmit) {
+        let Some(dst) = state.route.usable() else { return };
+        // On this host only another uwarp reads frames. Anyone else hears the kernel's stack.
+        let uwarp = state.session.agreement().is_some_and(|terms| terms.large_fpdus);
+        let via = if dst.local && !uwarp { Via::HostStack } else { Via::Link };
+        let payload: SmallVec<[_; 4]> = state.session.payload(transmit).map(IoSlice::new).collect();
+        if let Err(error) = self.network.sender.send(transmit, &payload, via) {
+            log::trace!("{self}: a frame was not sent: {error}");
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A link's dst, and the one place where a change of it takes effect.
+
+use std::time::Instant;
+
+use neigh::{Cause, Dst, Path, Reason};
+use tcp_offload::{Notice, NoticeKind, State};
+
+use super::Link;
+use crate::CmEvent;
+use crate::net::Follower;
+use crate::session::End;
+
+pub(super) struct Route {
+    dst: Dst,
+    broken: bool,
+    pub(super) changes: u64,
+    pub(super) last_change: Option<(Cause, Instant)>,
+}
+
+impl Route {
+    pub(super) fn new(dst: Dst) -> Self {
+        Self { dst, broken: false, changes: 0, last_change: None }
+    }
+
+    /// The dst, unless the host's routing says that nothing may go.
+    #[inline]
+    pub(super) fn usable(&self) -> Option<&Dst> {
+        (!self.broken).then_some(&self.dst)
+    }
+
+    pub(super) fn last_known(&self) -> &Dst {
+        &self.dst
+    }
+}
+
+impl Follower for Link {
+    fn path_changed(&self, path: Path, cause: Cause, now: Instant) {
+        log::info!("{self}: {cause}: {path}");
+        let mut state = self.state.lock();
+        // While a neighbour is being asked, the old one may still deliver.
+        state.route.broken = matches!(path, Path::Broken(reason) if reason != Reason::NoAnswer);
+        let Path::Ready(dst) = path else { return };
+        state.route.dst = dst;
+        state.session.tcp.set_dst(&dst, now);
+        if cause != Cause::Resolved {
+            state.route.changes += 1;
+            state.route.last_change = Some((cause, now));
+            if self.network.device.settings.notify_dst {
+                state.notify_connected(CmEvent::AddressChanged);
+            }
+        }
+        self.settle(state, now);
+    }
+
+    fn source_gone(&self) {
+        log::warn!("{self}: the local address has left this host");
+        self.state.lock().notify_connected(CmEvent::AddressChanged);
+    }
+}
+
+impl Link {
+    /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
+    pub(in crate::net) fn handle_notice(&self, notice: &Notice, now: Instant) {
+        let state = self.state.lock();
+        let tcp = &state.session.tcp;
+        let Some(holdings) = state.holdings.filter(|_| tcp.is_in_flight(notice.seq)) else {
+            return;
+        };
+        let connecting = tcp.state() == State::SynSent;
+        drop(state);
+        match notice.kind {
+            NoticeKind::TooBig(mtu) => {
+                self.network.control().tracker.too_big(holdings.flow, mtu, now);
+            }
+            NoticeKind::Redirect { gateway } => {
+                self.network.control().tracker.redirect(holdings.flow, notice.from, gateway, now);
+            }
+            NoticeKind::Unreachable if connecting => {
+                self.act(now, |session, host| session.abort(End::Unreachable, host, now));
+            }
+            // An open connection outlasts it, since the path may be repaired.
+            NoticeKind::Unreachable => {}
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The device's side of the network: the frame port, the links on it, and who drives them.
+
+mod admission;
+mod background;
+mod control;
+mod dial;
+mod exit;
+mod handover;
+mod link;
+mod ports;
+mod progress;
+mod timers;
+mod waiter;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::{Arc, MutexGuard, Weak};
+use std::time::Instant;
+
+use ::control::status;
+use admission::Strangers;
+pub(crate) use control::Follower;
+use control::{Control, Sweeper};
+use crossbeam::atomic::AtomicCell;
+use crossbeam::queue::SegQueue;
+use exit::Exit;
+use handover::Handover;
+pub(crate) use link::Link;
+pub(crate) use ports::Lease;
+use tcp_offload::port::{self, Receiver, Sender};
+use tcp_offload::{Config, Secret, Tuple};
+use timers::Timers;
+pub(crate) use timers::{Alarm, Timer};
+
+use crate::sync::{Mutex, RwLock};
+use crate::{Device, device, process};
+
+/// Frames that can wait in the receive ring, at 64 KiB each.
+const RING_SLOTS: usize = 256;
+
+pub(crate) struct Network {
+    device: &'static Device,
+    receiver: Mutex<Receiver>,
+    sender: Sender,
+    links: RwLock<HashMap<Tuple, Arc<Link>>>,
+    control: Mutex<Control>,
+    /// The tracker's descriptor, to wait on without its lock.
+    paths_descriptor: OwnedFd,
+    strangers: Strangers,
+    sweeper: Arc<Sweeper>,
+    timers: Mutex<Timers>,
+    /// Links with frames or an ACK left for the next round of progress.
+    deferred: SegQueue<Arc<Link>>,
+    handover: Handover,
+    status: status::Server,
+    ring_descriptor: AtomicCell<Option<RawFd>>,
+    exit: Exit,
+    tcp: Config,
+    secret: Secret,
+}
+
+/// Keeps the network's descriptors as they are, across a fork.
+pub(crate) struct Frozen(&'static Network, MutexGuard<'static, Control>);
+
+impl Network {
+    /// Opens the sockets and starts the background thread. Both last as long as the process.
+    pub(crate) fn start(device: &'static Device) -> io::Result<&'static Self> {
+        let (receiver, sender) = port::open(RING_SLOTS)?;
+        let control = Control::new()?;
+        let network = Box::leak(Box::new(Self {
+            device,
+            receiver: Mutex::new(receiver),
+            sender,
+            links: RwLock::default(),
+            paths_descriptor: control.tracker.as_fd().try_clone_to_owned()?,
+            control: Mutex::new(control),
+            strangers: Strangers::default(),
+            sweeper: Arc::new(Sweeper(device)),
+            timers: Mutex::default(),
+            deferred: SegQueue::new(),
+            handover: Handover::new()?,
+            status: status::Server::bind()?,
+            ring_descriptor: AtomicCell::new(None),
+            exit: Exit::default(),
+            tcp: Config {
+                timeout: device.settings.timeout,
+                time_wait: ports::LINGER,
+                ..Config::default()
+            },
+            secret: Secret::new(device::random()?, Instant::now()),
+        }));
+        let network = &*network;
+        process::spawn(move || background::run(network))?;
+        Ok(network)
+    }
+
+    fn policy(&self) -> iwarp::Policy {
+        let settings = &self.device.settings;
+        iwarp::Policy {
+            crc: settings.crc,
+            markers: settings.markers,
+            large_fpdus: settings.large_fpdus,
+        }
+    }
+
+    pub(crate) fn set_timer(&self, at: Instant, alarm: Weak<dyn Alarm>) -> Timer {
+        let timer = self.timers.lock().set(at, alarm);
+        self.handover.timer_set(at);
+        timer
+    }
+
+    pub(crate) fn cancel_timer(&self, timer: Timer) {
+        self.timers.lock().cancel(timer);
+    }
+
+    fn link(&self, tuple: &Tuple) -> Option<Arc<Link>> {
+        self.links.read().get(tuple).cloned()
+    }
+
+    fn all_links(&self) -> Vec<Arc<Link>> {
+        self.links.read().values().cloned().collect()
+    }
+
+    /// Frees a link's tuple, unless a newer link has taken it.
+    fn forget(&self, link: &Link) {
+        let mut links = self.links.write();
+        if links.get(&link.tuple).is_some_and(|known| std::ptr::eq(&**known, link)) {
+            links.remove(&link.tuple);
+        }
+    }
+
+    fn report(&'static self) -> status::Report {
+        let control = self.control();
+        let listeners = control.listeners().map(|listener| listener.report()).collect();
+        let names: HashMap<_, _> =
+            control.tracker.interfaces().map(|known| (known.index, known.name.clone())).collect();
+        drop(control);
+        let name = |index| names.get(&index).cloned().unwrap_or_else(|| format!("if{}", index.0));
+        let now = Instant::now();
+        let connections = self.all_links().iter().map(|link| link.report(name, now)).collect();
+        status::Report { pid: std::process::id(), listeners, connections }
+    }
+
+    pub(crate) fn freeze(&'static self) -> Frozen {
+        Frozen(self, self.control.lock())
+    }
+}
+
+impl Frozen {
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        let Self(network, control) = self;
+        let own =
+            [network.paths_descriptor.as_fd(), network.handover.as_fd(), network.status.as_fd()];
+        (own.into_iter().map(|descriptor| descriptor.as_raw_fd()))
+            .chain(network.ring_descriptor.load())
+            .chain(network.sender.descriptors())
+            .chain(control.descriptors())
+    }
+}

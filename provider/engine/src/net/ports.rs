@@ -1,0 +1,321 @@
+//! The TCP ports that this process holds, each under a guard that keeps the kernel silent on it.
+//!
+//! A guard outlives the ids bound to it while connections use the port, and for a moment after,
+//! and this process may bind it again meanwhile.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use tcp_offload::port::{Guard, GuardOptions};
+
+use crate::cm::Listener;
+use crate::{Error, Result};
+
+/// How long a port is kept after its listener closed, or its connection entered TIME-WAIT.
+pub(super) const LINGER: Duration = Duration::from_secs(1);
+/// Where we pick ports. We pick them in sequence, since the kernel's search slows with thousands
+/// of listeners and a run of ports is one range to the frame filter.
+const AUTOMATIC: RangeInclusive<u16> = 32768..=60999;
+/// The filter admits picked ports this many at a time, since each change of it is slow.
+const BLOCK: u16 = 32;
+
+/// Names a held port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PortId(usize);
+
+/// One CM id's hold on a port.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lease {
+    pub(crate) address: SocketAddr,
+    pub(crate) port: PortId,
+    binding: usize,
+}
+
+/// The addresses that a bind takes in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Scope {
+    address: IpAddr,
+    v6_only: bool,
+}
+
+struct Binding {
+    scope: Scope,
+    shared: bool,
+    listener: Option<Arc<Listener>>,
+}
+
+struct Port {
+    guard: Guard,
+    number: u16,
+    scope: Scope,
+    bindings: Slab<Binding>,
+    links: usize,
+    keep_until: Option<Instant>,
+    /// Until then a SYN is ignored and not refused, since a closed listener may come back.
+    quiet_until: Option<Instant>,
+    /// We picked it, so it may go to the next id that wants any port.
+    automatic: bool,
+    /// Its key in `admitted`.
+    block: (u16, u16),
+}
+
+/// What a segment that matches no connection has reached.
+pub(super) enum Reached {
+    Listener(Arc<Listener>, PortId),
+    /// A port of ours on which nobody listens.
+    Closed,
+    /// Likewise, but somebody did a moment ago.
+    Quiet,
+    NotOurs,
+}
+
+pub(super) struct Ports {
+    held: Slab<Port>,
+    by_number: BTreeMap<u16, Vec<PortId>>,
+    /// Unused automatic ports. Entries may be stale, and are checked when taken.
+    spare: HashMap<IpAddr, VecDeque<PortId>>,
+    /// Ports to look at again, in the order of the deadlines.
+    lingering: VecDeque<(Instant, PortId)>,
+    cursor: u16,
+    /// What the frame filter must let through, and how many ports need each range.
+    admitted: BTreeMap<(u16, u16), usize>,
+    changed: bool,
+}
+
+impl Scope {
+    fn covers(self, other: IpAddr) -> bool {
+        let family = self.address.is_ipv4() == other.is_ipv4();
+        let dual = self.address.is_ipv6() && !self.v6_only;
+        self.address == other || self.address.is_unspecified() && (family || dual)
+    }
+
+    fn contains(self, other: Self) -> bool {
+        let dual = other.address.is_ipv6() && other.address.is_unspecified() && !other.v6_only;
+        self.covers(other.address) && !(dual && self.v6_only)
+    }
+
+    fn overlaps(self, other: Self) -> bool {
+        self.covers(other.address) || other.covers(self.address)
+    }
+}
+
+impl Port {
+    fn is_unused(&self) -> bool {
+        self.bindings.is_empty() && self.links == 0
+    }
+
+    fn admits(&self, scope: Scope, shared: bool) -> bool {
+        let shares = |other: &Binding| shared && other.shared && other.listener.is_none();
+        self.scope.contains(scope)
+            && self.bindings.iter().all(|(_, other)| !other.scope.overlaps(scope) || shares(other))
+    }
+}
+
+impl Ports {
+    pub(super) fn new(random: u16) -> Self {
+        Self {
+            held: Slab::new(),
+            by_number: BTreeMap::new(),
+            spare: HashMap::new(),
+            lingering: VecDeque::new(),
+            cursor: AUTOMATIC.start() + random % AUTOMATIC.len() as u16,
+            admitted: BTreeMap::new(),
+            changed: false,
+        }
+    }
+
+    /// Takes `address`, or any port at that address if its port is 0.
+    pub(super) fn bind(&mut self, mut address: SocketAddr, options: GuardOptions) -> Result<Lease> {
+        let scope = Scope { address: address.ip(), v6_only: options.v6_only };
+        let id = match address.port() {
+            0 => self.pick(address, scope, options)?,
+            _ => self.take(address, scope, options)?,
+        };
+        let port = &mut self.held[id.0];
+        address.set_port(port.number);
+        let binding = Binding { scope, shared: options.reuse_address, listener: None };
+        Ok(Lease { address, port: id, binding: port.bindings.insert(binding) })
+    }
+
+    fn take(&mut self, address: SocketAddr, scope: Scope, options: GuardOptions) -> Result<PortId> {
+        let ours = self.by_number.get(&address.port()).cloned().unwrap_or_default();
+        if let Some(&id) =
+            ours.iter().find(|id| self.held[id.0].admits(scope, options.reuse_address))
+        {
+            self.held[id.0].automatic = false;
+            return Ok(id);
+        }
+        for id in ours {
+            if self.held[id.0].is_unused() && self.held[id.0].scope.overlaps(scope) {
+                self.remove(id);
+            }
+        }
+        self.reserve(address, scope, options, false)
+    }
+
+    fn pick(
+        &mut self,
+        mut address: SocketAddr,
+        scope: Scope,
+        options: GuardOptions,
+    ) -> Result<PortId> {
+        while let Some(id) = self.spare.get_mut(&scope.address).and_then(VecDeque::pop_front) {
+            let fits = |port: &Port| port.automatic && port.is_unused() && port.scope == scope;
+            if self.held.get(id.0).is_some_and(fits) {
+                return Ok(id);
+            }
+        }
+        // Without REUSEADDR the kernel also tells us of its own connections from the port.
+        let options = GuardOptions { reuse_address: false, ..options };
+        for _ in AUTOMATIC {
+            let next = self.cursor + 1;
+            self.cursor = if AUTOMATIC.contains(&next) { next } else { *AUTOMATIC.start() };
+            address.set_port(self.cursor);
+            match self.reserve(address, scope, options, true) {
+                Err(error) if error.errno() == libc::EADDRINUSE => {}
+                outcome => return outcome,
+            }
+        }
+        Err(Error::os(libc::EADDRNOTAVAIL))
+    }
+
+    fn reserve(
+        &mut self,
+        address: SocketAddr,
+        scope: Scope,
+        options: GuardOptions,
+        automatic: bool,
+    ) -> Result<PortId> {
+        let spread = if automatic { BLOCK - 1 } else { 0 };
+        let block = (address.port() & !spread, address.port() | spread);
+        let id = PortId(self.held.insert(Port {
+            guard: Guard::reserve(address, options)?,
+            number: address.port(),
+            scope,
+            bindings: Slab::new(),
+            links: 0,
+            keep_until: None,
+            quiet_until: None,
+            automatic,
+            block,
+        }));
+        self.by_number.entry(address.port()).or_default().push(id);
+        let users = self.admitted.entry(block).or_default();
+        *users += 1;
+        self.changed |= *users == 1;
+        Ok(id)
+    }
+
+    pub(super) fn listen(&mut self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
+        let bindings = &mut self.held[lease.port.0].bindings;
+        let scope = bindings[lease.binding].scope;
+        if bindings.iter().any(|(key, other)| key != lease.binding && other.scope.overlaps(scope)) {
+            return Err(Error::os(libc::EADDRINUSE));
+        }
+        bindings[lease.binding].listener = Some(listener);
+        Ok(())
+    }
+
+    pub(super) fn unbind(&mut self, lease: Lease, now: Instant) {
+        let port = &mut self.held[lease.port.0];
+        let listened = port.bindings.remove(lease.binding).listener.is_some();
+        if listened {
+            port.quiet_until = Some(now + LINGER);
+        }
+        self.release(lease.port, listened, now);
+    }
+
+    pub(super) fn add_link(&mut self, id: PortId) {
+        self.held[id.0].links += 1;
+    }
+
+    pub(super) fn remove_link(&mut self, id: PortId, time_wait: bool, now: Instant) {
+        self.held[id.0].links -= 1;
+        self.release(id, time_wait, now);
+    }
+
+    fn release(&mut self, id: PortId, linger: bool, now: Instant) {
+        let port = &mut self.held[id.0];
+        if linger {
+            port.keep_until = Some(now + LINGER);
+            self.lingering.push_back((now + LINGER, id));
+        }
+        if !port.is_unused() {
+            return;
+        }
+        if port.keep_until.is_none_or(|until| until <= now) {
+            self.remove(id);
+        } else if port.automatic {
+            self.spare.entry(port.scope.address).or_default().push_back(id);
+        }
+    }
+
+    fn remove(&mut self, id: PortId) {
+        let port = self.held.remove(id.0);
+        let same_number = self.by_number.entry(port.number).or_default();
+        same_number.retain(|other| *other != id);
+        if same_number.is_empty() {
+            self.by_number.remove(&port.number);
+        }
+        let users = self.admitted.entry(port.block).or_insert(1);
+        *users -= 1;
+        if *users == 0 {
+            self.admitted.remove(&port.block);
+            self.changed = true;
+        }
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.lingering.front().map(|(at, _)| *at)
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some((_, id)) = self.lingering.pop_front_if(|(at, _)| *at <= now) {
+            let over = |port: &Port| port.is_unused() && port.keep_until <= Some(now);
+            if self.held.get(id.0).is_some_and(over) {
+                self.remove(id);
+            }
+        }
+        if self.lingering.is_empty() {
+            self.spare.clear();
+        }
+    }
+
+    pub(super) fn reached(&self, local: SocketAddr, now: Instant) -> Reached {
+        let ids = self.by_number.get(&local.port()).into_iter().flatten();
+        let mut ports = ids.map(|id| (*id, &self.held[id.0]));
+        let Some((id, port)) = ports.find(|(_, port)| port.scope.covers(local.ip())) else {
+            return Reached::NotOurs;
+        };
+        let covering = port.bindings.iter().filter(|(_, binding)| binding.scope.covers(local.ip()));
+        match covering.filter_map(|(_, binding)| binding.listener.clone()).next() {
+            Some(listener) => Reached::Listener(listener, id),
+            None if port.quiet_until > Some(now) => Reached::Quiet,
+            None => Reached::Closed,
+        }
+    }
+
+    /// Whether [`numbers`](Self::numbers) has changed since the last call.
+    pub(super) fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
+    }
+
+    /// The ports whose frames we need to see, and some near them.
+    pub(super) fn numbers(&self) -> impl Iterator<Item = u16> {
+        self.admitted.keys().flat_map(|&(first, last)| first..=last)
+    }
+
+    pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Listener>> {
+        let bindings = self.held.iter().flat_map(|(_, port)| &port.bindings);
+        bindings.filter_map(|(_, binding)| binding.listener.as_ref())
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.held.iter().map(|(_, port)| port.guard.as_fd().as_raw_fd())
+    }
+}

@@ -1,0 +1,131 @@
+//! One round of progress: read the frames that wait, then send what was left for later.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use neigh::IfIndex;
+use tcp_offload::port::Receiver;
+use tcp_offload::{Packet, Segment, parse};
+
+use super::{Link, Network};
+
+/// Frames read in a round, so that a caller gets its completions while more keep coming.
+const FRAMES: usize = 32;
+/// Deferred links served in a round, so that the ring does not overflow meanwhile.
+const TURNS: usize = 16;
+/// Bytes of one connection that are read before they are acknowledged.
+const RUN: usize = 128 << 10;
+
+/// What a round of progress left undone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remaining {
+    Nothing,
+    /// Only ACKs that wait for an answer to ride on.
+    Acks,
+    Work,
+}
+
+/// Segments in a row for one link, which get one answer.
+struct Run {
+    link: Arc<Link>,
+    bytes: usize,
+}
+
+impl Network {
+    #[inline]
+    pub(crate) fn caller_polls(&'static self) {
+        self.handover.caller_polled();
+        self.progress();
+    }
+
+    pub(crate) fn caller_will_sleep(&self) {
+        self.handover.caller_will_sleep();
+    }
+
+    pub(super) fn defer(&self, link: Arc<Link>) {
+        self.deferred.push(link);
+        self.handover.work_deferred();
+    }
+
+    /// Never waits for another thread that is reading frames.
+    #[inline]
+    pub(super) fn progress(&'static self) -> Remaining {
+        if let Some(mut receiver) = self.receiver.try_lock() {
+            self.read_frames(&mut receiver);
+        }
+        self.serve_deferred()
+    }
+
+    /// For a thread that would otherwise spin on a socket that another is emptying.
+    pub(super) fn progress_in_turn(&'static self) -> Remaining {
+        self.read_frames(&mut self.receiver.lock());
+        self.serve_deferred()
+    }
+
+    #[inline]
+    fn read_frames(&'static self, receiver: &mut Receiver) {
+        if !receiver.has_frame() {
+            return;
+        }
+        let mut run = None;
+        let mut now = Instant::now();
+        for _ in 0..FRAMES {
+            let Some(frame) = receiver.next_frame() else { break };
+            match parse(frame.bytes(), frame.checksum()) {
+                Ok(Packet::Tcp(segment)) => {
+                    self.deliver(&segment, frame.interface(), &mut run, &mut now)
+                }
+                Ok(Packet::Icmp(notice)) => {
+                    self.link(&notice.tuple).inspect(|link| link.handle_notice(&notice, now));
+                }
+                Err(error) => log::trace!("dropped a frame: {error}"),
+            }
+        }
+        run.inspect(|run: &Run| run.link.flush(now));
+    }
+
+    #[inline]
+    fn deliver(
+        &'static self,
+        segment: &Segment,
+        interface: IfIndex,
+        run: &mut Option<Run>,
+        now: &mut Instant,
+    ) {
+        let ends =
+            |run: &mut Run| run.link.tuple != segment.tuple || run.bytes >= RUN || segment.is_syn();
+        if let Some(ended) = run.take_if(ends) {
+            *now = Instant::now();
+            ended.link.flush(*now);
+        }
+        if run.is_none() {
+            let link = self.link(&segment.tuple);
+            let link = link.filter(|link| !(segment.is_syn() && link.gives_way(Some(segment))));
+            *run = link.map(|link| Run { link, bytes: 0 });
+        }
+        match run {
+            Some(run) => {
+                run.bytes += segment.payload.len();
+                run.link.handle_segment(segment, *now);
+            }
+            None => self.handle_stray(segment, interface, *now),
+        }
+    }
+
+    #[inline]
+    fn serve_deferred(&self) -> Remaining {
+        if self.deferred.is_empty() {
+            return Remaining::Nothing;
+        }
+        let waiting = self.deferred.len();
+        let mut more = waiting > TURNS;
+        for link in std::iter::from_fn(|| self.deferred.pop()).take(waiting.min(TURNS)) {
+            more |= link.take_turn(Instant::now());
+        }
+        match (more, self.deferred.is_empty()) {
+            (true, _) => Remaining::Work,
+            (false, true) => Remaining::Nothing,
+            (false, false) => Remaining::Acks,
+        }
+    }
+}

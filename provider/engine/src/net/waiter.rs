@@ -1,0 +1,91 @@
+//! How the background thread sleeps: on an io_uring, or in `ppoll` where that is forbidden.
+//!
+//! The ring's requests stay armed from one sleep to the next, whereas `ppoll` joins and leaves
+//! every wait queue each time.
+
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::time::Duration;
+
+use io_uring::{IoUring, opcode, types};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+bitflags::bitflags! {
+    /// The things waited for. Bit `n` is descriptor `n` of [`Waiter::new`].
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(super) struct Sources: u8 {
+        const WAKE = 1;
+        const PATHS = 2;
+        const STATUS = 4;
+        const FRAMES = 8;
+    }
+}
+
+const SOURCES: usize = 4;
+
+pub(super) struct Waiter<'a> {
+    descriptors: [BorrowedFd<'a>; SOURCES],
+    ring: Option<IoUring>,
+    armed: Sources,
+}
+
+impl<'a> Waiter<'a> {
+    pub(super) fn new(descriptors: [BorrowedFd<'a>; SOURCES]) -> Self {
+        let ring = IoUring::builder()
+            .dontfork()
+            .build(2 * SOURCES as u32)
+            .inspect_err(|error| log::info!("waiting with ppoll, since io_uring says: {error}"))
+            .ok()
+            .filter(|ring: &IoUring| ring.params().is_feature_ext_arg());
+        Self { descriptors, ring, armed: Sources::empty() }
+    }
+
+    pub(super) fn descriptor(&self) -> Option<RawFd> {
+        self.ring.as_ref().map(AsRawFd::as_raw_fd)
+    }
+
+    /// Sleeps until one of `wanted` is readable or the time is up, and says which are readable.
+    pub(super) fn wait(&mut self, wanted: Sources, timeout: Duration) -> Sources {
+        if let Some(ready) = self.wait_on_ring(wanted, timeout) {
+            return ready;
+        }
+        self.ring = None;
+        self.wait_in_poll(wanted, timeout)
+    }
+
+    fn descriptor_of(&self, source: Sources) -> BorrowedFd<'a> {
+        self.descriptors[source.bits().trailing_zeros() as usize]
+    }
+
+    fn wait_on_ring(&mut self, wanted: Sources, timeout: Duration) -> Option<Sources> {
+        for source in wanted - self.armed {
+            let descriptor = types::Fd(self.descriptor_of(source).as_raw_fd());
+            let request = opcode::PollAdd::new(descriptor, libc::POLLIN as u32).build();
+            let request = request.user_data(source.bits().into());
+            #[allow(unsafe_code)]
+            // SAFETY: a poll request points at no memory, and the descriptor outlives the ring.
+            unsafe { self.ring.as_mut()?.submission().push(&request) }.ok()?;
+            self.armed |= source;
+        }
+        let ring = self.ring.as_mut()?;
+        let timeout = types::Timespec::from(timeout);
+        let entered =
+            ring.submitter().submit_with_args(1, &types::SubmitArgs::new().timespec(&timeout));
+        if entered.is_err_and(|e| !matches!(e.raw_os_error(), Some(libc::ETIME | libc::EINTR))) {
+            return None;
+        }
+        let done =
+            ring.completion().map(|done| Sources::from_bits_truncate(done.user_data() as u8));
+        let ready = done.collect();
+        self.armed -= ready;
+        Some(ready)
+    }
+
+    fn wait_in_poll(&self, wanted: Sources, timeout: Duration) -> Sources {
+        let watch = |source| PollFd::from_borrowed_fd(self.descriptor_of(source), PollFlags::IN);
+        let mut watched: Vec<_> = wanted.iter().map(watch).collect();
+        // An interrupted wait reports nothing, and the caller waits again.
+        let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+        let results = wanted.iter().zip(&watched);
+        results.filter(|(_, result)| !result.revents().is_empty()).map(|(s, _)| s).collect()
+    }
+}

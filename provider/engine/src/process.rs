@@ -1,0 +1,104 @@
+//! Living in someone else's process: its forks, its exit, its signals and its scheduler.
+
+use std::cell::Cell;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{MutexGuard, Once};
+use std::time::Duration;
+use std::{io, mem, ptr, thread};
+
+use crate::Device;
+use crate::net::Frozen;
+use crate::sync::Mutex;
+
+/// This process's device. It is leaked, and a forked child starts again from null.
+static DEVICE: AtomicPtr<Device> = AtomicPtr::new(ptr::null_mut());
+/// Held while the device or its network is being made, and across a fork.
+pub(crate) static STARTING: Mutex<()> = Mutex::new(());
+
+thread_local! {
+    static FORKING: Cell<Option<(MutexGuard<'static, ()>, Option<Frozen>)>> = const { Cell::new(None) };
+}
+
+pub(crate) fn device() -> Option<&'static Device> {
+    // SAFETY: it is null or a leaked box.
+    unsafe { DEVICE.load(Ordering::Acquire).as_ref() }
+}
+
+pub(crate) fn install(device: Device) -> &'static Device {
+    static HOOKS: Once = Once::new();
+    // SAFETY: the handlers are ours, and the library is never unloaded.
+    HOOKS.call_once(|| unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+        libc::atexit(at_exit);
+    });
+    let device: &'static Device = Box::leak(Box::new(device));
+    DEVICE.store(ptr::from_ref(device).cast_mut(), Ordering::Release);
+    device
+}
+
+extern "C" fn before_fork() {
+    let starting = STARTING.lock();
+    let frozen = device().and_then(Device::started_network).map(|network| network.freeze());
+    let _ = FORKING.try_with(|forking| forking.set(Some((starting, frozen))));
+}
+
+extern "C" fn in_parent() {
+    let _ = FORKING.try_with(Cell::take);
+}
+
+/// A child that kept our sockets would keep the ports bound and silent after we have gone.
+extern "C" fn in_child() {
+    if let Some(device) = device() {
+        device.disown();
+    }
+    DEVICE.store(ptr::null_mut(), Ordering::Release);
+    if let Ok(Some((_starting, Some(frozen)))) = FORKING.try_with(Cell::take) {
+        frozen.descriptors().for_each(|descriptor: RawFd| {
+            // SAFETY: its owner is leaked with the disowned device, and never used again.
+            unsafe { libc::close(descriptor) };
+        });
+    }
+}
+
+extern "C" fn at_exit() {
+    if let Some(network) = device().and_then(Device::started_network) {
+        network.linger();
+    }
+}
+
+/// Starts a thread that takes none of the program's signals, and runs soon after it wakes.
+pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let builder = thread::Builder::new().name("uwarp".into());
+    let start = move || {
+        ask_for_prompt_wakeups();
+        body();
+    };
+    // SAFETY: the sets are plain data, and the mask is restored once the thread has inherited it.
+    let spawned = unsafe {
+        let (mut all, mut old) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old);
+        let spawned = builder.spawn(start);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &old, ptr::null_mut());
+        spawned
+    };
+    spawned.map(drop)
+}
+
+/// A short slice lets the thread preempt a program that spins on its core. Kernels before 6.12
+/// ignore the request.
+fn ask_for_prompt_wakeups() {
+    const SLICE: Duration = Duration::from_micros(100);
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1));
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: `attributes` is plain data of the size given.
+    unsafe {
+        let mut attributes: libc::sched_attr = mem::zeroed();
+        let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0;
+        if known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+            attributes.sched_runtime = SLICE.as_nanos() as u64;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns the verbs' requests into the stream's, and its completions back.
+
+use iwarp::{Arrival, Atomic, Kind, Stag, WorkRequest};
+
+use super::{Capacity, Completed, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId};
+use crate::error::require;
+use crate::{Key, Result, limits};
+
+/// The tokens of requests that send nothing. Their arguments wait in a queue of their own.
+const BIND: u64 = 0;
+const INVALIDATE: u64 = 1;
+
+fn sges(sges: &[Sge]) -> iwarp::Sges {
+    let sge =
+        |sge: &Sge| iwarp::Sge { stag: Stag(sge.key.0), address: sge.address, length: sge.length };
+    sges.iter().map(sge).collect()
+}
+
+pub(super) fn receive(id: WorkId, list: &[Sge]) -> iwarp::Receive {
+    iwarp::Receive { id: id.0, sges: sges(list) }
+}
+
+/// Refuses what a NIC would refuse at the post. A bad key shows only in the completion.
+#[inline]
+pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()> {
+    let list = match request.payload {
+        Payload::Registered(list) => list,
+        Payload::Inline(bytes) => {
+            let sends =
+                matches!(request.operation, Operation::Send { .. } | Operation::Write { .. });
+            require(sends, "only a Send or Write can be inline")?;
+            return require(bytes.len() <= capacity.inline, "too much inline data");
+        }
+    };
+    require(list.len() <= capacity.send_sges, "too many gather entries")?;
+    let length: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
+    require(length <= limits::MESSAGE.into(), "the message is longer than 2 GiB")
+}
+
+#[inline]
+pub(super) fn work_request(request: &SendRequest<'_>) -> WorkRequest {
+    use iwarp::Operation as Wire;
+    let remote = |Remote { address, key }| iwarp::Remote { stag: Stag(key.0), address };
+    let solicited = request.flags.contains(SendFlags::SOLICITED);
+    let operation = match request.operation {
+        Operation::Send { invalidate } => {
+            Wire::Send { solicited, invalidate: invalidate.map(|key| Stag(key.0)) }
+        }
+        Operation::Write { to, immediate: None } => Wire::Write(remote(to)),
+        Operation::Write { to, immediate: Some(bytes) } => {
+            let immediate = u32::from_be_bytes(bytes);
+            Wire::WriteImmediate { remote: remote(to), immediate, solicited }
+        }
+        Operation::Read { from } => Wire::Read(remote(from)),
+        Operation::FetchAdd { at, add } => {
+            Wire::Atomic(remote(at), Atomic::FetchAdd { add, mask: 0 })
+        }
+        Operation::CompareSwap { at, compare, swap } => {
+            let (compare_mask, swap_mask) = (u64::MAX, u64::MAX);
+            Wire::Atomic(remote(at), Atomic::CompareSwap { compare, compare_mask, swap, swap_mask })
+        }
+        Operation::Bind(_) => Wire::Local(BIND),
+        Operation::Invalidate(_) => Wire::Local(INVALIDATE),
+    };
+    WorkRequest {
+        id: request.id.0,
+        operation,
+        payload: match request.payload {
+            Payload::Registered(list) => iwarp::Payload::Sges(sges(list)),
+            Payload::Inline(bytes) => iwarp::Payload::inline(bytes),
+        },
+        signalled: request.flags.contains(SendFlags::SIGNALED),
+        fence: request.flags.contains(SendFlags::FENCE),
+    }
+}
+
+impl From<&Operation> for Completed {
+    fn from(operation: &Operation) -> Self {
+        match operation {
+            Operation::Send { .. } => Self::Send,
+            Operation::Write { .. } => Self::Write,
+            Operation::Read { .. } => Self::Read,
+            Operation::FetchAdd { .. } => Self::FetchAdd,
+            Operation::CompareSwap { .. } => Self::CompareSwap,
+            Operation::Bind(_) => Self::Bind,
+            Operation::Invalidate(_) => Self::Invalidate,
+        }
+    }
+}
+
+pub(super) fn sent(kind: Kind) -> Completed {
+    match kind {
+        Kind::Send => Completed::Send,
+        Kind::Write => Completed::Write,
+        Kind::Read => Completed::Read,
+        Kind::FetchAdd => Completed::FetchAdd,
+        Kind::CompareSwap => Completed::CompareSwap,
+        Kind::Local(BIND) => Completed::Bind,
+        Kind::Local(_) => Completed::Invalidate,
+    }
+}
+
+pub(super) fn received(arrival: Arrival) -> Completed {
+    match arrival {
+        Arrival::Send => Completed::Receive { invalidated: None },
+        Arrival::SendInvalidate(stag) => Completed::Receive { invalidated: Some(Key(stag.0)) },
+        // Immediate data alone is, to the verbs, that of an empty Write.
+        Arrival::WriteImmediate(value) | Arrival::Immediate(value) => {
+            Completed::ReceiveWrite { immediate: value.to_be_bytes() }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What leaves: FPDUs are framed one TCP frame ahead, so that they are sent while in the cache.
+
+use std::time::Instant;
+
+use iwarp::{Host, Limits, Outbox};
+use tcp_offload::{Offset, Outgoing, Transmit};
+
+use super::{Phase, Session};
+
+struct Framed<'a>(&'a Outbox);
+
+impl Outgoing for Framed<'_> {
+    #[inline]
+    fn end(&self) -> Offset {
+        Offset(self.0.end().0)
+    }
+
+    #[inline]
+    fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize {
+        self.0.cut(iwarp::Offset(start.0), limit, segment)
+    }
+}
+
+impl Session {
+    /// The next frame to send, if any. Its bytes are in [`payload`](Self::payload).
+    #[inline]
+    pub(crate) fn poll_transmit(&mut self, host: &mut impl Host, now: Instant) -> Option<Transmit> {
+        if matches!(&self.phase, Phase::Streaming(stream) if stream.has_work()) {
+            let limits = self.limits();
+            if let Phase::Streaming(stream) = &mut self.phase {
+                stream.frame(&mut self.outbox, host, limits);
+            }
+            self.review(host, now);
+        }
+        self.tcp.poll_transmit(now, &Framed(&self.outbox))
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self, transmit: &Transmit) -> impl Iterator<Item = &[u8]> {
+        let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
+        self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end))
+    }
+
+    /// Whether bytes are on their way that the peer has yet to acknowledge.
+    #[inline]
+    pub(crate) fn has_bytes_in_flight(&self) -> bool {
+        self.tcp.sent() > self.acknowledged
+    }
+
+    /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and
+    /// must see bytes beyond a shut window in order to probe it.
+    pub(super) fn limits(&self) -> Limits {
+        let max_frame = self.tcp.max_frame();
+        let up_to = iwarp::Offset(self.tcp.sent().0) + max_frame;
+        Limits { up_to, segment: self.tcp.segment_size(), max_frame }
+    }
+}

@@ -1,0 +1,67 @@
+//! Locks that survive a caught panic, and a count of an object's dependants.
+//!
+//! These wrap the standard locks because those keep no process-wide state, which a `fork` could
+//! copy in the middle of a change.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{self, Arc, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub(crate) struct Mutex<T>(sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(sync::TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(sync::TryLockError::WouldBlock) => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RwLock<T>(sync::RwLock<T>);
+
+impl<T> RwLock<T> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Counts the objects that depend on one, so that destroying it early is refused.
+#[derive(Default)]
+pub(crate) struct Users(Arc<AtomicUsize>);
+
+/// One dependant's claim, given up on drop.
+pub(crate) struct Use(Arc<AtomicUsize>);
+
+impl Users {
+    pub(crate) fn claim(&self) -> Use {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Use(Arc::clone(&self.0))
+    }
+
+    pub(crate) fn require_none(&self, reason: &'static str) -> Result<()> {
+        if self.0.load(Ordering::Acquire) == 0 { Ok(()) } else { Err(Error::Busy(reason)) }
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Release);
+    }
+}
