@@ -1,6 +1,7 @@
 //! The process's one device, which owns whatever its objects share.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Once, OnceLock};
 
@@ -109,10 +110,8 @@ impl Device {
         loop {
             let number = QpNumber(NUMBERS.start + table.issued);
             table.issued = (table.issued + 1) % NUMBERS.len() as u32;
-            if !table.by_number.contains_key(&number) {
-                let qp = make(number);
-                table.by_number.insert(number, qp.clone());
-                return Ok(qp);
+            if let Entry::Vacant(free) = table.by_number.entry(number) {
+                return Ok(free.insert(make(number)).clone());
             }
         }
     }
