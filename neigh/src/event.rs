@@ -30,7 +30,7 @@ pub enum Cause {
     Resolved,
     /// The path broke; its [`Reason`](crate::Reason) says how.
     Lost,
-    /// The path is back, or its link lost the carrier for a moment.
+    /// The path is back, or its carrier or its next hop was away for a moment.
     Restored,
     /// Routing gives another interface or next hop.
     Route,

@@ -198,8 +198,11 @@ impl<K: Kernel> Cache<K> {
         {
             self.spent += QUESTION_COST;
         }
-        while let Some(hop) = self.neighbours.changed.pop_first() {
-            self.neighbours.users(hop).for_each(|id| self.flows.enqueue(id));
+        while let Some((hop, gap)) = self.neighbours.changed.pop_first() {
+            self.neighbours.users(hop).for_each(|id| match gap {
+                Some(cause) => self.flows.interrupt(id, cause),
+                None => self.flows.enqueue(id),
+            });
         }
         while self.spent < BUDGET {
             self.spent += 1;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::host::Host;
 use super::timers::Timers;
 use crate::kernel::{Entry, Hop, Kernel, Probe, Trust};
-use crate::{FlowId, IfIndex, Mac};
+use crate::{Cause, FlowId, IfIndex, Mac};
 
 /// How long a confirmed MAC goes unquestioned, and how long an unused one is kept.
 const FRESH_FOR: Duration = Duration::from_secs(20);
@@ -18,6 +18,12 @@ const FIRST_PAUSE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 /// The pause once the neighbour counts as silent.
 const SILENT_PAUSE: Duration = Duration::from_secs(1);
+/// A neighbour that we have lost is sought harder for this long, since connections wait for it.
+const LOST_FOR: Duration = Duration::from_secs(70);
+/// The pause in that time. It grows with the table, to keep all our probes near 1,000 a second.
+const LOST_PAUSE: Duration = Duration::from_millis(40);
+/// An answer that took more probes than this ends a gap in which data was lost too.
+const PROBES_OF_A_GAP: u32 = 5;
 /// A neighbour that ignores probes for this long is silent. The kernel waits as long.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Doubt alone prompts no more than one probe in this time.
@@ -35,7 +41,7 @@ pub(super) enum Status {
 
 /// A run of probes that has had no answer yet.
 struct Search {
-    give_up: Instant,
+    since: Instant,
     sent: u32,
     /// Nothing speaks against the MAC that we have.
     routine: bool,
@@ -43,13 +49,15 @@ struct Search {
 
 impl Search {
     fn new(routine: bool, now: Instant) -> Self {
-        Self { give_up: now + PATIENCE, sent: 0, routine }
+        Self { since: now, sent: 0, routine }
     }
 }
 
 #[derive(Default)]
 struct Neighbour {
     mac: Option<Mac>,
+    /// When it last stopped answering, until it answers again.
+    lost_at: Option<Instant>,
     /// The kernel's last word, by which its news is told from its repetitions.
     entry: Option<Entry>,
     search: Option<Search>,
@@ -72,8 +80,8 @@ pub(super) struct Neighbours {
     pub(super) timers: Timers<Hop>,
     /// Neighbours whose kernel entry may have changed unseen.
     pub(super) unread: BTreeSet<Hop>,
-    /// Neighbours whose users need to look again.
-    pub(super) changed: BTreeSet<Hop>,
+    /// Neighbours whose users need to look again, with a cause if they must resend regardless.
+    pub(super) changed: BTreeMap<Hop, Option<Cause>>,
 }
 
 impl Neighbours {
@@ -192,10 +200,13 @@ impl Neighbours {
 
     fn confirm(&mut self, hop: Hop, mac: Mac, now: Instant) {
         let Some(neighbour) = self.table.get_mut(&hop) else { return };
+        let search = neighbour.search.take();
         if neighbour.mac.replace(mac) != Some(mac) {
-            self.changed.insert(hop);
+            self.changed.insert(hop, None);
+        } else if search.is_some_and(|search| search.sent > PROBES_OF_A_GAP) {
+            self.changed.insert(hop, Some(Cause::Restored));
         }
-        neighbour.search = None;
+        neighbour.lost_at = None;
         neighbour.disappointed.clear();
         self.timers.set(hop, now + FRESH_FOR);
     }
@@ -226,6 +237,8 @@ impl Neighbours {
     }
 
     fn probe(&mut self, hop: Hop, kernel: &mut impl Kernel, host: &Host, now: Instant) {
+        let lost_pause =
+            Duration::from_millis(self.table.len() as u64).clamp(LOST_PAUSE, SILENT_PAUSE);
         let Some(neighbour) = self.table.get_mut(&hop).filter(|it| !it.users.is_empty()) else {
             self.table.remove(&hop);
             return self.timers.cancel(hop);
@@ -240,6 +253,17 @@ impl Neighbours {
         let sender = host.probe_source(hop).map(|ip| kernel.probe(interface, ip, hop.address, at));
         let mut pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << search.sent.min(8)));
         search.sent = search.sent.saturating_add(1);
+        if neighbour.mac.is_some() {
+            neighbour.lost_at = Some(search.since);
+        }
+        if now >= search.since + PATIENCE {
+            pause = SILENT_PAUSE;
+            neighbour.mac = None;
+            if neighbour.disappointed.len() != neighbour.users.len() {
+                neighbour.disappointed.clone_from(&neighbour.users);
+                self.changed.insert(hop, None);
+            }
+        }
         if sender == Some(Probe::Delegated) {
             // The kernel paces its own probes, and says when an entry fails.
             pause = SILENT_PAUSE;
@@ -247,14 +271,8 @@ impl Neighbours {
                 neighbour.entry = Some(entry);
                 return self.confirm(hop, entry.mac, now);
             }
-        }
-        if now >= search.give_up {
-            pause = SILENT_PAUSE;
-            neighbour.mac = None;
-            if neighbour.disappointed.len() != neighbour.users.len() {
-                neighbour.disappointed.clone_from(&neighbour.users);
-                self.changed.insert(hop);
-            }
+        } else if neighbour.lost_at.is_some_and(|at| now < at + LOST_FOR) {
+            pause = pause.min(lost_pause);
         }
         self.timers.set(hop, now + pause);
     }

@@ -50,7 +50,7 @@ pub(super) struct Peer {
 }
 
 /// Whether the local address is off the host.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Absence {
     #[default]
     Present,

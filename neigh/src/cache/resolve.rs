@@ -68,13 +68,19 @@ impl<K: Kernel> Cache<K> {
         let (Some(address), Some(peer)) = (key.local, self.peers.table.get_mut(&key)) else {
             return;
         };
-        // While the address is on two interfaces, the old one remains its home.
-        let home = self.host.homes(address, key.scope).min_by_key(|it| Some(*it) != peer.home);
+        // While the address is on two interfaces, the old one remains its home unless it is down.
+        let is_down = |index| self.host.interfaces.get(&index).is_none_or(|it| !it.up);
+        let homes = self.host.homes(address, key.scope);
+        let home = homes.min_by_key(|it| (is_down(*it), Some(*it) != peer.home));
         match (home, peer.absence) {
-            (Some(interface), _) => {
+            (Some(interface), absence) => {
                 peer.absence = Absence::Present;
-                if peer.home.replace(interface).is_some_and(|old| old != interface) {
+                let moved = peer.home.replace(interface).is_some_and(|old| old != interface);
+                // An address that was away missed the announcement of any new MAC meanwhile.
+                if moved || absence != Absence::Present {
                     self.announcements.start(Hop { interface, address }, self.now);
+                }
+                if moved {
                     peer.flows.iter().for_each(|id| self.flows.interrupt(*id, Cause::AddressMoved));
                 }
             }

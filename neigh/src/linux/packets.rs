@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{
-    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, EthernetProtocol, Icmpv6Packet, Icmpv6Repr,
-    IpProtocol, Ipv6Packet, Ipv6Repr, NdiscNeighborFlags, NdiscRepr,
+    ArpOperation, ArpPacket, ArpRepr, EthernetAddress, EthernetProtocol, Icmpv6Message,
+    Icmpv6Packet, Icmpv6Repr, IpProtocol, Ipv6Packet, Ipv6Repr, NdiscNeighborFlags, NdiscRepr,
 };
 
 use crate::kernel::{Hop, Notice};
@@ -21,6 +21,9 @@ pub(super) struct Packet {
     pub(super) protocol: EthernetProtocol,
     pub(super) bytes: Vec<u8>,
 }
+
+/// Makes a notice of a packet that came in on an interface.
+pub(super) type Reader = fn(IfIndex, &[u8]) -> Option<Notice>;
 
 /// Asks for `target`'s MAC. There is no such packet if the addresses differ in version.
 pub(super) fn probe(ours: Mac, source: IpAddr, target: IpAddr, at: Option<Mac>) -> Option<Packet> {
@@ -116,7 +119,10 @@ pub(super) fn read_arp(interface: IfIndex, bytes: &[u8]) -> Option<Notice> {
 
 /// Reads an ICMPv6 message whose checksum and hop limit have been checked.
 pub(super) fn read_advertisement(interface: IfIndex, bytes: &[u8]) -> Option<Notice> {
-    let packet = Icmpv6Packet::new_checked(bytes).ok().filter(|it| it.msg_code() == 0)?;
+    let packet = Icmpv6Packet::new_checked(bytes).ok()?;
+    if (packet.msg_type(), packet.msg_code()) != (Icmpv6Message::NeighborAdvert, 0) {
+        return None;
+    }
     let NdiscRepr::NeighborAdvert { flags, target_addr, lladdr } =
         NdiscRepr::parse(&packet).ok()?
     else {
@@ -133,5 +139,54 @@ pub(super) fn read_advertisement(interface: IfIndex, bytes: &[u8]) -> Option<Not
         // RFC 4861 §7.2.5: without the override flag, a known MAC stands.
         mac.filter(|_| flags.contains(NdiscNeighborFlags::OVERRIDE))
             .map(|mac| Notice::Announcement(hop, mac))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINK: IfIndex = IfIndex(2);
+    const MAC: Mac = Mac([2, 0, 0, 0, 0, 1]);
+
+    /// An announcement as the sockets deliver it, and what reads it.
+    fn announcements(mac: Mac) -> [(Vec<u8>, Reader); 2] {
+        let arp = announcement(mac, [192, 0, 2, 1].into(), false).bytes;
+        let ipv6 = announcement(mac, "2001:db8::1".parse().unwrap(), false).bytes;
+        [(arp, read_arp), (ipv6[40..].to_vec(), read_advertisement)]
+    }
+
+    #[test]
+    fn only_a_single_hosts_mac_is_believed() {
+        for (mac, believed) in [(MAC, true), (Mac([0; 6]), false), (Mac([0xff; 6]), false)] {
+            for (bytes, read) in announcements(mac) {
+                assert_eq!(read(LINK, &bytes).is_some(), believed, "{mac}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_packet_cut_short_announces_nothing() {
+        for (bytes, read) in announcements(MAC) {
+            (0..bytes.len()).for_each(|end| assert_eq!(read(LINK, &bytes[..end]), None));
+        }
+    }
+
+    #[test]
+    fn no_damage_makes_a_reader_panic_or_believe_a_group_mac() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (intact, read) in announcements(MAC) {
+            for _ in 0..100_000 {
+                let mut bytes = intact.clone();
+                bytes.resize(rng.usize(20..80), rng.u8(0..6));
+                for _ in 0..3 {
+                    let at = rng.usize(..bytes.len());
+                    bytes[at] = if rng.bool() { rng.u8(..) } else { rng.u8(0..6) };
+                }
+                if let Some(Notice::Announcement(_, mac)) = read(LINK, &bytes) {
+                    assert_eq!(mac.0[0] & 1, 0);
+                }
+            }
+        }
     }
 }

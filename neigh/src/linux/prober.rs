@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
-use super::packets::{self, Packet};
+use super::packets::{self, Packet, Reader};
 use crate::IfIndex;
 use crate::kernel::Notice;
 
@@ -64,7 +64,6 @@ impl Prober {
     }
 
     pub(super) fn read(&self, buffer: &mut [u8], out: &mut Vec<Notice>) {
-        type Reader = fn(IfIndex, &[u8]) -> Option<Notice>;
         let arp = (&self.packet, packets::read_arp as Reader);
         let icmpv6 = self.icmpv6.iter().map(|it| (it, packets::read_advertisement as Reader));
         for (socket, read) in icmpv6.chain([arp]) {
