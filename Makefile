@@ -63,6 +63,18 @@ lint: toolchain ## Check formatting, and run clippy with warnings denied
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 
+# Under sudo, root installs what the user has built: it may have no Rust of its own.
+install: $(if $(SUDO_USER),,build) ## Install under $(DESTDIR)$(PREFIX)
+	$(UWARP) install "$(DESTDIR)$(PREFIX)"
+
+uninstall: ## Remove what `make install` put there
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf lib/uwarp bin/uwarp share/man/man1/uwarp.1 \
+		share/bash-completion/completions/uwarp share/fish/vendor_completions.d/uwarp.fish \
+		share/zsh/site-functions/_uwarp
+
+deb: build ## Build a Debian package in target/release
+	@provider/cli/make-deb $(UWARP) "$(or $(DEB_DIR),$(RELEASE))"
+
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 12
 

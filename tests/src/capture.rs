@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use lab::{Frame, Mac, Process, Tap};
+use lab::{Frame, Host, Mac, Tap};
 use pcap_file::pcap::{PcapHeader, PcapPacket, PcapWriter};
 use pnet::packet::Packet;
 use pnet::packet::ethernet::{EtherTypes, EthernetPacket};
@@ -62,7 +62,7 @@ impl Capture {
         // MPA has no port of its own, and a random one may be registered to something else.
         tshark.args(["-n", "-o", "tcp.try_heuristic_first:TRUE", "-r"]).arg(file.path());
         tshark.args(arguments);
-        Process::start(tshark)?.succeed()
+        Host::here().start(tshark)?.succeed()
     }
 }
 

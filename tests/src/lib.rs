@@ -5,15 +5,17 @@
 //! Tests need root and leave nothing behind.
 
 mod capture;
+mod guest;
 mod product;
 mod roles;
 pub mod stock;
 
 pub use anyhow::Result;
 pub use capture::Capture;
+pub use guest::Guest;
 pub use lab::{
-    Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Process, Routed, Signal, Switch, Tap, Uwarp,
-    perftest, wait_until,
+    Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Pings, Process, Routed, Signal, Switch, Tap,
+    Transfer, Uwarp, perftest, wait_until,
 };
 pub use product::{repository, uwarp};
 pub use roles::Roles;

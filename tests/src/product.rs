@@ -6,6 +6,9 @@ use std::sync::LazyLock;
 
 use lab::Uwarp;
 
+/// Names an executable to test in place of building one.
+pub(crate) const BUILT: &str = "TEST_UWARP";
+
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is in the checkout")
@@ -22,19 +25,15 @@ pub fn uwarp() -> Uwarp {
 }
 
 fn build() -> PathBuf {
+    if let Some(built) = std::env::var_os(BUILT) {
+        return built.into();
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(repository()).args([
         "build",
         "--release",
         "--message-format=json-render-diagnostics",
     ]);
-    // Cargo describes this package in the environment, and build scripts would rerun over that.
-    for (name, _) in std::env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
-        }
-    }
     let output = cargo.output().expect("cargo starts");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::Deserializer::from_slice(&output.stdout)

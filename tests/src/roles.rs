@@ -6,6 +6,8 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use lab::{Host, Process, Uwarp};
 
+use crate::product::{BUILT, uwarp};
+
 const ROLE: &str = "TEST_ROLE";
 
 /// A role's name, and the function that plays it.
@@ -71,7 +73,8 @@ impl Roles {
             format!("{} is not a test: call Roles::new from the test's thread", self.test)
         })?;
         Ok(format!(
-            "env '{ROLE}={role}' '{}' --exact {} --include-ignored --nocapture --quiet",
+            "env '{ROLE}={role}' '{BUILT}={}' '{}' --exact {} --include-ignored --nocapture --quiet",
+            uwarp().path().display(),
             executable.display(),
             self.test
         ))

@@ -4,7 +4,7 @@ use control::{SETTINGS, Setting};
 
 use crate::style::{HEADING, STRONG};
 
-const EXAMPLES: &[(&str, &str)] = &[
+pub(crate) const EXAMPLES: &[(&str, &str)] = &[
     ("uwarp demo", "See it work, with no set-up"),
     ("uwarp run -- rping -s", "Serve on one host..."),
     ("uwarp run -- rping -c -a HOST -V -C 10", "...and ping it from another"),

@@ -2,10 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod demo;
+mod doctor;
 mod env;
 mod help;
+mod install;
+mod programs;
 mod run;
 mod runtime;
+mod status;
 mod style;
 
 use std::io;
@@ -27,12 +32,25 @@ enum Command {
     Run(run::Args),
     /// Print the environment that `run` sets, for a shell or a systemd unit
     Env(env::Args),
+    /// Show the listeners and connections of every uwarp process in this network namespace
+    Status(status::Args),
+    /// Check that this machine can run uwarp, and say how to mend what cannot
+    Doctor,
+    /// Run stock RDMA programs in a private network, through a change of route
+    Demo,
+    /// Copy this build, with its manual page and completions, under a prefix
+    #[command(hide = true)]
+    Install(install::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
         Command::Env(args) => env::run(&args),
+        Command::Status(args) => status::run(&args),
+        Command::Doctor => doctor::run(),
+        Command::Demo => demo::run(),
+        Command::Install(args) => install::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

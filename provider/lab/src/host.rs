@@ -42,7 +42,8 @@ pub fn become_root() -> Result<()> {
 #[derive(Debug)]
 pub struct Host {
     name: String,
-    namespace: Arc<File>,
+    /// `None` for the namespace that we are in.
+    namespace: Option<Arc<File>>,
 }
 
 impl Host {
@@ -53,24 +54,34 @@ impl Host {
                 .context("cannot make a network namespace; use root or `unshare -Ur`")?;
             Ok(File::open("/proc/thread-self/ns/net")?)
         })?;
-        let host = Self { name: name.to_owned(), namespace: Arc::new(namespace) };
+        let host = Self { name: name.to_owned(), namespace: Some(Arc::new(namespace)) };
         // Duplicate address detection would hold up each link-local address for a second.
         host.sysctl("net.ipv6.conf.default.accept_dad", "0")?;
         host.ip("link set lo up")?;
         Ok(host)
     }
 
+    /// The network that this process is in, which is real: run programs in it, but change nothing.
+    pub fn here() -> Self {
+        Self { name: "this machine".to_owned(), namespace: None }
+    }
+
     /// Calls `work` on a thread inside the host. Sockets made there stay in it.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_own_thread(|| {
-            setns(&*self.namespace, CloneFlags::CLONE_NEWNET)?;
+            if let Some(namespace) = &self.namespace {
+                setns(namespace, CloneFlags::CLONE_NEWNET)?;
+            }
             work()
         })
     }
 
     /// Starts a command inside the host.
-    pub fn start(&self, command: Command) -> Result<Process> {
-        Process::labelled(&self.name, spawn::inside(command, Arc::clone(&self.namespace)))
+    pub fn start(&self, mut command: Command) -> Result<Process> {
+        if let Some(namespace) = &self.namespace {
+            spawn::inside(&mut command, Arc::clone(namespace));
+        }
+        Process::start(&self.name, command)
     }
 
     /// Starts a command line, which has a shell's quoting but none of its expansions.
@@ -107,7 +118,8 @@ impl Host {
 
     /// Joins two hosts with a veth pair that is down and has no addresses.
     pub fn add_veth(&self, name: &str, peer: &Host, peer_name: &str) -> Result<()> {
-        let there = format!("/proc/{}/fd/{}", std::process::id(), peer.namespace.as_raw_fd());
+        let namespace = peer.namespace.as_ref().context("only private hosts can be joined")?;
+        let there = format!("/proc/{}/fd/{}", std::process::id(), namespace.as_raw_fd());
         self.ip(&format!("link add {name} type veth peer name {peer_name} netns {there}")).map(drop)
     }
 

@@ -21,6 +21,7 @@ mod host;
 mod nic;
 pub mod perftest;
 mod process;
+mod rping;
 #[allow(unsafe_code)]
 mod spawn;
 mod tap;
@@ -29,9 +30,11 @@ mod uwarp;
 mod wait;
 
 pub use host::{Host, become_root};
-pub use nic::{Family, Mac, Nic};
+pub use neigh::Mac;
+pub use nic::{Family, Nic};
 pub use nix::sys::signal::Signal;
 pub use process::{Outcome, Process};
+pub use rping::{Pings, Transfer};
 pub use tap::{Frame, Tap};
 pub use topology::{Pair, Routed, Switch};
 pub use uwarp::Uwarp;

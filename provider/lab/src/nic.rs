@@ -1,7 +1,8 @@
 //! Interfaces and their addresses, all from the ranges set aside for documentation.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use neigh::Mac;
 
 /// A version of IP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,16 +16,6 @@ pub enum Family {
 impl Family {
     /// Each version.
     pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
-}
-
-/// An Ethernet address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mac(pub [u8; 6]);
-
-impl fmt::Display for Mac {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
-    }
 }
 
 /// An interface on a /24 and a /64.

@@ -18,6 +18,7 @@ use crate::{PATIENCE, spawn};
 
 /// How much of each stream a failure shows.
 const SHOWN_LINES: usize = 40;
+const SHOWN_COLUMNS: usize = 200;
 
 /// A running command. Dropping it kills its process group.
 #[derive(Debug)]
@@ -42,12 +43,7 @@ pub struct Outcome {
 }
 
 impl Process {
-    /// Starts a command outside any host.
-    pub fn start(command: Command) -> Result<Self> {
-        Self::labelled("this machine", command)
-    }
-
-    pub(crate) fn labelled(place: &str, mut command: Command) -> Result<Self> {
+    pub(crate) fn start(place: &str, mut command: Command) -> Result<Self> {
         let words = [command.get_program()].into_iter().chain(command.get_args());
         let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
         let label = format!("`{line}` on {place}");
@@ -160,7 +156,9 @@ impl fmt::Display for Process {
         }
         for (name, text) in [("out", self.stdout()), ("err", self.stderr())] {
             let hidden = text.lines().count().saturating_sub(SHOWN_LINES);
-            text.lines().skip(hidden).try_for_each(|line| write!(f, "\n  {name}| {line}"))?;
+            text.lines()
+                .skip(hidden)
+                .try_for_each(|line| write!(f, "\n  {name}| {line:.SHOWN_COLUMNS$}"))?;
         }
         Ok(())
     }

@@ -25,12 +25,8 @@ static PARENT: LazyLock<Sender<Order>> = LazyLock::new(|| {
     orders
 });
 
-pub(crate) fn words(line: &str) -> Result<Vec<String>> {
-    shlex::split(line).with_context(|| format!("unbalanced quotes in `{line}`"))
-}
-
 pub(crate) fn parse(line: &str) -> Result<Command> {
-    let words = words(line)?;
+    let words = shlex::split(line).with_context(|| format!("unbalanced quotes in `{line}`"))?;
     let (program, arguments) = words.split_first().context("an empty command line")?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -38,7 +34,7 @@ pub(crate) fn parse(line: &str) -> Result<Command> {
 }
 
 /// Makes a command run in a network namespace, and see that one's interfaces in `/sys`.
-pub(crate) fn inside(mut command: Command, namespace: Arc<File>) -> Command {
+pub(crate) fn inside(command: &mut Command, namespace: Arc<File>) {
     const NONE: Option<&str> = None;
     let enter = move || {
         setns(&*namespace, CloneFlags::CLONE_NEWNET)?;
@@ -50,7 +46,6 @@ pub(crate) fn inside(mut command: Command, namespace: Arc<File>) -> Command {
     };
     // SAFETY: the closure only makes system calls, and nix keeps such short paths on the stack.
     unsafe { command.pre_exec(enter) };
-    command
 }
 
 /// Starts a command as the leader of a process group. The kernel kills it when we end.

@@ -13,17 +13,24 @@ use crate::{Host, Process, spawn};
 pub struct Uwarp {
     executable: PathBuf,
     environment: Vec<(OsString, OsString)>,
+    launcher: String,
 }
 
 impl Uwarp {
     /// The executable at `path`, in our own environment.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { executable: path.into(), environment: Vec::new() }
+        Self { executable: path.into(), environment: Vec::new(), launcher: String::new() }
     }
 
     /// Adds a variable, such as a `UWARP_*` setting.
     pub fn with(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Puts a command line in front, such as `taskset -c 0` or `setpriv --reuid 1000`.
+    pub fn through(mut self, launcher: &str) -> Self {
+        self.launcher = launcher.to_owned();
         self
     }
 
@@ -34,8 +41,10 @@ impl Uwarp {
 
     /// The command `uwarp ARGUMENTS`.
     pub fn command(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(&self.executable);
-        command.args(spawn::words(arguments)?).envs(self.environment.iter().cloned());
+        let executable = self.executable.to_string_lossy();
+        let line = format!("{} {} {arguments}", self.launcher, shlex::try_quote(&executable)?);
+        let mut command = spawn::parse(&line)?;
+        command.envs(self.environment.iter().cloned());
         Ok(command)
     }
 

@@ -7,13 +7,15 @@ mod libraries;
 mod private_dir;
 mod tree;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use libraries::{Libraries, PRELOAD};
+use libraries::{Libraries, PRELOAD, PROVIDER};
+pub(crate) use tree::ensure_file;
 
 /// Where an installation keeps it, below its prefix.
 const INSTALLED: &str = "lib/uwarp";
@@ -44,12 +46,26 @@ impl Runtime {
         Ok(Self { dir })
     }
 
+    /// Writes a complete directory, with copies of the libraries, in an installation.
+    pub(crate) fn install(prefix: &Path) -> Result<()> {
+        let (source, dir) = (Self::prepare()?.dir, prefix.join(INSTALLED));
+        for name in [PROVIDER, PRELOAD] {
+            ensure_file(&dir.join(name), &fs::read(source.join(name))?)?;
+        }
+        tree::write(&dir)
+    }
+
+    /// Where it is.
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     /// The variables that give a program the device, keeping the `LD_PRELOAD` that it had.
     pub(crate) fn variables(&self, preloads: Option<OsString>) -> [(&'static str, OsString); 3] {
         // Ours goes last because sanitizers insist on being first, and replaces any other uwarp's.
         let mut list = OsString::new();
         for other in preloads.unwrap_or_default().as_bytes().split(|byte| b" :".contains(byte)) {
-            let other = Path::new(std::ffi::OsStr::from_bytes(other));
+            let other = Path::new(OsStr::from_bytes(other));
             if other.file_name().is_some_and(|name| name != PRELOAD) {
                 list.extend([other.as_os_str(), ":".as_ref()]);
             }

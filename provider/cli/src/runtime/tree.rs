@@ -58,7 +58,7 @@ fn holds(path: &Path, bytes: &[u8]) -> bool {
     fs::read(path).is_ok_and(|present| present == bytes)
 }
 
-pub(super) fn ensure_file(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(crate) fn ensure_file(path: &Path, bytes: &[u8]) -> Result<()> {
     if holds(path, bytes) {
         return Ok(());
     }
