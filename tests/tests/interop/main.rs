@@ -1,0 +1,4 @@
+//! Tests in and against a guest with kernel siw. They share one boot, and take turns with it.
+
+mod guest;
+mod rping;
