@@ -136,6 +136,26 @@ impl Qp {
     /// Queues requests and starts sending them. It stops at the first that it refuses, which is
     /// then the last that `requests` gave.
     pub fn post_send<'a>(&self, requests: impl Iterator<Item = SendRequest<'a>>) -> Result<()> {
+        self.post(requests, 0)
+    }
+
+    /// Queues all of the requests, or none if it would refuse any.
+    pub fn post_send_all<'a>(
+        &self,
+        requests: impl ExactSizeIterator<Item = SendRequest<'a>> + Clone,
+    ) -> Result<()> {
+        requests.clone().try_for_each(|request| translate::check(&request, &self.0.capacity))?;
+        let count = requests.len();
+        self.post(requests, count)
+    }
+
+    /// Takes nothing unless the queue has room for `least` requests.
+    #[inline]
+    fn post<'a>(
+        &self,
+        requests: impl Iterator<Item = SendRequest<'a>>,
+        least: usize,
+    ) -> Result<()> {
         let qp = &*self.0;
         qp.device.require_own()?;
         let mut requests = requests.map(|mut request| {
@@ -145,7 +165,9 @@ impl Qp {
             translate::check(&request, &qp.capacity).map(|()| request)
         });
         let link = qp.link.lock();
-        if let Some(posted) = link.as_ref().and_then(|l| l.post(&mut requests, qp.capacity.sends)) {
+        if let Some(posted) =
+            link.as_ref().and_then(|l| l.post(&mut requests, least, qp.capacity.sends))
+        {
             return posted;
         }
         requests.try_for_each(|request| {

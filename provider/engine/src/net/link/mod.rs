@@ -110,6 +110,7 @@ impl Link {
     pub(crate) fn post<'a>(
         &self,
         requests: &mut impl Iterator<Item = Result<SendRequest<'a>>>,
+        least: usize,
         depth: usize,
     ) -> Option<Result<()>> {
         let mut guard = self.state.lock();
@@ -118,7 +119,7 @@ impl Link {
         let earlier = stream.outstanding();
         let posted = requests.try_for_each(|request| {
             let request = request?;
-            if stream.outstanding() >= depth {
+            if stream.outstanding() >= depth || earlier + least > depth {
                 return Err(Error::Full("the send queue is full"));
             }
             stream.post(attachment.prepare(&request));

@@ -1,0 +1,106 @@
+//! Calls from C: no panic or thread cancellation crosses them, and errors take C's forms.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// Why a call failed, as a positive errno.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Errno(pub(crate) c_int);
+
+pub(crate) type Result<T> = std::result::Result<T, Errno>;
+
+impl From<engine::Error> for Errno {
+    #[cold]
+    fn from(error: engine::Error) -> Self {
+        refusal(error.errno(), &error)
+    }
+}
+
+impl From<rustix::io::Errno> for Errno {
+    fn from(error: rustix::io::Errno) -> Self {
+        refusal(error.raw_os_error(), error)
+    }
+}
+
+/// C gets only the errno, so the reason goes to the log.
+#[cold]
+pub(crate) fn refusal(errno: c_int, reason: impl std::fmt::Display) -> Errno {
+    log::info!("refused with errno {errno}: {reason}");
+    Errno(errno)
+}
+
+/// Refuses with `EINVAL` unless the condition holds.
+pub(crate) fn require(condition: bool, reason: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(refusal(libc::EINVAL, reason)) }
+}
+
+/// Refuses with `EOPNOTSUPP` unless the condition holds.
+pub(crate) fn supported(condition: bool, reason: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(refusal(libc::EOPNOTSUPP, reason)) }
+}
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+}
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Runs the body of a call from C, and sets `errno` if it fails.
+///
+/// Cancellation is put off meanwhile: it would unwind out of a system call with locks held.
+#[inline]
+pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut state = 0;
+    // SAFETY: `state` has room for the old state.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno(libc::EIO)));
+    // SAFETY: as above; and every thread has an errno.
+    unsafe {
+        pthread_setcancelstate(state, &raw mut state);
+        if let Err(Errno(errno)) = result {
+            *libc::__errno_location() = errno;
+        }
+    }
+    result
+}
+
+/// For a call that returns zero or an errno.
+#[inline]
+pub(crate) fn status(body: impl FnOnce() -> Result<()>) -> c_int {
+    guard(body).map_or_else(|Errno(errno)| errno, |()| 0)
+}
+
+/// For a call that returns a number or a negated errno.
+#[inline]
+pub(crate) fn count<T: From<c_int>>(body: impl FnOnce() -> Result<T>) -> T {
+    guard(body).unwrap_or_else(|Errno(errno)| T::from(-errno))
+}
+
+/// For a call that returns an object or null.
+pub(crate) fn pointer<T>(body: impl FnOnce() -> Result<*mut T>) -> *mut T {
+    guard(body).unwrap_or(std::ptr::null_mut())
+}
+
+/// Views a C array, which may be null if it is empty.
+///
+/// # Safety
+/// Unless null, `items` points to `len` values that outlive the slice.
+pub(crate) unsafe fn array<'a, T>(items: *const T, len: impl TryInto<usize>) -> Result<&'a [T]> {
+    match len.try_into() {
+        Ok(0) => Ok(&[]),
+        // SAFETY: by the contract above.
+        Ok(len) if !items.is_null() => Ok(unsafe { std::slice::from_raw_parts(items, len) }),
+        _ => Err(refusal(libc::EINVAL, "an array is null or has a negative length")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_error() {
+        assert_eq!(status(|| panic!("a bug")), libc::EIO);
+        assert!(pointer::<u8>(|| panic!("a bug")).is_null());
+        assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EIO));
+    }
+}

@@ -1,0 +1,33 @@
+//! The connection manager's device file: librdmacm's commands in, engine calls out.
+
+mod address;
+mod commands;
+mod event;
+mod registry;
+
+use std::ffi::c_int;
+use std::os::fd::{BorrowedFd, IntoRawFd};
+
+use commands::Request;
+use registry::Channel;
+
+use crate::boundary::{array, count};
+
+/// Opens an event channel. The descriptor is readable while the channel has events.
+pub(crate) extern "C" fn open() -> c_int {
+    count(|| {
+        registry::reap();
+        Ok(registry::lock().open()?.into_raw_fd())
+    })
+}
+
+/// Runs one command. `-ERESTART` has the preload library wait for an event and try again.
+pub(crate) unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
+    // SAFETY: the contract of `write`, and of the kernel's ABI for the pointers in a command.
+    let written: i64 = count(|| unsafe {
+        registry::reap();
+        Request::parse(Channel::at(BorrowedFd::borrow_raw(fd))?, array(bytes, len)?)?.run()?;
+        Ok(len as i64)
+    });
+    written as isize
+}

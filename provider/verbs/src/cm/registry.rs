@@ -1,0 +1,275 @@
+//! The process's event channels and ids, and the events that wait in them.
+//!
+//! The engine's observers take the registry's lock, so nothing here calls the engine under it.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::MutexGuard;
+
+use engine::{CmId, Parameters};
+use rustix::event::{Timespec, epoll};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use slab::Slab;
+
+use super::event::Event;
+use crate::abi::ucma::rdma_ucm_event_resp;
+use crate::boundary::{Errno, Result, refusal};
+use crate::process::PerProcess;
+
+/// The number by which librdmacm names an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Handle(pub(super) u32);
+
+/// Names a channel: the inode of the program's end, which outlasts any reuse of its number.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Inode(u64);
+
+/// The program's end of a channel, during a command.
+#[derive(Clone, Copy)]
+pub(super) struct Channel<'a> {
+    fd: BorrowedFd<'a>,
+    inode: Inode,
+}
+
+impl<'a> Channel<'a> {
+    pub(super) fn at(fd: BorrowedFd<'a>) -> Result<Self> {
+        Ok(Self { fd, inode: Inode(rustix::fs::fstat(fd)?.st_ino) })
+    }
+}
+
+/// Our end of a channel.
+struct Mailbox {
+    doorbell: OwnedFd,
+    events: VecDeque<(Handle, Event)>,
+}
+
+impl Mailbox {
+    /// Rings for every event, for programs that poll edge-triggered. A full socket is readable.
+    fn push(&mut self, owner: Handle, event: Event) {
+        self.events.push_back((owner, event));
+        let _ = net::send(&self.doorbell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
+    fn remove(&mut self, owner: Handle) -> Vec<Event> {
+        let mut removed = Vec::new();
+        if self.events.iter().any(|(of, _)| *of == owner) {
+            for (of, event) in std::mem::take(&mut self.events) {
+                if of == owner { removed.push(event) } else { self.events.push_back((of, event)) }
+            }
+        }
+        removed
+    }
+
+    /// Makes the program's end unreadable if no event is left.
+    fn settle(&self, channel: Channel) {
+        let mut rings = [0; 512];
+        while self.events.is_empty()
+            && matches!(net::recv(channel.fd, &mut rings, RecvFlags::DONTWAIT), Ok((512, _)))
+        {
+        }
+    }
+}
+
+struct Entry {
+    /// `None` while it is being destroyed.
+    id: Option<CmId>,
+    /// librdmacm's pointer to its own struct. A new connection has none until it is accepted.
+    uid: Option<u64>,
+    /// A new connection has none until its request is read.
+    channel: Option<Inode>,
+    /// Events read, all of which librdmacm waits to see acknowledged before it frees the id.
+    reported: u32,
+}
+
+/// Ids that the registry has let go of, and the engine has yet to.
+#[must_use]
+pub(super) struct Doomed(Vec<(Handle, CmId)>);
+
+impl Doomed {
+    /// Their handles stay taken until the engine can report on them no more.
+    pub(super) fn destroy(self) {
+        for (handle, id) in self.0 {
+            id.destroy();
+            lock().ids.try_remove(handle.0 as usize);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Registry {
+    mailboxes: HashMap<Inode, Mailbox>,
+    ids: Slab<Entry>,
+    /// Tells which channels the program has closed, which we learn in no other way.
+    hangups: Option<OwnedFd>,
+}
+
+pub(super) fn lock() -> MutexGuard<'static, Registry> {
+    static REGISTRY: PerProcess<Registry> = PerProcess::new();
+    REGISTRY.lock()
+}
+
+/// Ends the channels that the program has closed, and the ids that it left in them.
+pub(super) fn reap() {
+    loop {
+        let Some(doomed) = lock().close_one() else { return };
+        doomed.destroy();
+    }
+}
+
+fn unknown_id() -> Errno {
+    refusal(libc::ENOENT, "the channel has no such id")
+}
+
+impl Registry {
+    pub(super) fn open(&mut self) -> Result<OwnedFd> {
+        let hangups = match &mut self.hangups {
+            Some(hangups) => hangups,
+            none => none.insert(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+        };
+        let (theirs, doorbell) =
+            net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let inode = Channel::at(theirs.as_fd())?.inode;
+        epoll::add(
+            hangups,
+            &doorbell,
+            epoll::EventData::new_u64(inode.0),
+            epoll::EventFlags::ONESHOT,
+        )?;
+        self.mailboxes.insert(inode, Mailbox { doorbell, events: VecDeque::new() });
+        Ok(theirs)
+    }
+
+    fn close_one(&mut self) -> Option<Doomed> {
+        let mut room = [MaybeUninit::uninit()];
+        let (closed, _) =
+            epoll::wait(self.hangups.as_ref()?, &mut room, Some(&Timespec::default())).ok()?;
+        let inode = Inode({ closed.first()?.data }.u64());
+        let events = self.mailboxes.remove(&inode)?.events;
+        let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
+        let left = left.map(|(index, _)| Handle(index as u32));
+        Some(self.doom(left.chain(events.iter().filter_map(|(_, event)| event.child())).collect()))
+    }
+
+    fn doom(&mut self, handles: Vec<Handle>) -> Doomed {
+        let take = |handle: Handle| Some((handle, self.ids.get_mut(handle.0 as usize)?.id.take()?));
+        Doomed(handles.into_iter().filter_map(take).collect())
+    }
+
+    fn mailbox(&mut self, channel: Channel) -> Result<&mut Mailbox> {
+        // The kernel gives a forked child the same answer.
+        self.mailboxes
+            .get_mut(&channel.inode)
+            .ok_or_else(|| refusal(libc::EACCES, "the channel belongs to the parent process"))
+    }
+
+    fn entry(&mut self, channel: Channel, handle: Handle) -> Result<&mut Entry> {
+        self.mailbox(channel)?;
+        let entry = self.ids.get_mut(handle.0 as usize);
+        entry
+            .filter(|entry| entry.id.is_some() && entry.channel == Some(channel.inode))
+            .ok_or_else(unknown_id)
+    }
+
+    pub(super) fn get(&mut self, channel: Channel, handle: Handle) -> Result<CmId> {
+        self.entry(channel, handle)?.id.clone().ok_or_else(unknown_id)
+    }
+
+    /// `new` makes the engine's id, which involves none of the engine's locks.
+    pub(super) fn create(
+        &mut self,
+        channel: Channel,
+        uid: u64,
+        new: impl FnOnce(Handle) -> CmId,
+    ) -> Result<Handle> {
+        self.mailbox(channel)?;
+        let handle = Handle(self.ids.vacant_key() as u32);
+        self.ids.insert(Entry {
+            id: Some(new(handle)),
+            uid: Some(uid),
+            channel: Some(channel.inode),
+            reported: 0,
+        });
+        Ok(handle)
+    }
+
+    /// Starts reporting a new connection's events.
+    pub(super) fn adopt(&mut self, channel: Channel, handle: Handle, uid: u64) -> Result<()> {
+        self.entry(channel, handle)?.uid.get_or_insert(uid);
+        Ok(())
+    }
+
+    /// Where `owner`'s events go, if anyone is to hear them.
+    fn mailbox_of(&mut self, owner: Handle) -> Option<&mut Mailbox> {
+        let entry = self
+            .ids
+            .get(owner.0 as usize)
+            .filter(|entry| entry.id.is_some() && entry.uid.is_some())?;
+        self.mailboxes.get_mut(&entry.channel?)
+    }
+
+    pub(super) fn push(&mut self, owner: Handle, event: Event) {
+        if let Some(mailbox) = self.mailbox_of(owner) {
+            mailbox.push(owner, event);
+        }
+    }
+
+    pub(super) fn offer(
+        &mut self,
+        listener: Handle,
+        id: CmId,
+        parameters: Parameters,
+    ) -> Option<Handle> {
+        self.mailbox_of(listener)?;
+        let child =
+            Handle(self.ids.insert(Entry { id: Some(id), uid: None, channel: None, reported: 0 })
+                as u32);
+        self.push(listener, Event::Request { child, parameters });
+        Some(child)
+    }
+
+    /// Takes the channel's next event, with the new connection if it is a request.
+    pub(super) fn pop(&mut self, channel: Channel) -> Result<(rdma_ucm_event_resp, Option<CmId>)> {
+        let mailbox = self.mailbox(channel)?;
+        let next = mailbox.events.pop_front();
+        mailbox.settle(channel);
+        let (owner, event) = next.ok_or(Errno(libc::ERESTART))?;
+        let child =
+            event.child().and_then(|child| self.ids.get_mut(child.0 as usize)).and_then(|child| {
+                child.channel = Some(channel.inode);
+                child.id.clone()
+            });
+        let entry = self.entry(channel, owner)?;
+        entry.reported = entry.reported.wrapping_add(1);
+        Ok((event.into_c(owner, entry.uid.unwrap_or_default()), child))
+    }
+
+    /// Takes back an id's unread events, and says how many were read.
+    fn withdraw(&mut self, channel: Channel, handle: Handle) -> Result<(u32, Vec<Event>)> {
+        let reported = self.entry(channel, handle)?.reported;
+        let mailbox = self.mailbox(channel)?;
+        let unread = mailbox.remove(handle);
+        if !unread.is_empty() {
+            mailbox.settle(channel);
+        }
+        Ok((reported, unread))
+    }
+
+    /// Ends an id, and the connections whose requests the program has not read from it.
+    pub(super) fn remove(&mut self, channel: Channel, handle: Handle) -> Result<(u32, Doomed)> {
+        let (reported, unread) = self.withdraw(channel, handle)?;
+        Ok((
+            reported,
+            self.doom([handle].into_iter().chain(unread.iter().filter_map(Event::child)).collect()),
+        ))
+    }
+
+    /// Moves an id and its unread events, and says how many were read.
+    pub(super) fn migrate(&mut self, handle: Handle, from: Channel, to: Channel) -> Result<u32> {
+        self.mailbox(to)?;
+        let (reported, unread) = self.withdraw(from, handle)?;
+        self.entry(from, handle)?.channel = Some(to.inode);
+        unread.into_iter().for_each(|event| self.push(handle, event));
+        Ok(reported)
+    }
+}

@@ -1,0 +1,131 @@
+//! Completion queues.
+
+mod entry;
+mod extended;
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use engine::{Arm, Device, Event, Observer};
+pub(crate) use extended::create_cq_ex;
+
+use crate::abi::Zeroed;
+use crate::abi::device::ibv_context;
+use crate::abi::queues::{ibv_comp_channel, ibv_cq, ibv_cq_ex, ibv_wc};
+use crate::boundary::{Result, count, guard, pointer, require, status};
+use crate::context::Context;
+use crate::events::{Source, acks};
+use crate::object::{Object, Turn};
+
+pub(crate) type Cq = Object<ibv_cq_ex, State>;
+
+pub(crate) struct State {
+    pub(crate) queue: engine::Cq,
+    events: Arc<Events>,
+    /// The entry that the extended interface is reading.
+    current: Turn<ibv_wc>,
+}
+
+struct Events {
+    completions: Option<Source>,
+    errors: Source,
+}
+
+impl Observer for Events {
+    fn notify(&self, event: Event) {
+        match (event, &self.completions) {
+            (Event::Completion, Some(channel)) => channel.notify(event),
+            (Event::Completion, None) => {}
+            _ => self.errors.notify(event),
+        }
+    }
+}
+
+unsafe fn create(
+    context: *mut ibv_context,
+    depth: u32,
+    channel: *mut ibv_comp_channel,
+    vector: u32,
+) -> Result<*mut ibv_cq_ex> {
+    require(vector == 0, "the device has one completion vector")?;
+    require(depth > 0, "a completion queue needs at least one entry")?;
+    // SAFETY: the verb's contract.
+    let (context, channel) =
+        unsafe { (Context::get(context), (!channel.is_null()).then(|| (*channel).fd)) };
+    let completions = channel.map(|fd| context.completion_source(fd));
+    let events = Arc::new(Events { completions, errors: context.async_source()? });
+    let queue = engine::Cq::new(Device::current()?, depth as usize, events.clone())?;
+
+    // libibverbs fills in the rest of the basic struct.
+    let c = extended::with_methods(ibv_cq { cqe: queue.depth() as u32, ..Zeroed::zeroed() });
+    let cq = Cq::create(
+        c,
+        State { queue, events: Arc::clone(&events), current: Turn::new(Zeroed::zeroed()) },
+    );
+    events.completions.iter().chain([&events.errors]).for_each(|source| source.set_element(cq));
+    Ok(cq)
+}
+
+/// A negative depth or vector arrives as one that is too large.
+pub(crate) unsafe extern "C" fn create_cq(
+    context: *mut ibv_context,
+    depth: u32,
+    channel: *mut ibv_comp_channel,
+    vector: u32,
+) -> *mut ibv_cq {
+    // SAFETY: the verb's contract.
+    pointer(|| unsafe { create(context, depth, channel, vector) }).cast()
+}
+
+pub(crate) unsafe extern "C" fn destroy_cq(handle: *mut ibv_cq) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        Cq::destroy(handle, |cq| {
+            cq.queue.destroy()?;
+            if let Some(completions) = &cq.events.completions {
+                completions.retire(&acks!(handle, comp_events_completed));
+            }
+            cq.events.errors.retire(&acks!(handle, async_events_completed));
+            Ok(())
+        })
+    })
+}
+
+pub(crate) unsafe extern "C" fn poll_cq(
+    cq: *mut ibv_cq,
+    room: c_int,
+    mut out: *mut ibv_wc,
+) -> c_int {
+    // SAFETY: the verb's contract; the engine hands over no more than `room` entries.
+    count(|| unsafe {
+        require(room >= 0, "a negative number of entries")?;
+        let polled = Cq::get(cq)?.queue.poll(room as usize, |completion| {
+            out.write(entry::to_c(completion));
+            out = out.add(1);
+        })?;
+        Ok(polled as c_int)
+    })
+}
+
+pub(crate) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
+    let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
+    // SAFETY: the verb's contract.
+    status(|| Ok(unsafe { Cq::get(cq) }?.queue.arm(arm)?))
+}
+
+/// The program has read an event, which makes room for another.
+pub(crate) unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {
+    // SAFETY: the queue lives until the event is acknowledged.
+    let _ = guard(|| Ok(unsafe { Cq::get(cq) }?.events.completions.as_ref().map(Source::refill)));
+}
+
+pub(crate) unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, depth: u32) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        require(depth > 0, "a completion queue needs at least one entry")?;
+        let queue = &Cq::get(cq)?.queue;
+        queue.resize(depth as usize)?;
+        (*cq).cqe = queue.depth() as u32;
+        Ok(())
+    })
+}

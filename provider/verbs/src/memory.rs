@@ -1,0 +1,84 @@
+//! Protection domains, memory regions and memory windows.
+
+use std::ffi::{c_int, c_void};
+
+use engine::{Access, Device};
+
+use crate::abi::Zeroed;
+use crate::abi::consts::*;
+use crate::abi::device::{ibv_context, ibv_mr, ibv_mr_init_attr, ibv_mw, ibv_pd};
+use crate::abi::version::verbs_mr;
+use crate::boundary::{Result, pointer, refusal, require, status, supported};
+use crate::object::Object;
+
+pub(crate) type Pd = Object<ibv_pd, engine::Pd>;
+type Mr = Object<verbs_mr, engine::Mr>;
+type Mw = Object<ibv_mw, engine::Mw>;
+
+pub(crate) fn access(flags: u32) -> Result<Access> {
+    supported(flags & IBV_ACCESS_ON_DEMAND == 0, "on-demand paging is not supported")?;
+    Access::from_bits(flags & !IBV_ACCESS_HUGETLB)
+        .ok_or_else(|| refusal(libc::EINVAL, "an unknown access flag"))
+}
+
+pub(crate) extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    pointer(|| Ok(Pd::create(ibv_pd { context, handle: 0 }, engine::Pd::new(Device::current()?))))
+}
+
+pub(crate) unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe { Pd::destroy(pd, |pd| Ok(engine::Pd::destroy(pd)?)) })
+}
+
+pub(crate) unsafe extern "C" fn reg_mr(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut ibv_mr {
+    pointer(|| {
+        // SAFETY: the verb's contract, which includes leaving the range to the device.
+        let region = unsafe { Pd::get(pd)?.register(addr.cast(), length, iova, access(flags)?) }?;
+        let key = region.key().0;
+        // libibverbs fills in the rest.
+        let ibv_mr = ibv_mr { handle: key, lkey: key, rkey: key, ..Zeroed::zeroed() };
+        Ok(Mr::create(verbs_mr { ibv_mr, mr_type: 0, access: flags }, region))
+    })
+}
+
+pub(crate) unsafe extern "C" fn reg_mr_ex(
+    pd: *mut ibv_pd,
+    init: *const ibv_mr_init_attr,
+) -> *mut ibv_mr {
+    // SAFETY: the verb's contract.
+    pointer(|| unsafe {
+        let init = &*init;
+        let is_plain = init.comp_mask & !IBV_REG_MR_MASK_IOVA == IBV_REG_MR_MASK_ADDR;
+        supported(is_plain, "only memory with an address can be registered")?;
+        let iova =
+            if init.comp_mask & IBV_REG_MR_MASK_IOVA == 0 { init.addr as u64 } else { init.iova };
+        Ok(reg_mr(pd, init.addr, init.length, iova, init.access))
+    })
+}
+
+pub(crate) unsafe extern "C" fn dereg_mr(mr: *mut verbs_mr) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe { Mr::destroy(mr, |mr| Ok(mr.deregister()?)) })
+}
+
+pub(crate) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
+    pointer(|| {
+        supported(r#type != IBV_MW_TYPE_1, "iWARP has only type 2 memory windows")?;
+        require(r#type == IBV_MW_TYPE_2, "an unknown type of memory window")?;
+        // SAFETY: the verb's contract.
+        let (window, context) = unsafe { (Pd::get(pd)?.allocate_window()?, (*pd).context) };
+        let rkey = window.key().0;
+        Ok(Mw::create(ibv_mw { context, pd, rkey, handle: rkey, r#type }, window))
+    })
+}
+
+pub(crate) unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe { Mw::destroy(mw, |mw| Ok(engine::Mw::destroy(mw)?)) })
+}

@@ -1,0 +1,231 @@
+//! Queue pairs: creating, modifying, querying and destroying them.
+
+mod batch;
+mod post;
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use batch::Batch;
+use engine::{Access, Capacity, QpInit, QpState, limits};
+pub(crate) use post::{post_receives, post_recv, post_send};
+
+use crate::abi::Zeroed;
+use crate::abi::consts::*;
+use crate::abi::device::{ibv_context, ibv_pd};
+use crate::abi::queues::{
+    ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex,
+};
+use crate::abi::version::VERBS_QP_EX;
+use crate::boundary::{Result, pointer, refusal, require, status, supported};
+use crate::context::Context;
+use crate::cq::Cq;
+use crate::events::{Source, acks};
+use crate::memory::Pd;
+use crate::object::{Object, Turn};
+use crate::query::PORT;
+use crate::srq::Srq;
+
+/// In iWARP a region's rights alone decide what the peer may do; a queue pair allows it all.
+pub(crate) const ACCESS: Access =
+    Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC);
+
+type Qp = Object<VerbsQp, State>;
+
+#[repr(C)]
+struct VerbsQp {
+    qp: ibv_qp_ex,
+    /// libibverbs looks for a mask right after `ibv_qp_ex`, which grows without a change of ABI
+    /// number. We support none of the added methods, so each word that might be the mask holds it.
+    comp_mask: [u64; 8],
+}
+
+struct State {
+    pair: engine::Qp,
+    signal_all: bool,
+    events: Arc<Source>,
+    batch: Turn<Batch>,
+}
+
+fn capacity_to_c(capacity: Capacity) -> ibv_qp_cap {
+    ibv_qp_cap {
+        max_send_wr: capacity.sends as u32,
+        max_recv_wr: capacity.receives as u32,
+        max_send_sge: capacity.send_sges as u32,
+        max_recv_sge: capacity.receive_sges as u32,
+        max_inline_data: capacity.inline as u32,
+    }
+}
+
+unsafe fn create(
+    pd: *mut ibv_pd,
+    init: &mut ibv_qp_init_attr,
+    comp_mask: u64,
+) -> Result<*mut ibv_qp> {
+    supported(init.qp_type == IBV_QPT_RC, "iWARP has only reliable connected queue pairs")?;
+    // SAFETY: the verb's contract.
+    let (domain, context, send_cq, receive_cq, srq) = unsafe {
+        let srq = if init.srq.is_null() { None } else { Some(Srq::get(init.srq)?.queue.clone()) };
+        (
+            Pd::get(pd)?,
+            (*pd).context,
+            Cq::get(init.send_cq)?.queue.clone(),
+            Cq::get(init.recv_cq)?.queue.clone(),
+            srq,
+        )
+    };
+    // SAFETY: a domain's context outlives it.
+    let events = Arc::new(unsafe { Context::get(context) }.async_source()?);
+    let capacity = Capacity {
+        sends: init.cap.max_send_wr as usize,
+        receives: init.cap.max_recv_wr as usize,
+        send_sges: init.cap.max_send_sge as usize,
+        receive_sges: init.cap.max_recv_sge as usize,
+        inline: init.cap.max_inline_data as usize,
+    };
+    let signal_all = init.sq_sig_all != 0;
+    let pair = engine::Qp::new(
+        domain,
+        QpInit { send_cq, receive_cq, srq, capacity, signal_all, observer: events.clone() },
+    )?;
+    init.cap = capacity_to_c(pair.capacity());
+
+    let base = ibv_qp {
+        context,
+        qp_context: init.qp_context,
+        pd,
+        send_cq: init.send_cq,
+        recv_cq: init.recv_cq,
+        srq: init.srq,
+        handle: pair.number().0,
+        qp_num: pair.number().0,
+        state: IBV_QPS_RESET,
+        qp_type: IBV_QPT_RC,
+        mutex: libc::PTHREAD_MUTEX_INITIALIZER,
+        cond: libc::PTHREAD_COND_INITIALIZER,
+        events_completed: 0,
+    };
+    let c = VerbsQp { qp: batch::with_methods(base), comp_mask: [comp_mask; 8] };
+    let qp = Qp::create(
+        c,
+        State { pair, signal_all, events: Arc::clone(&events), batch: Turn::new(Batch::default()) },
+    );
+    events.set_element(qp);
+    Ok(qp)
+}
+
+pub(crate) unsafe extern "C" fn create_qp(
+    pd: *mut ibv_pd,
+    init: *mut ibv_qp_init_attr,
+) -> *mut ibv_qp {
+    // SAFETY: the verb's contract.
+    pointer(|| unsafe { create(pd, &mut *init, 0) })
+}
+
+pub(crate) unsafe extern "C" fn create_qp_ex(
+    _: *mut ibv_context,
+    init: *mut ibv_qp_init_attr_ex,
+) -> *mut ibv_qp {
+    const KNOWN: u32 =
+        IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    // SAFETY: the verb's contract. A field outside `comp_mask` may be missing, and is not read.
+    pointer(|| unsafe {
+        let mask = (*init).comp_mask;
+        let has_flags = mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && (*init).create_flags != 0;
+        supported(
+            mask & !KNOWN == 0 && !has_flags,
+            "the device has no XRC and no packet offloads",
+        )?;
+        require(mask & IBV_QP_INIT_ATTR_PD != 0, "a queue pair needs a protection domain")?;
+        let is_extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+        supported(
+            !is_extended || (*init).send_ops_flags & !batch::OPERATIONS == 0,
+            "iWARP lacks one of the operations asked for",
+        )?;
+        create((*init).pd, &mut *init.cast(), if is_extended { VERBS_QP_EX } else { 0 })
+    })
+}
+
+pub(crate) unsafe extern "C" fn destroy_qp(handle: *mut ibv_qp) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        Qp::destroy(handle, |qp| {
+            qp.pair.destroy()?;
+            qp.events.retire(&acks!(handle, events_completed));
+            Ok(())
+        })
+    })
+}
+
+fn state_from_c(state: u32) -> Result<QpState> {
+    Ok(match state {
+        IBV_QPS_RESET => QpState::Reset,
+        IBV_QPS_INIT => QpState::Init,
+        IBV_QPS_RTR => QpState::ReadyToReceive,
+        IBV_QPS_RTS => QpState::ReadyToSend,
+        IBV_QPS_SQD => QpState::Closing,
+        IBV_QPS_ERR => QpState::Error,
+        _ => return Err(refusal(libc::EINVAL, "a queue pair cannot be put in that state")),
+    })
+}
+
+/// InfiniBand's path and retry attributes are accepted and have no effect, as on iWARP adapters.
+/// The connection manager negotiates the Read depths.
+pub(crate) unsafe extern "C" fn modify_qp(
+    qp: *mut ibv_qp,
+    attr: *const ibv_qp_attr,
+    mask: u32,
+) -> c_int {
+    let sets = |attribute| mask & attribute != 0;
+    // SAFETY: the verb's contract. A field outside `mask` may be uninitialised, and is not read.
+    status(|| unsafe {
+        require(!sets(IBV_QP_CAP), "a queue pair cannot be resized")?;
+        require(!sets(IBV_QP_PORT) || (*attr).port_num == PORT, "the device has only port 1")?;
+        require(
+            !sets(IBV_QP_PKEY_INDEX) || (*attr).pkey_index == 0,
+            "the port has one partition key",
+        )?;
+        let too_deep = sets(IBV_QP_MAX_QP_RD_ATOMIC) && (*attr).max_rd_atomic > limits::READ_DEPTH
+            || sets(IBV_QP_MAX_DEST_RD_ATOMIC) && (*attr).max_dest_rd_atomic > limits::READ_DEPTH;
+        require(!too_deep, "more outstanding Reads than the device allows")?;
+        if sets(IBV_QP_STATE) {
+            Qp::get(qp)?.pair.set_state(state_from_c((*attr).qp_state)?)?;
+        }
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn query_qp(
+    handle: *mut ibv_qp,
+    attr: *mut ibv_qp_attr,
+    _mask: u32,
+    init: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        let qp = Qp::get(handle)?;
+        let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
+        let (max_dest_rd_atomic, max_rd_atomic) = qp.pair.read_depths();
+        attr.write(ibv_qp_attr {
+            qp_state: state,
+            cur_qp_state: state,
+            path_mtu: IBV_MTU_4096,
+            qp_access_flags: ACCESS.bits(),
+            cap,
+            max_rd_atomic,
+            max_dest_rd_atomic,
+            port_num: PORT,
+            ..Zeroed::zeroed()
+        });
+        init.write(ibv_qp_init_attr {
+            qp_context: (*handle).qp_context,
+            send_cq: (*handle).send_cq,
+            recv_cq: (*handle).recv_cq,
+            srq: (*handle).srq,
+            cap,
+            qp_type: IBV_QPT_RC,
+            sq_sig_all: qp.signal_all.into(),
+        });
+        Ok(())
+    })
+}

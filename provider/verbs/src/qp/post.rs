@@ -1,0 +1,216 @@
+//! Posting lists of work requests.
+
+use std::ffi::c_int;
+
+use engine::{
+    Binding, Key, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId, limits,
+};
+
+use super::Qp;
+use crate::abi::consts::*;
+use crate::abi::device::{ibv_mw, ibv_mw_bind_info};
+use crate::abi::queues::{ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge};
+use crate::boundary::{Result, array, refusal, require, status};
+use crate::memory;
+
+const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
+
+/// # Safety
+/// As for [`array`].
+pub(super) unsafe fn sges<'a>(list: *const ibv_sge, len: impl TryInto<usize>) -> Result<&'a [Sge]> {
+    // SAFETY: the two types have the same layout.
+    unsafe { array(list.cast(), len) }
+}
+
+pub(super) fn remote(address: u64, key: u32) -> Remote {
+    Remote { address, key: Key(key) }
+}
+
+/// # Safety
+/// `window` and the region in `info` are live or null.
+pub(super) unsafe fn binding(
+    window: *const ibv_mw,
+    rkey: u32,
+    info: &ibv_mw_bind_info,
+) -> Result<Operation> {
+    // SAFETY: by the contract above.
+    let (window, region) = unsafe { window.as_ref().zip(info.mr.as_ref()) }
+        .ok_or_else(|| refusal(libc::EINVAL, "a bind needs a window and a region"))?;
+    Ok(Operation::Bind(Binding {
+        // Only the low byte of a key is the program's to choose.
+        window: Key(window.handle & !0xff | rkey & 0xff),
+        region: Key(region.lkey),
+        address: info.addr,
+        length: info.length,
+        access: memory::access(info.mw_access_flags)?,
+    }))
+}
+
+/// Reads only the fields that the opcode uses, since programs leave the rest uninitialised.
+unsafe fn operation(wr: *const ibv_send_wr) -> Result<Operation> {
+    // SAFETY: the verb's contract; the opcode says which members of the unions are set.
+    unsafe {
+        let rdma = || remote((*wr).wr.rdma.remote_addr, (*wr).wr.rdma.rkey);
+        let at = || remote((*wr).wr.atomic.remote_addr, (*wr).wr.atomic.rkey);
+        Ok(match (*wr).opcode {
+            IBV_WR_SEND => Operation::Send { invalidate: None },
+            IBV_WR_SEND_WITH_INV => Operation::Send { invalidate: Some(Key((*wr).imm_data)) },
+            IBV_WR_RDMA_WRITE => Operation::Write { to: rdma(), immediate: None },
+            IBV_WR_RDMA_WRITE_WITH_IMM => {
+                Operation::Write { to: rdma(), immediate: Some((*wr).imm_data.to_ne_bytes()) }
+            }
+            IBV_WR_RDMA_READ => Operation::Read { from: rdma() },
+            IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                Operation::FetchAdd { at: at(), add: (*wr).wr.atomic.compare_add }
+            }
+            IBV_WR_ATOMIC_CMP_AND_SWP => Operation::CompareSwap {
+                at: at(),
+                compare: (*wr).wr.atomic.compare_add,
+                swap: (*wr).wr.atomic.swap,
+            },
+            IBV_WR_LOCAL_INV => Operation::Invalidate(Key((*wr).imm_data)),
+            IBV_WR_BIND_MW => {
+                binding((*wr).bind_mw.mw, (*wr).bind_mw.rkey, &(*wr).bind_mw.bind_info)?
+            }
+            IBV_WR_SEND_WITH_IMM | IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => {
+                return Err(refusal(libc::EOPNOTSUPP, "iWARP has no such operation"));
+            }
+            _ => return Err(refusal(libc::EINVAL, "an unknown opcode")),
+        })
+    }
+}
+
+/// The bytes of an inline entry, whose address is a plain pointer and whose key means nothing.
+unsafe fn inline_bytes<'a>(sge: &Sge) -> Result<&'a [u8]> {
+    // SAFETY: the verb's contract.
+    unsafe { array(sge.address as *const u8, sge.length) }
+}
+
+enum Translated<'a> {
+    Ready(SendRequest<'a>),
+    /// Inline, with its pieces still to be gathered from the entries in its payload.
+    Scattered(SendRequest<'a>, &'a [Sge]),
+}
+
+#[inline]
+unsafe fn translate<'a>(wr: *const ibv_send_wr) -> Result<Translated<'a>> {
+    // SAFETY: the verb's contract.
+    unsafe {
+        let operation = operation(wr)?;
+        let flags = SendFlags::from_bits_truncate((*wr).send_flags);
+        let request = |payload| SendRequest { id: WorkId((*wr).wr_id), operation, payload, flags };
+        let list = match operation {
+            Operation::Bind(_) | Operation::Invalidate(_) => &[],
+            _ => sges((*wr).sg_list, (*wr).num_sge)?,
+        };
+        let is_inline = (*wr).send_flags & IBV_SEND_INLINE != 0
+            && matches!(operation, Operation::Send { .. } | Operation::Write { .. });
+        Ok(match list {
+            [only] if is_inline => Translated::Ready(request(Payload::Inline(inline_bytes(only)?))),
+            [_, ..] if is_inline => Translated::Scattered(request(Payload::Inline(&[])), list),
+            _ => Translated::Ready(request(Payload::Registered(list))),
+        })
+    }
+}
+
+unsafe fn post_gathered(pair: &engine::Qp, request: SendRequest, pieces: &[Sge]) -> Result<()> {
+    require(pieces.len() <= pair.capacity().send_sges, "too many gather entries")?;
+    let (mut buffer, mut len) = ([0; limits::INLINE], 0);
+    for piece in pieces {
+        let end = len + piece.length as usize;
+        require(end <= buffer.len(), "too much inline data")?;
+        // SAFETY: the verb's contract.
+        buffer[len..end].copy_from_slice(unsafe { inline_bytes(piece) }?);
+        len = end;
+    }
+    let payload = Payload::Inline(&buffer[..len]);
+    Ok(pair.post_send([SendRequest { payload, ..request }].into_iter())?)
+}
+
+/// Posts the list at `cursor` in as few engine calls as it can, so that requests share frames.
+/// On failure `cursor` is the request that was refused.
+unsafe fn post_sends(pair: &engine::Qp, cursor: &mut *mut ibv_send_wr) -> Result<()> {
+    while !cursor.is_null() {
+        let (mut next, mut obstacle) = (*cursor, None);
+        let run = std::iter::from_fn(|| {
+            if next.is_null() || obstacle.is_some() {
+                return None;
+            }
+            *cursor = next;
+            // SAFETY: the verb's contract.
+            let translated = unsafe {
+                next = (*next).next;
+                translate(*cursor)
+            };
+            match translated {
+                Ok(Translated::Ready(request)) => return Some(request),
+                Ok(Translated::Scattered(request, pieces)) => {
+                    obstacle = Some(Ok((request, pieces)))
+                }
+                Err(errno) => obstacle = Some(Err(errno)),
+            }
+            None
+        });
+        pair.post_send(run)?;
+        if let Some((request, pieces)) = obstacle.transpose()? {
+            // SAFETY: the verb's contract.
+            unsafe { post_gathered(pair, request, pieces) }?;
+        }
+        *cursor = next;
+    }
+    Ok(())
+}
+
+/// Some programs pass no place for the refused request.
+unsafe fn blame<W>(bad: *mut *mut W, request: *mut W) {
+    if !bad.is_null() {
+        // SAFETY: the verb's contract.
+        unsafe { bad.write(request) };
+    }
+}
+
+pub(crate) unsafe extern "C" fn post_send(
+    qp: *mut ibv_qp,
+    mut list: *mut ibv_send_wr,
+    bad: *mut *mut ibv_send_wr,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        post_sends(&Qp::get(qp)?.pair, &mut list).inspect_err(|_| blame(bad, list))
+    })
+}
+
+/// Hands each receive of a C list to `post`, up to the first that is refused.
+///
+/// # Safety
+/// `list` and `bad` are as `ibv_post_recv` requires.
+pub(crate) unsafe fn post_receives(
+    mut list: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+    post: impl Fn(WorkId, &[Sge]) -> engine::Result<()>,
+) -> Result<()> {
+    // SAFETY: by the contract above.
+    unsafe {
+        while let Some(wr) = list.as_ref() {
+            // Once it is posted, another thread may see it complete and reuse the struct.
+            let next = wr.next;
+            sges(wr.sg_list, wr.num_sge)
+                .and_then(|sges| Ok(post(WorkId(wr.wr_id), sges)?))
+                .inspect_err(|_| blame(bad, list))?;
+            list = next;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) unsafe extern "C" fn post_recv(
+    qp: *mut ibv_qp,
+    list: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        let pair = &Qp::get(qp)?.pair;
+        post_receives(list, bad, |id, sges| pair.post_receive(id, sges))
+    })
+}

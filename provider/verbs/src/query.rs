@@ -1,0 +1,112 @@
+//! What the device and its one port report about themselves.
+
+use std::ffi::{c_char, c_int};
+
+use engine::limits;
+
+use crate::abi::Zeroed;
+use crate::abi::consts::*;
+use crate::abi::device::{ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_port_attr};
+use crate::boundary::{require, status};
+
+pub(crate) const PORT: u8 = 1;
+
+/// For objects that only memory limits.
+const UNLIMITED: u32 = i32::MAX as u32;
+
+fn device() -> ibv_device_attr {
+    let mut fw_ver = [0; 64];
+    for (to, from) in fw_ver.iter_mut().zip(env!("CARGO_PKG_VERSION").bytes()) {
+        *to = from as c_char;
+    }
+    let (depth, sges, reads) =
+        (limits::QUEUE_DEPTH as u32, limits::SGES as u32, u32::from(limits::READ_DEPTH));
+    ibv_device_attr {
+        fw_ver,
+        node_guid: control::NODE_GUID.to_be(),
+        sys_image_guid: control::NODE_GUID.to_be(),
+        max_mr_size: u64::MAX,
+        page_size_cap: !0xfff,
+        device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_SRQ_RESIZE
+            | IBV_DEVICE_MEM_WINDOW
+            | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
+        max_qp: limits::QUEUE_PAIRS as u32,
+        max_qp_wr: depth,
+        max_sge: sges,
+        max_sge_rd: sges,
+        max_cq: UNLIMITED,
+        max_cqe: limits::CQ_DEPTH as u32,
+        max_mr: limits::KEYS as u32,
+        max_mw: limits::KEYS as u32,
+        max_pd: UNLIMITED,
+        max_qp_rd_atom: reads,
+        max_qp_init_rd_atom: reads,
+        max_res_rd_atom: reads * limits::QUEUE_PAIRS as u32,
+        atomic_cap: IBV_ATOMIC_HCA,
+        max_srq: UNLIMITED,
+        max_srq_wr: depth,
+        max_srq_sge: sges,
+        max_pkeys: 1,
+        phys_port_cnt: 1,
+        ..Zeroed::zeroed()
+    }
+}
+
+/// `input` is null, or points to a mask of options. `size` is that of the caller's struct.
+pub(crate) unsafe extern "C" fn query_device_ex(
+    _: *mut ibv_context,
+    input: *const u32,
+    out: *mut u8,
+    size: usize,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        require(input.as_ref().is_none_or(|&mask| mask == 0), "an unknown query option")?;
+        require(size >= size_of::<ibv_device_attr>(), "no room for the attributes")?;
+        let orig_attr = device();
+        let device_cap_flags_ex = orig_attr.device_cap_flags.into();
+        let attributes = ibv_device_attr_ex {
+            orig_attr,
+            device_cap_flags_ex,
+            phys_port_cnt_ex: 1,
+            ..Zeroed::zeroed()
+        };
+        out.write_bytes(0, size);
+        out.copy_from_nonoverlapping(
+            (&raw const attributes).cast(),
+            size.min(size_of_val(&attributes)),
+        );
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn query_port(
+    _: *mut ibv_context,
+    port: u8,
+    out: *mut ibv_port_attr,
+) -> c_int {
+    const LINK_UP: u8 = 5;
+    status(|| {
+        require(port == PORT, "the device has only port 1")?;
+        let attributes = ibv_port_attr {
+            state: IBV_PORT_ACTIVE,
+            phys_state: LINK_UP,
+            link_layer: IBV_LINK_LAYER_ETHERNET,
+            port_cap_flags: IBV_PORT_CM_SUP,
+            max_msg_sz: limits::MESSAGE,
+            gid_tbl_len: 1,
+            pkey_tbl_len: 1,
+            // The port stands for every interface, so these say nothing; they need only be valid.
+            max_mtu: IBV_MTU_4096,
+            active_mtu: IBV_MTU_4096,
+            max_vl_num: 1,
+            active_width: 1,
+            active_speed: 1,
+            ..Zeroed::zeroed()
+        };
+        // SAFETY: libibverbs passes a zeroed struct of its own release, which is at least as long.
+        unsafe { out.write(attributes) };
+        Ok(())
+    })
+}

@@ -1,0 +1,91 @@
+//! Shared receive queues.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use crate::abi::Zeroed;
+use crate::abi::consts::{IBV_SRQ_LIMIT, IBV_SRQ_MAX_WR};
+use crate::abi::device::ibv_pd;
+use crate::abi::queues::{ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
+use crate::boundary::{pointer, require, status};
+use crate::context::Context;
+use crate::events::{Source, acks};
+use crate::memory::Pd;
+use crate::object::Object;
+use crate::qp::post_receives;
+
+pub(crate) type Srq = Object<ibv_srq, State>;
+
+pub(crate) struct State {
+    pub(crate) queue: engine::Srq,
+    events: Arc<Source>,
+}
+
+fn attributes(queue: &engine::Srq) -> ibv_srq_attr {
+    let engine::SrqAttributes { depth, sges, limit } = queue.attributes();
+    ibv_srq_attr { max_wr: depth as u32, max_sge: sges as u32, srq_limit: limit as u32 }
+}
+
+pub(crate) unsafe extern "C" fn create_srq(
+    pd: *mut ibv_pd,
+    init: *mut ibv_srq_init_attr,
+) -> *mut ibv_srq {
+    pointer(|| {
+        // SAFETY: the verb's contract.
+        let (pd, context, size) =
+            unsafe { (Pd::get(pd)?, Context::get((*pd).context), &mut (*init).attr) };
+        let events = Arc::new(context.async_source()?);
+        let queue =
+            engine::Srq::new(pd, size.max_wr as usize, size.max_sge as usize, events.clone())?;
+        *size = ibv_srq_attr { srq_limit: size.srq_limit, ..attributes(&queue) };
+        // libibverbs fills in the C struct.
+        let srq = Srq::create(Zeroed::zeroed(), State { queue, events: Arc::clone(&events) });
+        events.set_element(srq);
+        Ok(srq)
+    })
+}
+
+pub(crate) unsafe extern "C" fn destroy_srq(handle: *mut ibv_srq) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        Srq::destroy(handle, |srq| {
+            srq.queue.destroy()?;
+            srq.events.retire(&acks!(handle, events_completed));
+            Ok(())
+        })
+    })
+}
+
+pub(crate) unsafe extern "C" fn modify_srq(
+    srq: *mut ibv_srq,
+    wanted: *const ibv_srq_attr,
+    mask: u32,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        require(mask & !(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) == 0, "an unknown attribute")?;
+        let depth = (mask & IBV_SRQ_MAX_WR != 0).then(|| (*wanted).max_wr as usize);
+        let limit = (mask & IBV_SRQ_LIMIT != 0).then(|| (*wanted).srq_limit as usize);
+        Ok(Srq::get(srq)?.queue.modify(depth, limit)?)
+    })
+}
+
+pub(crate) unsafe extern "C" fn query_srq(srq: *mut ibv_srq, out: *mut ibv_srq_attr) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        out.write(attributes(&Srq::get(srq)?.queue));
+        Ok(())
+    })
+}
+
+pub(crate) unsafe extern "C" fn post_srq_recv(
+    srq: *mut ibv_srq,
+    list: *mut ibv_recv_wr,
+    bad: *mut *mut ibv_recv_wr,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        let queue = &Srq::get(srq)?.queue;
+        post_receives(list, bad, |id, sges| queue.post(id, sges))
+    })
+}
