@@ -8,6 +8,7 @@ mod env;
 mod help;
 mod install;
 mod programs;
+mod route;
 mod run;
 mod runtime;
 mod status;
@@ -41,6 +42,8 @@ enum Command {
     /// Copy this build, with its manual page and completions, under a prefix
     #[command(hide = true)]
     Install(install::Args),
+    /// Print the interface, next hop and MACs that a connection would use
+    Route(route::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         Command::Doctor => doctor::run(),
         Command::Demo => demo::run(),
         Command::Install(args) => install::run(&args),
+        Command::Route(args) => route::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

@@ -1,0 +1,186 @@
+//! `uwarp route`: prints the dst that a connection would use, and how it changes.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use neigh::{Cause, Event, Flow, IfIndex, Path, Tracker};
+use rustix::event::{PollFd, PollFlags, poll};
+use serde_json::{Value, json};
+
+use crate::style::{BAD, STRONG};
+
+const EXAMPLES: &str = "\
+Examples:
+  uwarp route 192.0.2.7
+  uwarp route fe80::7%eth0 --watch
+  uwarp route 192.0.2.7:7471 --from 192.0.2.1:40000 --json
+
+The exit status is 1 if there is no path.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// The peer's IP address, with a port if rules or ECMP depend on it
+    #[arg(value_name = "ADDR", value_parser = Endpoint::parse)]
+    peer: Endpoint,
+    /// Our address, and perhaps port, in place of the kernel's choice
+    #[arg(long, value_name = "ADDR", value_parser = Endpoint::parse)]
+    from: Option<Endpoint>,
+    /// Go on, and print each change with its cause
+    #[arg(long)]
+    watch: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// An address as it was typed, with any `%interface` still by name.
+#[derive(Clone)]
+struct Endpoint {
+    address: SocketAddr,
+    zone: Option<String>,
+}
+
+impl Endpoint {
+    fn parse(text: &str) -> Result<Self> {
+        let (plain, zone) = match text.split_once('%') {
+            Some((before, rest)) => {
+                let (zone, after) = rest.split_at(rest.find(']').unwrap_or(rest.len()));
+                (format!("{before}{after}"), Some(zone.to_owned()))
+            }
+            None => (text.to_owned(), None),
+        };
+        let address = plain.parse().or_else(|_| plain.parse::<IpAddr>().map(|ip| (ip, 0).into()));
+        match address {
+            Ok(SocketAddr::V4(_)) if zone.is_some() => bail!("only IPv6 takes a %interface"),
+            Ok(address) => Ok(Self { address, zone }),
+            Err(_) => bail!("expected an IP address, such as 192.0.2.7 or [2001:db8::7]:7471"),
+        }
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let start = Instant::now();
+    let mut tracker = Tracker::new().context("cannot follow the kernel's routes")?;
+    let id = tracker.track(args.flow(&tracker)?, Instant::now());
+    while matches!(tracker.path(id), Path::Resolving { .. }) {
+        next_change(&mut tracker)?;
+    }
+    let mut change = None;
+    loop {
+        let report = Report {
+            tracker: &tracker,
+            peer: args.peer.address.ip(),
+            path: tracker.path(id),
+            change,
+        };
+        if args.json {
+            writeln!(io::stdout(), "{}", report.json())?;
+        } else {
+            writeln!(anstream::stdout(), "{}", report.text())?;
+        }
+        if !args.watch {
+            return Ok(report.path.dst().map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS));
+        }
+        change = Some((next_change(&mut tracker)?, start.elapsed()));
+    }
+}
+
+impl Args {
+    fn flow(&self, tracker: &Tracker) -> Result<Flow> {
+        let mut remote = self.peer.address;
+        let zone =
+            [Some(&self.peer), self.from.as_ref()].into_iter().find_map(|it| it?.zone.as_ref());
+        if let (SocketAddr::V6(address), Some(zone)) = (remote, zone) {
+            let interface = tracker
+                .interfaces()
+                .find(|it| it.name == *zone || zone.parse() == Ok(it.index.0))
+                .with_context(|| format!("there is no interface named '{zone}'"))?;
+            remote = SocketAddrV6::new(*address.ip(), address.port(), 0, interface.index.0).into();
+        }
+        let from = self.from.as_ref().map(|from| from.address);
+        let local_port = from.map_or(0, |from| from.port());
+        Ok(Flow { local: from.map(|from| from.ip()), local_port, ..Flow::to(remote) })
+    }
+}
+
+/// Sleeps until the one tracked flow's path changes.
+fn next_change(tracker: &mut Tracker) -> Result<Cause> {
+    loop {
+        while let Some(event) = tracker.poll_event() {
+            if let Event::Changed { cause, .. } = event {
+                return Ok(cause);
+            }
+        }
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*tracker, PollFlags::IN)], None))?;
+        tracker.process(Instant::now());
+    }
+}
+
+/// One line of output.
+struct Report<'a> {
+    tracker: &'a Tracker,
+    peer: IpAddr,
+    path: Path,
+    /// What led to this path, and how long after the start.
+    change: Option<(Cause, Duration)>,
+}
+
+impl Report<'_> {
+    fn name(&self, index: IfIndex) -> String {
+        self.tracker.interface(index).map_or_else(|| index.0.to_string(), |it| it.name.clone())
+    }
+
+    fn text(&self) -> String {
+        let path = match self.path {
+            Path::Ready(dst) => {
+                let (name, source, mtu) = (self.name(dst.interface), dst.source, dst.mtu.0);
+                if dst.local {
+                    format!("on this host, dev {name} from {source} mtu {mtu}")
+                } else {
+                    let (hop, ours, theirs) = (dst.next_hop, dst.source_mac, dst.next_hop_mac);
+                    let via = if hop == self.peer { String::new() } else { format!("via {hop} ") };
+                    format!("{via}dev {name} from {source} mtu {mtu} ether {ours} > {theirs}")
+                }
+            }
+            Path::Resolving { .. } => self.path.to_string(),
+            Path::Broken(reason) => format!("{BAD}has no path:{BAD:#} {reason}"),
+        };
+        let change =
+            self.change.map(|(cause, time)| format!("[{:8.3} s] {cause}: ", time.as_secs_f64()));
+        format!("{}{STRONG}{}{STRONG:#} {path}", change.unwrap_or_default(), self.peer)
+    }
+
+    fn json(&self) -> Value {
+        let mut object = match self.path {
+            Path::Ready(dst) => json!({
+                "state": "ready",
+                "interface": self.name(dst.interface),
+                "source": dst.source,
+                "next_hop": dst.next_hop,
+                "source_mac": dst.source_mac.to_string(),
+                "next_hop_mac": dst.next_hop_mac.to_string(),
+                "mtu": dst.mtu.0,
+                "local": dst.local,
+            }),
+            Path::Resolving { interface, source, next_hop } => json!({
+                "state": "resolving",
+                "interface": self.name(interface),
+                "source": source,
+                "next_hop": next_hop,
+            }),
+            Path::Broken(reason) => {
+                json!({ "state": "broken", "reason": reason.to_string(), "errno": reason.errno() })
+            }
+        };
+        object["peer"] = json!(self.peer);
+        if let Some((cause, time)) = self.change {
+            object["cause"] = json!(cause.to_string());
+            object["seconds"] = json!(time.as_secs_f64());
+        }
+        object
+    }
+}
