@@ -207,6 +207,8 @@ impl Connection {
             self.establish(syn, now);
             self.receiver.ack_at_once();
         } else {
+            // Echoing the first SYN would give the peer a round trip that includes its wait.
+            self.peer_timestamp = syn.options.timestamps.map_or(0, |stamps| stamps.value);
             self.handshake.due = true;
         }
         true

@@ -93,13 +93,18 @@ impl Connection {
             self.challenge(now);
             return false;
         }
+        // RFC 7323 §4.3: an ACK echoes the segment that brought its first new byte. A later copy
+        // of that segment must not hide from the sender that the original arrived.
+        let repeat = len > 0 && ahead + len <= 0;
+        let owed = self.receiver.acknowledged_seq() != self.receiver.next_seq();
         if let Some(stamps) = stamps
+            && !(repeat && owed)
             && segment.seq.since(self.receiver.acknowledged_seq()) <= 0
         {
             self.peer_timestamp = stamps.value;
         }
         if len > 0 {
-            self.count_repeat(ahead + len <= 0, now);
+            self.count_repeat(repeat, now);
         }
         true
     }
@@ -138,7 +143,9 @@ impl Connection {
     }
 
     fn handle_ack(&mut self, segment: &Segment, now: Instant) {
+        // A peer whose data we dropped falls back to RCV.NXT, behind segments that we have seen.
         let newest = segment.seq.since(self.window_seq) >= 0
+            || segment.seq == self.receiver.next_seq()
             || segment.ack.since(self.sender.unacknowledged_seq()) > 0;
         if newest {
             self.window_seq = segment.seq;

@@ -146,6 +146,12 @@ impl Connection {
         }
     }
 
+    /// Tells an established connection that the peer never delays an ACK by a millisecond. Without
+    /// this, one needless probe makes the next lone segments wait 60 ms before they are resent.
+    pub fn expect_prompt_acks(&mut self) {
+        self.sender.expect_prompt_acks();
+    }
+
     /// Sends a FIN after the end of the stream, which must not grow any more. The state changes
     /// when the FIN leaves. A connection that has had no answer to its SYN closes at once.
     pub fn close(&mut self) {

@@ -90,11 +90,12 @@ impl Sender {
             self.resend_all();
         }
         self.review_size_probe(now);
-        if ack.congestion_echo && self.phase == Phase::Open {
+        if !ack.congestion_echo {
+            self.grow_window(advance, delivery.bytes, now);
+        } else if self.phase == Phase::Open && self.unacknowledged > self.reduced_at {
             self.reduce_window();
             self.undo = None;
         }
-        self.grow_window(advance, delivery.bytes, now);
     }
 
     fn deliver(&mut self, ack: &Ack, now: Instant) -> Delivery {

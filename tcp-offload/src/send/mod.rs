@@ -65,6 +65,8 @@ pub(crate) struct Sender {
     window_used_until: u64,
     /// The window was reduced, and the next new data says so with CWR.
     announce_reduction: bool,
+    /// SND.NXT at that time. ACKs up to it still echo the congestion that we have reacted to.
+    reduced_at: u64,
 
     /// When the retransmission or persist timer started.
     timer: Option<Instant>,
@@ -103,6 +105,7 @@ impl Sender {
             duplicate_acks: 0,
             window_used_until: 0,
             announce_reduction: false,
+            reduced_at: 0,
             timer: None,
             backoff: 0,
             progress_at: now,
@@ -190,6 +193,10 @@ impl Sender {
     /// Since when we have waited in vain for data to be acknowledged.
     pub(crate) fn waiting_since(&self) -> Option<Instant> {
         (self.outstanding() > 0).then_some(self.progress_at)
+    }
+
+    pub(crate) fn expect_prompt_acks(&mut self) {
+        self.rtt.expect_prompt_acks();
     }
 
     /// Frees the memory that a burst needed.

@@ -71,13 +71,15 @@ impl Sender {
     fn interval(&self) -> Duration {
         let floor = if self.sack { MIN_PROBE_TIMEOUT } else { MIN_RETRANSMISSION_TIMEOUT };
         let base = self.rtt.timeout().max(floor);
-        if self.backoff == 0 {
-            let may_be_held = self.is_lone() && self.phase == Phase::Open;
-            return if may_be_held { base + self.rtt.ack_allowance(self.sack) } else { base };
-        }
         let blocked = self.outstanding() == 0 || self.window == 0;
         let cap = if self.timestamps && !blocked { MAX_BACKOFF } else { MAX_SLOW_BACKOFF };
-        base.saturating_mul(1 << self.backoff.min(16)).min(cap.max(base).max(8 * self.rtt.min()))
+        let backed_off = base
+            .saturating_mul(1 << self.backoff.min(16))
+            .min(cap.max(base).max(8 * self.rtt.min()));
+        if !blocked && self.is_lone() && !self.has_resent() {
+            return backed_off.max(base + self.rtt.ack_allowance(self.sack));
+        }
+        backed_off
     }
 
     /// Returns whether the silence has lasted long enough to doubt the path.
@@ -104,7 +106,7 @@ impl Sender {
         }
         self.retransmission_timeout(now);
         if self.backoff >= 4 && silence >= BLACK_HOLE_SILENCE {
-            self.sizing.fall_back();
+            self.sizing.fall_back(self.outstanding());
         }
         true
     }
@@ -185,6 +187,7 @@ impl Sender {
         self.congestion.reduce(self.segment());
         self.phase = Phase::Reduced { until: self.next };
         self.announce_reduction = true;
+        self.reduced_at = self.next;
     }
 
     pub(super) fn leave_recovery(&mut self) {

@@ -18,6 +18,8 @@ pub(super) struct Rtt {
     min: Duration,
     /// Prompt ACKs still to see before we trust the peer not to hold them.
     distrust: u8,
+    /// The caller knows that the peer never holds them.
+    prompt: bool,
 }
 
 impl Rtt {
@@ -52,10 +54,14 @@ impl Rtt {
         self.distrust = PROMPT_ACKS;
     }
 
+    pub(super) fn expect_prompt_acks(&mut self) {
+        self.prompt = true;
+    }
+
     /// The extra time to allow for the ACK of a lone segment. Trusting the peer is safe only if
     /// DSACK will tell us when we were wrong.
     pub(super) fn ack_allowance(&self, sack: bool) -> Duration {
-        if self.distrust > 0 || !sack { DELAYED_ACK } else { Duration::ZERO }
+        if !self.prompt && (self.distrust > 0 || !sack) { DELAYED_ACK } else { Duration::ZERO }
     }
 
     pub(super) fn smoothed(&self) -> Duration {

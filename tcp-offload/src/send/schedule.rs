@@ -90,9 +90,8 @@ impl Sender {
         if room == 0 || self.board.is_full() {
             return None;
         }
-        if let Some(size) = self.sizing.wanted_probe(now)
+        if let Some(size) = self.sizing.wanted_probe(pending, now)
             && self.phase == Phase::Open
-            && pending >= size as u64
             && self.congestion.window().min(self.window) >= size as u64
         {
             if room < size as u64 {

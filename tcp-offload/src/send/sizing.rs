@@ -37,22 +37,26 @@ impl Sizing {
 
     /// Nothing gets through. If that is an outage and no black hole, the first probe after it
     /// restores the full size.
-    pub(super) fn fall_back(&mut self) {
-        self.reset(self.ceiling);
-        self.current = self.floor.min(self.ceiling);
+    pub(super) fn fall_back(&mut self, outstanding: u64) {
+        if outstanding > self.floor as u64 {
+            self.reset(self.ceiling);
+            self.current = self.floor.min(self.ceiling);
+        }
     }
 
-    /// The size to try next, if it is time for a probe.
-    pub(super) fn wanted_probe(&self, now: Instant) -> Option<usize> {
+    /// The size to try next, if it is time for a probe and the `pending` bytes make a useful one.
+    pub(super) fn wanted_probe(&self, pending: u64, now: Instant) -> Option<usize> {
         if self.current == self.ceiling || self.probe.is_some() {
             return None;
         }
-        match self.too_large {
+        let size = match self.too_large {
             Some((size, when)) if now < when + SEARCH_AGAIN => {
                 (size > self.current + PRECISION).then(|| size.midpoint(self.current) & !3)
             }
             _ => Some(self.ceiling),
-        }
+        }?;
+        let size = pending.min(size as u64) as usize & !3;
+        (size > self.current).then_some(size)
     }
 
     pub(super) fn probe_sent(&mut self, bytes: Range<u64>) {

@@ -1,0 +1,234 @@
+//! The filter, the guard and the question to sock_diag.
+
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use rustix::io::{FdFlags, fcntl_getfd};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use socket2::{Domain, Protocol, Socket, Type};
+use uwarp_tcp_offload::port::{self, Guard, GuardOptions, Via, kernel_owns};
+use uwarp_tcp_offload::{Packet, Tuple, parse};
+
+use super::network::{Host, LOOPBACK, PATIENCE, VETH, far_host, isolated, shell};
+use crate::common::{ms, tuple, v4, v6};
+use crate::forge::Tcp;
+use crate::frames::{icmp, redirect_v6};
+
+/// Our port, and a way to put any frame on the link to it.
+struct Bench {
+    host: Host,
+    far: Socket,
+}
+
+impl Bench {
+    const MARKER: u16 = 9;
+
+    fn new() -> Self {
+        // Frames keep their order only if one processor delivers them all.
+        let mut processor = CpuSet::new();
+        processor.set(sched_getcpu());
+        sched_setaffinity(None, &processor).unwrap();
+        let far = far_host(|| {
+            let socket = Socket::new(Domain::PACKET, Type::RAW, Some(Protocol::from(0))).unwrap();
+            let mut storage = socket2::SockAddrStorage::zeroed();
+            // SAFETY: `sockaddr_ll` is a socket address type, and the length given is its own.
+            let address = unsafe {
+                let link = storage.view_as::<libc::sockaddr_ll>();
+                (link.sll_family, link.sll_ifindex) = (libc::AF_PACKET as u16, 78);
+                socket2::SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as u32)
+            };
+            socket.bind(&address).unwrap();
+            socket
+        });
+        Self { host: Host::new(VETH, Via::Link), far }
+    }
+
+    fn allow(&self, ports: impl IntoIterator<Item = u16>) {
+        self.host.sender.set_filter(ports.into_iter().chain([Self::MARKER]), &[]).unwrap();
+    }
+
+    /// Sends the frame and then one that is sure to pass, so that no answer needs a timeout.
+    fn passes(&mut self, frame: &[u8]) -> bool {
+        let marker = to_port(v4(), Self::MARKER);
+        self.far.send(frame).unwrap();
+        self.far.send(&marker).unwrap();
+        let (start, mut seen) = (Instant::now(), false);
+        while start.elapsed() < PATIENCE {
+            match self.host.next_frame() {
+                Some((bytes, _)) if bytes == marker => return seen,
+                Some(_) => seen = true,
+                None => self.host.wait(ms(10)),
+            }
+        }
+        panic!("the marker did not arrive");
+    }
+}
+
+fn to_port(mut tuple: Tuple, port: u16) -> Vec<u8> {
+    tuple.local.set_port(port);
+    Tcp::default().frame(tuple)
+}
+
+#[test]
+fn the_filter_takes_our_ports_and_icmp_errors_and_nothing_else() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        bench.allow([4000, 7000]);
+        for tuple in [v4(), v6()] {
+            let passed =
+                [3999, 4000, 4001, 5000, 7000].map(|port| bench.passes(&to_port(tuple, port)));
+            assert_eq!(passed, [false, true, false, false, true]);
+        }
+        for (kind, wanted) in [(3, true), (5, true), (11, true), (0, false), (8, false)] {
+            assert_eq!(
+                bench.passes(&icmp(v4(), "192.0.2.2", &[kind, 0, 0, 0, 0, 0, 0, 0])),
+                wanted
+            );
+        }
+        for (kind, wanted) in [(1, true), (2, true), (3, true), (129, false), (136, false)] {
+            assert_eq!(
+                bench.passes(&icmp(v6(), "2001:db8::2", &[kind, 0, 0, 0, 0, 0, 0, 0])),
+                wanted
+            );
+        }
+        assert!(bench.passes(&redirect_v6("fe80::1", "fe80::2", "2001:db8::2")));
+
+        let good = to_port(v4(), 4000);
+        for (index, byte, what) in
+            [(5, 9, "another MAC"), (20, 0x20, "a fragment"), (23, 17, "UDP")]
+        {
+            let mut frame = good.clone();
+            frame[index] = byte;
+            assert!(!bench.passes(&frame), "{what}");
+        }
+        assert!(
+            !bench.passes(&[&good[..12], &[0x81, 0, 0, 5], &good[12..]].concat()),
+            "a VLAN tag"
+        );
+
+        bench.host.sender.set_filter([4000], &[VETH]).unwrap();
+        bench.far.send(&good).unwrap();
+        bench.host.wait(ms(50));
+        assert!(bench.host.next_frame().is_none());
+    });
+}
+
+#[test]
+fn the_filter_holds_any_number_of_ports_and_narrows_again() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        let scattered = (10_000..60_000).step_by(5);
+        bench.allow(scattered.clone());
+        assert!(scattered.step_by(97).all(|port| bench.passes(&to_port(v4(), port))));
+        bench.allow([]);
+        assert!(!bench.passes(&to_port(v4(), 10_000)));
+        for port in 65_000..=65_535 {
+            bench.allow([port]);
+            assert!(bench.passes(&to_port(v4(), port)));
+        }
+        assert!(!bench.passes(&to_port(v4(), 65_000)));
+    });
+}
+
+#[test]
+fn a_full_ring_drops_frames_and_carries_on() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        (bench.host.receiver, bench.host.sender) = port::open(4).unwrap();
+        bench.allow([4000]);
+        for seq in 0..10 {
+            bench.far.send(&Tcp { seq, ..Tcp::default() }.frame(v4())).unwrap();
+        }
+        bench.host.wait(PATIENCE);
+        let frames = std::iter::from_fn(|| bench.host.next_frame());
+        let numbers = frames.map(|(bytes, checksum)| match parse(&bytes, checksum) {
+            Ok(Packet::Tcp(segment)) => segment.seq.0,
+            other => panic!("{other:?}"),
+        });
+        assert!(numbers.take(4).eq(0..4));
+        assert!(bench.passes(&to_port(v4(), 4000)));
+    });
+}
+
+#[test]
+fn the_port_refuses_bad_use_and_is_not_inherited() {
+    isolated(|| {
+        assert_eq!(port::open(0).unwrap_err().kind(), ErrorKind::InvalidInput);
+        let host = Host::new(LOOPBACK, Via::Link);
+        let syn = host.connect(v4()).poll(Instant::now()).remove(0);
+        let too_long = host.sender.send(&syn, &[std::io::IoSlice::new(b"x")], Via::Link);
+        assert_eq!(too_long.unwrap_err().kind(), ErrorKind::InvalidInput);
+
+        assert_eq!(host.sender.descriptors().count(), 3);
+        for fd in host.sender.descriptors() {
+            // SAFETY: the sender keeps the descriptor open.
+            assert_eq!(fcntl_getfd(unsafe { BorrowedFd::borrow_raw(fd) }), Ok(FdFlags::CLOEXEC));
+        }
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let ring = maps.split_once("socket:[").unwrap().1;
+        assert!(ring.lines().find(|line| line.starts_with("VmFlags")).unwrap().contains(" dc"));
+    });
+}
+
+fn connect_error(address: &str) -> ErrorKind {
+    TcpStream::connect_timeout(&address.parse().unwrap(), ms(100)).unwrap_err().kind()
+}
+
+#[test]
+fn a_guard_keeps_the_kernel_silent_on_exactly_its_addresses() {
+    use ErrorKind::{ConnectionRefused as Refused, TimedOut as Silent};
+    isolated(|| {
+        for (address, v6_only, expected) in [
+            ("127.0.0.1:4000", false, [Silent, Refused]),
+            ("[::ffff:127.0.0.1]:4000", false, [Silent, Refused]),
+            ("[::]:4000", false, [Silent, Silent]),
+            ("[::]:4000", true, [Refused, Silent]),
+        ] {
+            let options = GuardOptions { v6_only, ..GuardOptions::default() };
+            let guard = Guard::reserve(address.parse().unwrap(), options).unwrap();
+            assert_eq!(["127.0.0.1:4000", "[::1]:4000"].map(connect_error), expected, "{address}");
+            drop(guard);
+        }
+        shell("ip addr add fe80::1/64 dev lo nodad");
+        let _guard =
+            Guard::reserve("[fe80::1%1]:4000".parse().unwrap(), GuardOptions::default()).unwrap();
+        assert_eq!(connect_error("[fe80::1%1]:4000"), Silent);
+    });
+}
+
+#[test]
+fn guards_and_kernel_sockets_exclude_each_other() {
+    isolated(|| {
+        let reuse = GuardOptions { reuse_address: true, ..GuardOptions::default() };
+        let any: SocketAddr = "127.0.0.1:0".parse().unwrap();
+        let guard = Guard::reserve(any, reuse).unwrap();
+        assert_eq!(TcpListener::bind(guard.local_addr()).unwrap_err().kind(), ErrorKind::AddrInUse);
+        let listener = TcpListener::bind(any).unwrap();
+        for (address, expected) in [
+            (guard.local_addr(), ErrorKind::AddrInUse),
+            (listener.local_addr().unwrap(), ErrorKind::AddrInUse),
+            (v4().local, ErrorKind::AddrNotAvailable),
+        ] {
+            assert_eq!(Guard::reserve(address, reuse).unwrap_err().kind(), expected);
+        }
+    });
+}
+
+#[test]
+fn the_kernel_owns_its_connections_but_not_what_only_a_listener_matches() {
+    isolated(|| {
+        let listener = TcpListener::bind("[::]:4000").unwrap();
+        for (local, stranger) in [("127.0.0.1:4000", "127.0.0.1:1"), ("[::1]:4000", "[::1]:1")] {
+            let client = TcpStream::connect(local).unwrap();
+            let _accepted = listener.accept().unwrap();
+            let live = tuple(local, &client.local_addr().unwrap().to_string());
+            let tuples = [live, tuple(local, stranger), tuple(stranger, local)];
+            assert_eq!(
+                tuples.map(|tuple| kernel_owns(tuple, LOOPBACK).unwrap()),
+                [true, false, false]
+            );
+        }
+    });
+}

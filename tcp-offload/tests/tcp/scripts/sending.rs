@@ -1,0 +1,241 @@
+//! The windows, loss recovery and a change of path.
+
+use super::{Script, established, established_with_timestamps};
+
+#[test]
+fn starts_with_ten_segments_and_doubles() {
+    established().run(
+        "
+        write 100000
+        > . 1:10001 ack 1
+        < . 1 ack 10001
+        > . 10001:30001 ack 1
+    ",
+    );
+}
+
+#[test]
+fn small_writes_leave_at_once_and_do_not_grow_the_window() {
+    established().run(
+        "
+        write 8
+        > . 1:9 ack 1
+        write 8
+        > . 9:17 ack 1
+        < . 1 ack 17
+        cwnd 10000
+    ",
+    );
+}
+
+#[test]
+fn resends_only_the_holes_and_reduces_the_window_once() {
+    established().run(
+        "
+        write 10000
+        > . 1:10001 ack 1
+        < . 1 ack 1 sack 1001:5001,6001:10001
+        > . 1:1001 ack 1
+        > . 5001:6001 ack 1
+        cwnd 7000
+        < . 1 ack 10001
+    ",
+    );
+}
+
+#[test]
+fn a_lost_retransmission_is_found_without_a_timer() {
+    established().run(
+        "
+        write 6000
+        > . 1:6001 ack 1
+        < . 1 ack 1 sack 1001:6001
+        > . 1:1001 ack 1
+        write 1000
+        > . 6001:7001 ack 1
+        < . 1 ack 1 sack 1001:7001
+        > . 1:1001 ack 1
+    ",
+    );
+}
+
+#[test]
+fn a_duplicate_report_undoes_a_needless_recovery() {
+    established().run(
+        "
+        write 6000
+        > . 1:6001 ack 1
+        < . 1 ack 1 sack 1001:6001
+        > . 1:1001 ack 1
+        cwnd 7000
+        < . 1 ack 6001
+        < . 1 ack 6001 sack 1:1001
+        cwnd 10000
+    ",
+    );
+}
+
+#[test]
+fn sack_blocks_for_unsent_bytes_are_ignored() {
+    established().run(
+        "
+        write 3000
+        > . 1:3001 ack 1
+        < . 1 ack 1 sack 1001:9001,2001:1001
+    ",
+    );
+}
+
+#[test]
+fn probes_the_tail_before_it_times_out() {
+    established_with_timestamps().run(
+        "
+        write 3000
+        > . 1:3001 ack 1
+        +30
+        > . 2001:3001 ack 1 ect false
+        > . 2001:3001 ack 1
+        > . 2001:3001 ack 1
+        > . 2001:3001 ack 1
+        cwnd 10000
+        suspect false
+        +1
+        > . 1:1001 ack 1
+        cwnd 1000
+        suspect true
+    ",
+    );
+}
+
+#[test]
+fn an_old_echo_undoes_a_needless_timeout() {
+    established_with_timestamps().run(
+        "
+        write 3000
+        > . 1:3001 ack 1
+        +31
+        > . 2001:3001 ack 1
+        > . 2001:3001 ack 1
+        > . 2001:3001 ack 1
+        > . 2001:3001 ack 1
+        > . 1:1001 ack 1
+        < . 1 ack 1001 ts 131/0
+        cwnd 11000
+    ",
+    );
+}
+
+#[test]
+fn one_needless_probe_teaches_it_to_wait_for_delayed_acks() {
+    established().run(
+        "
+        write 10
+        > . 1:11 ack 1
+        +1
+        > . 1:11 ack 1
+        < . 1 ack 11 sack 1:11
+        write 10
+        > . 11:21 ack 1
+        +44
+        < . 1 ack 21
+        write 10
+        > . 21:31 ack 1
+        +44
+        < . 1 ack 31
+        prompt
+        write 10
+        > . 31:41 ack 1
+        +2
+        > . 31:41 ack 1
+    ",
+    );
+}
+
+#[test]
+fn three_duplicate_acks_stand_in_for_sack() {
+    Script::new().run(
+        "
+        < S 0 mss 1000
+        > S. 0 ack 1
+        < . 1 ack 1
+        write 6000
+        > . 1:6001 ack 1
+        < . 1 ack 1
+        < . 1 ack 1
+        < . 1 ack 1
+        > . 1:1001 ack 1
+        < . 1 ack 3001
+        > . 3001:4001 ack 1
+    ",
+    );
+}
+
+#[test]
+fn a_congestion_echo_reduces_the_window_once_and_is_answered() {
+    established_with_timestamps().run(
+        "
+        write 4000
+        > . 1:4001 ack 1 ect true
+        < .E 1 ack 1001
+        < .E 1 ack 4001
+        cwnd 7000
+        write 10
+        > .W 4001:4011 ack 1
+    ",
+    );
+}
+
+#[test]
+fn probes_a_shut_window_with_backoff() {
+    established().run(
+        "
+        < . 1 ack 1 win 0
+        write 10
+        +1
+        > . 0 ack 1
+        +1
+        +1
+        > . 0 ack 1
+        < . 1 ack 1 win 10
+        > . 1:11 ack 1
+    ",
+    );
+}
+
+#[test]
+fn a_window_too_small_to_cut_is_not_a_deadlock() {
+    established().run(
+        "
+        grain 8
+        < . 1 ack 1 win 3
+        write 16
+        +1
+        > . 1:17 ack 1
+    ",
+    );
+}
+
+#[test]
+fn a_new_dst_resends_the_flight_at_once_and_keeps_the_window() {
+    established().run(
+        "
+        write 5000
+        > . 1:5001 ack 1
+        < . 1 ack 1001
+        cwnd 11000
+        reroute 576
+        > . 1001:5001 ack 1
+        cwnd 11000
+    ",
+    );
+}
+
+#[test]
+fn a_new_dst_is_announced_even_when_idle() {
+    established().run(
+        "
+        reroute 1500
+        > . 1 ack 1
+    ",
+    );
+}
