@@ -88,7 +88,7 @@ mod tests {
     fn every_kernel_agrees_with_the_portable_one_at_every_length() {
         let data: Vec<u8> = (0..70_000_u32).map(|i| (i.wrapping_mul(i) >> 7) as u8).collect();
         for kernel in accelerated() {
-            for length in (0..1600).chain([4096, 9001, 65_535]) {
+            for length in (0..1600).chain([3072, 4095, 4096, 9001, 65_535]) {
                 let (source, seed) = (&data[length % 67..][..length], length as u32);
                 assert_eq!((kernel.update)(seed, source), portable::update(seed, source));
 

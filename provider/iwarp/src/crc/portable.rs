@@ -1,7 +1,6 @@
 //! CRC32C by table, for any processor and as the reference for the others.
 
-/// x^0, with bits in the reflected order that CRC32C uses.
-const ONE: u32 = 1 << 31;
+/// In the reflected order that CRC32C uses, where the top bit stands for x^0.
 const POLYNOMIAL: u32 = 0x82f6_3b78;
 
 /// `value` times x^`power`, modulo the polynomial.
@@ -16,7 +15,7 @@ const fn shift(mut value: u32, mut power: usize) -> u32 {
 /// x^`power`, modulo the polynomial.
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub(super) const fn x_to_the(power: usize) -> u32 {
-    shift(ONE, power)
+    shift(1 << 31, power)
 }
 
 static TABLE: [u32; 256] = {

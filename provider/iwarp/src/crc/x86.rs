@@ -46,6 +46,20 @@ fn reduce<const LANES: usize>(lanes: [__m128i; LANES]) -> u32 {
     _mm_crc32_u64(state, _mm_extract_epi64(sum, 1) as u64) as u32
 }
 
+/// `crc32` has an execution unit of its own, so it sums `STRANDS` stretches of a block while the
+/// multiplier folds the rest in `ROWS` steps. That needs `STEP` bytes of each stretch a step.
+const STRANDS: usize = 4;
+const ROWS: usize = 16;
+const STEP: usize = 32;
+
+/// The state after some bytes of zeros, given `x_to_the(8 * bytes - 33)`.
+#[inline]
+#[target_feature(enable = "sse4.2,pclmulqdq")]
+fn skip_zeros(state: u32, multiplier: u32) -> u32 {
+    let [state, multiplier] = [state, multiplier].map(|word| _mm_cvtsi32_si128(word as i32));
+    _mm_crc32_u64(0, _mm_cvtsi128_si64(_mm_clmulepi64_si128(state, multiplier, 0)) as u64) as u32
+}
+
 /// Defines the kernel for one width of vector.
 macro_rules! kernel {
     ($name:ident, $vector:ty, $class:ident, $load:literal, $multiply:ident, $xor:ident,
@@ -55,6 +69,7 @@ macro_rules! kernel {
 
             const WIDTH: usize = size_of::<$vector>();
             const LANES: usize = WIDTH / 16;
+            const BLOCK: usize = STRANDS * ROWS * (STEP + WIDTH);
             /// Below this, `crc32` alone is quicker.
             const SHORTEST: usize = 256;
 
@@ -68,7 +83,11 @@ macro_rules! kernel {
             }
 
             $(#[target_feature(enable = $feature)])+
-            fn update(state: u32, bytes: &[u8]) -> u32 {
+            fn update(mut state: u32, mut bytes: &[u8]) -> u32 {
+                // The widest vectors keep up with the cache unaided.
+                while WIDTH < 64 && let Some((block, rest)) = bytes.split_first_chunk() {
+                    (state, bytes) = (sum_block(state, block), rest);
+                }
                 if bytes.len() < SHORTEST {
                     return serial(state, bytes);
                 }
@@ -93,11 +112,32 @@ macro_rules! kernel {
                 (state, length)
             }
 
+            #[inline]
+            $(#[target_feature(enable = $feature)])+
+            fn sum_block(state: u32, block: &[u8; BLOCK]) -> u32 {
+                const fn to_end(strand: usize) -> u32 {
+                    x_to_the(8 * (BLOCK - (strand + 1) * ROWS * STEP) - 33)
+                }
+                const TO_END: [u32; STRANDS] = [to_end(0), to_end(1), to_end(2), to_end(3)];
+                let (stretches, vectors) = block.split_at(STRANDS * ROWS * STEP);
+                let (steps, _) = stretches.as_chunks::<STEP>();
+                let mut strands = [state, 0, 0, 0];
+                let folded = sum(0, vectors.as_chunks().0, |index, _| {
+                    let (row, strand) = (index / STRANDS % ROWS, index % STRANDS);
+                    strands[strand] = serial(strands[strand], &steps[strand * ROWS + row]);
+                });
+                (0..STRANDS).fold(folded, |sum, i| sum ^ skip_zeros(strands[i], TO_END[i]))
+            }
+
             /// Sums four vectors or more, showing each to `visit` with its index.
             #[inline]
             $(#[target_feature(enable = $feature)])+
-            fn sum(state: u32, vectors: &[[u8; WIDTH]], visit: impl Fn(usize, $vector)) -> u32 {
-                let take = |index: usize, bytes: &[u8; WIDTH]| {
+            fn sum(
+                state: u32,
+                vectors: &[[u8; WIDTH]],
+                mut visit: impl FnMut(usize, $vector),
+            ) -> u32 {
+                let mut take = |index: usize, bytes: &[u8; WIDTH]| {
                     let vector;
                     // SAFETY: reads exactly `bytes`. It is assembly because the compiler may
                     // repeat a plain load, and so sum one value and store another.

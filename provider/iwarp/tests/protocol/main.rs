@@ -1,5 +1,6 @@
 //! The protocol through its public interface: against the RFCs, siw's captures and itself.
 
+mod allocation;
 mod bad_peers;
 mod cuts;
 mod framing;
