@@ -148,3 +148,22 @@ const fn statement(code: u32, operand: u32) -> SockFilter {
 const fn jump(test: u32, operand: u32, then: u8, otherwise: u8) -> SockFilter {
     SockFilter::new((BPF_JMP | test) as u16, then, otherwise, operand)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_taken_in_sequence_rarely_need_a_new_program() {
+        for live in [1, 1000] {
+            let (mut filter, mut attached) = (Filter::default(), 0);
+            for newest in 20_000..22_000 {
+                if let Some(new) = filter.revised((newest + 1 - live).max(20_000)..=newest, &[]) {
+                    (filter, attached) = (new, attached + 1);
+                }
+                assert!(filter.covers(newest));
+            }
+            assert!(attached < 20, "{attached} programs");
+        }
+    }
+}

@@ -102,6 +102,7 @@ impl Sender {
         let blocks = ack.sack.map(|block| self.offsets(block?));
         let mut delivery = Delivery::default();
         let min_rtt = self.rtt.min();
+        let (mut any_resent, mut echoed_rtt) = (false, None);
         let mut note = |run: &Run, cumulative: bool| {
             let rtt = now.duration_since(run.sent_at);
             delivery.bytes += run.len();
@@ -110,12 +111,13 @@ impl Sender {
                 delivery.rtt = Some(delivery.rtt.map_or(rtt, |least| least.min(rtt)));
                 return self.rack.delivered(run, rtt);
             }
+            any_resent = true;
             // RFC 8985 §6.2: the ACK may be for an earlier copy. Only data at the left edge
             // changes the echoed timestamp.
             let earlier = ack.sent_before.filter(|&before| cumulative && before <= run.sent_at);
             if cumulative && delivery.original_arrived.is_none() {
                 delivery.original_arrived = Some(earlier.is_some());
-                delivery.rtt = delivery.rtt.or(earlier.map(|sent| now.duration_since(sent)));
+                echoed_rtt = earlier.map(|sent| now.duration_since(sent));
             }
             if earlier.is_none() && rtt >= min_rtt {
                 self.rack.delivered(run, rtt);
@@ -124,6 +126,10 @@ impl Sender {
         self.board.acknowledge(self.unacknowledged, |run| note(run, true));
         for block in blocks.into_iter().flatten().filter(|block| block.end > self.unacknowledged) {
             self.board.sack(block, |run| note(run, false));
+        }
+        // Karn's rule covers the whole ACK: bytes behind a gap have waited for the resent ones.
+        if any_resent {
+            delivery.rtt = echoed_rtt;
         }
         self.rack.reached(delivery.furthest);
         delivery

@@ -75,7 +75,7 @@ impl Sender {
         let cap = if self.timestamps && !blocked { MAX_BACKOFF } else { MAX_SLOW_BACKOFF };
         let backed_off = base
             .saturating_mul(1 << self.backoff.min(16))
-            .min(cap.max(base).max(8 * self.rtt.min()));
+            .min(cap.max(base).max(2 * self.rtt.min()));
         if !blocked && self.is_lone() && !self.has_resent() {
             return backed_off.max(base + self.rtt.ack_allowance(self.sack));
         }

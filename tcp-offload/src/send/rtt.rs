@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// RFC 6298 §2.1: what to assume before the first sample.
 const UNKNOWN_TIMEOUT: Duration = Duration::from_secs(1);
+/// One wild sample must not use up the time that we give a silent peer.
+const MAX_TIMEOUT: Duration = Duration::from_secs(3);
 /// Linux holds an ACK for 40 ms, rounded up to its timer's tick.
 const DELAYED_ACK: Duration = Duration::from_millis(60);
 /// An ACK that is this much slower than the best one was probably held.
@@ -75,7 +77,8 @@ impl Rtt {
     /// The time after which an ACK is overdue: the larger of RFC 6298's RTO and RFC 8985's PTO,
     /// without their floors.
     pub(super) fn timeout(&self) -> Duration {
-        self.smoothed
-            .map_or(UNKNOWN_TIMEOUT, |smoothed| smoothed + smoothed.max(4 * self.variation))
+        self.smoothed.map_or(UNKNOWN_TIMEOUT, |smoothed| {
+            (smoothed + smoothed.max(4 * self.variation)).min(MAX_TIMEOUT)
+        })
     }
 }

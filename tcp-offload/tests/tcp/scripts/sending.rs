@@ -239,3 +239,20 @@ fn a_new_dst_is_announced_even_when_idle() {
     ",
     );
 }
+
+#[test]
+fn bytes_that_waited_behind_a_gap_do_not_stretch_the_round_trip() {
+    let script = Script::new().run(
+        "
+        < S 0 mss 1000
+        > S. 0 ack 1
+        < . 1 ack 1
+        write 3000
+        > . 1:3001 ack 1
+        +20
+        > . 1:1001 ack 1
+        < . 1 ack 3001
+    ",
+    );
+    assert!(script.end.unwrap().tcp.info().srtt.is_zero());
+}

@@ -86,7 +86,7 @@ fn run_seed(seed: u64) {
             (end.tcp.error(), end.sink.read),
             (None, other.source.end),
             "{path:?} {:?}",
-            end.tcp
+            end.tcp.info()
         );
         assert!(end.tcp.is_read_finished());
     }
