@@ -40,6 +40,11 @@ pub fn latencies(output: &str) -> Result<Vec<Latency>> {
     })
 }
 
+/// The mean in microseconds, which is all that an `ib_*_lat` tool gives under `--duration`.
+pub fn mean_latency_us(output: &str) -> Result<f64> {
+    Ok(rows(output, |[_bytes, _count, mean_us, _per_second]| mean_us)?[0])
+}
+
 fn rows<const N: usize, T>(output: &str, row: impl Fn([f64; N]) -> T) -> Result<Vec<T>> {
     let numbers = |line: &str| {
         let numbers: Option<Vec<f64>> = line.split_whitespace().map(|w| w.parse().ok()).collect();

@@ -29,12 +29,12 @@ fn siw_pings_itself() -> Result<()> {
 /// Two hosts whose addresses are on a VLAN, on an active-backup bond of two veths.
 fn vlan_on_a_bond() -> Result<Pair> {
     let net = Pair { client: Host::new("client")?, server: Host::new("server")? };
-    net.client.add_veth("a", &net.server, "a")?;
-    net.client.add_veth("b", &net.server, "b")?;
+    net.client.add_veth("left", &net.server, "left")?;
+    net.client.add_veth("right", &net.server, "right")?;
     for (host, nic) in [(&net.client, Pair::CLIENT), (&net.server, Pair::SERVER)] {
         host.ip("link add bond0 type bond mode active-backup miimon 10
-                 link set a master bond0
-                 link set b master bond0
+                 link set left master bond0
+                 link set right master bond0
                  link set bond0 up
                  link add eth0 link bond0 type vlan id 7")?;
         host.ip(&nic.configuration())?;

@@ -57,7 +57,7 @@ fn bad_input_is_named_and_starts_nothing() -> Result<()> {
 
 #[test]
 fn a_malformed_setting_that_bypasses_the_command_is_named_by_the_provider() -> Result<()> {
-    let outcome = outcome(&uwarp(), "run -- env UWARP_TIMEOUT=soon ibv_devinfo")?;
+    let outcome = outcome(&uwarp(), "run -- env UWARP_TIMEOUT=soon rping -s")?;
     assert!(!outcome.status.success());
     assert_mentions(&outcome.stderr, &["UWARP_TIMEOUT=\"soon\""]);
     Ok(())

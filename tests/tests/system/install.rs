@@ -72,6 +72,7 @@ fn the_package_installs_with_a_manual_page_and_completions() -> Result<()> {
 fn cargo_install_from_git_gives_one_executable_that_carries_its_libraries() -> Result<()> {
     let dir = public_dir()?;
     // A repository of the files as they are now, and a Cargo home that shares only the crates.
+    // Optimising would add minutes and prove nothing about packaging.
     let install = r#"mkdir "$1/source" "$1/cargo"
         git ls-files -z --cached --others --exclude-standard |
             tar --create --null --files-from - --ignore-failed-read | tar --extract -C "$1/source"
@@ -82,6 +83,7 @@ fn cargo_install_from_git_gives_one_executable_that_carries_its_libraries() -> R
         git init --quiet --template= source
         git -C source add --all
         git -C source -c user.name=test -c user.email=test@example.com commit --quiet -m snapshot
+        export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
         CARGO_HOME=$1/cargo "$CARGO" install --locked --git "file://$1/source" uwarp --root "$1"
         rm -rf source cargo"#;
     script(install, dir.path())?;

@@ -27,28 +27,24 @@ fn rping_verifies_small_and_large_pings_in_both_families() -> Result<()> {
 }
 
 #[test]
-fn the_bandwidth_tools_pass() -> Result<()> {
+fn perftest_sends_writes_and_reads() -> Result<()> {
     let net = Pair::new()?;
-    for tool in ["ib_send_bw", "ib_write_bw", "ib_read_bw"] {
-        let rows = perftest::bandwidths(&stock::perftest(&uwarp(), &net, tool)?)?;
+    for verb in ["send", "write", "read"] {
+        let rows =
+            perftest::bandwidths(&stock::perftest(&uwarp(), &net, &format!("ib_{verb}_bw"))?)?;
         assert!(matches!(rows[..], [row] if row.bytes == 65_536 && row.average > 0.0), "{rows:?}");
-    }
-    Ok(())
-}
 
-#[test]
-fn the_latency_tools_pass() -> Result<()> {
-    let net = Pair::new()?;
-    for tool in ["ib_send_lat", "ib_write_lat", "ib_read_lat"] {
-        let rows = perftest::latencies(&stock::perftest(&uwarp(), &net, tool)?)?;
-        assert!(matches!(rows[..], [row] if row.bytes == 2 && row.median_us > 0.0), "{rows:?}");
+        // Few round trips, since each takes a time slice when the spinning ends share a core.
+        let output = stock::perftest(&uwarp(), &net, &format!("ib_{verb}_lat -n 200"))?;
+        let row = perftest::latencies(&output)?[0];
+        assert!(row.bytes == 2 && row.median_us > 0.0, "{output}");
     }
     Ok(())
 }
 
 #[test]
 fn ib_write_bw_passes_every_size() -> Result<()> {
-    let output = stock::perftest(&uwarp(), &Pair::new()?, "ib_write_bw -a -n 100")?;
+    let output = stock::perftest(&uwarp(), &Pair::new()?, "ib_write_bw -a -n 10")?;
     let sizes: Vec<_> = perftest::bandwidths(&output)?.iter().map(|row| row.bytes).collect();
     assert_eq!(sizes, (1..=23).map(|power| 1 << power).collect::<Vec<_>>());
     Ok(())

@@ -62,19 +62,23 @@ impl Demo {
         let Pings { count, size, .. } = pings;
         row(out, "rping", format_args!("{count} pings of {size} bytes, every byte verified"))?;
 
-        let output = self.perftest("ib_send_lat -s 64 -n 10000")?;
-        let perftest::Latency { median_us, p99_us, .. } = perftest::latencies(&output)?[0];
-        let median = format_args!("{STRONG}{median_us:.1} µs{STRONG:#} one way for 64 bytes");
-        row(out, "ib_send_lat", format_args!("{median} (median; 99% within {p99_us:.1} µs)"))?;
+        let mean = perftest::mean_latency_us(&self.perftest("ib_send_lat -s 64")?)?;
+        row(
+            out,
+            "ib_send_lat",
+            format_args!("{STRONG}{mean:.1} µs{STRONG:#} one way for 64 bytes, on average"),
+        )?;
 
-        let output = self.perftest("ib_write_bw -s 1048576 -n 1000 --report_gbits")?;
+        let output = self.perftest("ib_write_bw -s 1048576 --report_gbits")?;
         let gbits = perftest::bandwidths(&output)?[0].average;
         row(out, "ib_write_bw", format_args!("{STRONG}{gbits:.1} Gbit/s{STRONG:#} in 1 MiB Writes"))
     }
 
-    fn perftest(&self, line: &str) -> Result<String> {
-        let mut server = self.uwarp.serve(&self.net.server, &format!("{line} -R -F"))?;
-        let client = format!("{line} -R -F {}", Routed::SERVER.v4);
+    /// Runs for a time and not a count: both ends spin, and crawl when they must share a core.
+    fn perftest(&self, tool: &str) -> Result<String> {
+        let line = format!("{tool} -R -F --duration 1");
+        let mut server = self.uwarp.serve(&self.net.server, &line)?;
+        let client = format!("{line} {}", Routed::SERVER.v4);
         self.uwarp.spawn(&self.net.client, &client)?.succeed_with(&mut server)
     }
 
