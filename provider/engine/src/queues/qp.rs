@@ -123,9 +123,9 @@ impl Qp {
         }
         let from = self.state();
         let allowed = match to {
-            QpState::Init => matches!(from, QpState::Reset | QpState::Init),
             // A program that moves its own queue pair may do so after the connection has.
-            QpState::ReadyToReceive if from == QpState::ReadyToSend => return Ok(()),
+            _ if from == QpState::ReadyToSend && link.is_some() => return Ok(()),
+            QpState::Init => matches!(from, QpState::Reset | QpState::Init),
             QpState::ReadyToReceive => matches!(from, QpState::Init | QpState::ReadyToReceive),
             _ => matches!(from, QpState::ReadyToReceive | QpState::ReadyToSend),
         };
