@@ -126,19 +126,25 @@ impl Requester {
         self.issued = self.issued.saturating_sub(1);
     }
 
-    /// Gives the request that a Terminate points at its status. The peer works in order, so the
-    /// Sends and Writes before that one have arrived.
+    /// Gives the request that a Terminate points at its status.
     #[cold]
     pub(super) fn blame(&mut self, complaint: &Complaint) {
         let started = self.issued + usize::from(self.is_mid_message());
         let mut suspects = self.entries.iter().take(started);
         let Some(guilty) = suspects.position(|entry| entry.is_named_by(complaint)) else { return };
+        self.fail_after_arrival(guilty, complaint.cause.status());
+    }
+
+    /// Fails a request that the peer has seen. The peer works in order, so the Sends and Writes
+    /// before that one have arrived.
+    #[cold]
+    fn fail_after_arrival(&mut self, guilty: usize, status: Status) {
         for entry in self.entries.range_mut(..guilty) {
             if matches!(entry.progress, Progress::Sent(_)) {
                 entry.progress = Progress::Done(Status::Success);
             }
         }
-        self.entries[guilty].progress = Progress::Done(complaint.cause.status());
+        self.entries[guilty].progress = Progress::Done(status);
     }
 }
 

@@ -103,8 +103,10 @@ impl Requester {
 
     /// Ends the wait of the oldest request.
     fn settle(&mut self, status: Status) {
-        if let Some(index) = self.oldest_index() {
-            self.entries[index].progress = Progress::Done(status);
+        match (self.oldest_index(), status) {
+            (Some(index), Status::Success) => self.entries[index].progress = Progress::Done(status),
+            (Some(index), _) => self.fail_after_arrival(index, status),
+            (None, _) => {}
         }
         self.awaited.pop_front();
     }
