@@ -1,8 +1,8 @@
-//! An open device, and the event descriptors that its queues report to.
+//! An open device: the objects made on it, and the event descriptors that they report to.
 
 use std::cell::UnsafeCell;
 use std::collections::HashMap;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::sync::{Arc, Weak};
 
@@ -14,14 +14,28 @@ use crate::process::PerProcess;
 #[repr(C)]
 pub(crate) struct Context {
     c: UnsafeCell<ibv_context>,
-    queues: PerProcess<Queues>,
+    owned: PerProcess<Owned>,
 }
 
 #[derive(Default)]
-struct Queues {
+struct Owned {
     asynchronous: Option<Arc<EventQueue>>,
     /// Nobody tells us when a channel is destroyed, so its completion queues keep its state alive.
     channels: HashMap<RawFd, Weak<EventQueue>>,
+    /// How to destroy each live object, by its address.
+    objects: HashMap<usize, (Kind, Destructor)>,
+}
+
+type Destructor = Box<dyn FnOnce() -> c_int>;
+
+/// The kinds of object. One may depend only on those of a later kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    QueuePair,
+    Window,
+    Region,
+    Queue,
+    Domain,
 }
 
 impl Context {
@@ -31,11 +45,11 @@ impl Context {
     /// `context` has room for a `Context`, and nobody else uses it yet.
     pub(crate) unsafe fn open(context: *mut Self) -> Result<()> {
         let fd = events::descriptor(Format::Asynchronous)?.into_raw_fd();
-        let queues = PerProcess::<Queues>::new();
-        queues.lock().asynchronous = Some(EventQueue::new(fd, Format::Asynchronous));
+        let owned = PerProcess::<Owned>::new();
+        owned.lock().asynchronous = Some(EventQueue::new(fd, Format::Asynchronous));
         // SAFETY: by the contract above. libibverbs closes `async_fd`.
         unsafe {
-            (&raw mut (*context).queues).write(queues);
+            (&raw mut (*context).owned).write(owned);
             let c = (*context).c.get_mut();
             (c.async_fd, c.num_comp_vectors) = (fd, 1);
         }
@@ -49,10 +63,42 @@ impl Context {
         unsafe { &*context.cast() }
     }
 
+    /// Records a new object, and returns it.
+    pub(crate) fn adopt<H: 'static>(
+        &self,
+        kind: Kind,
+        handle: *mut H,
+        destroy: unsafe extern "C" fn(*mut H) -> c_int,
+    ) -> *mut H {
+        // SAFETY: the object is live for as long as it is recorded.
+        let destructor = Box::new(move || unsafe { destroy(handle) });
+        self.owned.lock().objects.insert(handle.addr(), (kind, destructor));
+        handle
+    }
+
+    pub(crate) fn forget<H>(&self, handle: *mut H) {
+        self.owned.lock().objects.remove(&handle.addr());
+    }
+
+    /// Destroys what the program has left, as the kernel would: it may now free the memory under
+    /// its regions, and reuse the number of `async_fd`.
+    pub(crate) fn close(&self) {
+        let Owned { asynchronous, channels, objects } = std::mem::take(&mut *self.owned.lock());
+        asynchronous
+            .into_iter()
+            .chain(channels.values().filter_map(Weak::upgrade))
+            .for_each(|queue| queue.abandon());
+        let mut objects: Vec<_> = objects.into_values().collect();
+        objects.sort_by_key(|(kind, _)| *kind);
+        for (_, destroy) in objects {
+            destroy();
+        }
+    }
+
     /// Makes the source of a new object's asynchronous events.
     pub(crate) fn async_source(&self) -> Result<Source> {
-        let mut queues = self.queues.lock();
-        let queue = match &mut queues.asynchronous {
+        let mut owned = self.owned.lock();
+        let queue = match &mut owned.asynchronous {
             Some(queue) => queue,
             inherited => inherited.insert(self.part_from_parent()?),
         };
@@ -75,8 +121,8 @@ impl Context {
 
     /// Makes the source of a new completion queue's events on the channel at `fd`.
     pub(crate) fn completion_source(&self, fd: RawFd) -> Source {
-        let mut queues = self.queues.lock();
-        let known = queues.channels.entry(fd).or_default();
+        let mut owned = self.owned.lock();
+        let known = owned.channels.entry(fd).or_default();
         let queue = known.upgrade().unwrap_or_else(|| EventQueue::new(fd, Format::Completion));
         *known = Arc::downgrade(&queue);
         Source::new(queue)
@@ -87,7 +133,7 @@ impl Context {
 pub(crate) unsafe extern "C" fn async_event(context: *mut ibv_context, _event: *mut c_void) {
     let _ = guard(|| {
         // SAFETY: the verb's contract.
-        let queue = unsafe { Context::get(context) }.queues.lock().asynchronous.clone();
+        let queue = unsafe { Context::get(context) }.owned.lock().asynchronous.clone();
         queue.inspect(|queue| queue.refill());
         Ok(())
     });

@@ -190,6 +190,7 @@ unsafe extern "C" fn free_context(context: *mut Context) {
     // SAFETY: `alloc_context` placed the context, and the program is done with it.
     let _ = guard(|| unsafe {
         let library = library()?;
+        (*context).close();
         context.drop_in_place();
         release(library, context.byte_sub(library.context_offset).cast());
         Ok(())

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use engine::{Event, Observer};
@@ -54,13 +54,30 @@ pub(crate) struct EventQueue {
     fd: RawFd,
     format: Format,
     pid: u32,
+    abandoned: AtomicBool,
     backlog: Mutex<VecDeque<Record>>,
 }
 
 impl EventQueue {
     /// `fd` must stay open until every source has retired.
     pub(crate) fn new(fd: RawFd, format: Format) -> Arc<Self> {
-        Arc::new(Self { fd, format, pid: std::process::id(), backlog: Mutex::default() })
+        Arc::new(Self {
+            fd,
+            format,
+            pid: std::process::id(),
+            abandoned: false.into(),
+            backlog: Mutex::default(),
+        })
+    }
+
+    /// The program has closed the device, and will acknowledge nothing more.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+    }
+
+    /// A forked child must not take its parent's events.
+    fn has_reader(&self) -> bool {
+        self.pid == std::process::id() && !self.abandoned.load(Ordering::Relaxed)
     }
 
     fn socket(&self) -> BorrowedFd<'_> {
@@ -171,8 +188,7 @@ impl Source {
         let raised = self.raised.load(Ordering::Acquire);
         // SAFETY: by the contract above.
         unsafe {
-            // A forked child must not take its parent's events.
-            if self.queue.pid != std::process::id() || acks.wait(|_| true) == raised {
+            if !self.queue.has_reader() || acks.wait(|_| true) == raised {
                 return;
             }
             let read = raised.wrapping_sub(self.queue.withdraw(self.element()) as u32);

@@ -9,6 +9,7 @@ use crate::abi::consts::*;
 use crate::abi::device::{ibv_context, ibv_mr, ibv_mr_init_attr, ibv_mw, ibv_pd};
 use crate::abi::version::verbs_mr;
 use crate::boundary::{Result, pointer, refusal, require, status, supported};
+use crate::context::{Context, Kind};
 use crate::object::Object;
 
 pub(crate) type Pd = Object<ibv_pd, engine::Pd>;
@@ -21,8 +22,12 @@ pub(crate) fn access(flags: u32) -> Result<Access> {
         .ok_or_else(|| refusal(libc::EINVAL, "an unknown access flag"))
 }
 
-pub(crate) extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    pointer(|| Ok(Pd::create(ibv_pd { context, handle: 0 }, engine::Pd::new(Device::current()?))))
+pub(crate) unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
+    pointer(|| {
+        let pd = Pd::create(ibv_pd { context, handle: 0 }, engine::Pd::new(Device::current()?));
+        // SAFETY: the verb's contract.
+        Ok(unsafe { Context::get(context) }.adopt(Kind::Domain, pd, dealloc_pd))
+    })
 }
 
 pub(crate) unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
@@ -43,7 +48,9 @@ pub(crate) unsafe extern "C" fn reg_mr(
         let key = region.key().0;
         // libibverbs fills in the rest.
         let ibv_mr = ibv_mr { handle: key, lkey: key, rkey: key, ..Zeroed::zeroed() };
-        Ok(Mr::create(verbs_mr { ibv_mr, mr_type: 0, access: flags }, region))
+        let mr = Mr::create(verbs_mr { ibv_mr, mr_type: 0, access: flags }, region);
+        // SAFETY: a domain's context outlives it.
+        Ok(unsafe { Context::get((*pd).context) }.adopt(Kind::Region, mr, dereg_mr))
     })
 }
 
@@ -62,7 +69,7 @@ pub(crate) unsafe extern "C" fn reg_mr_ex(
     })
 }
 
-pub(crate) unsafe extern "C" fn dereg_mr(mr: *mut verbs_mr) -> c_int {
+pub(crate) unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the verb's contract.
     status(|| unsafe { Mr::destroy(mr, |mr| Ok(mr.deregister()?)) })
 }
@@ -74,7 +81,9 @@ pub(crate) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut i
         // SAFETY: the verb's contract.
         let (window, context) = unsafe { (Pd::get(pd)?.allocate_window()?, (*pd).context) };
         let rkey = window.key().0;
-        Ok(Mw::create(ibv_mw { context, pd, rkey, handle: rkey, r#type }, window))
+        let mw = Mw::create(ibv_mw { context, pd, rkey, handle: rkey, r#type }, window);
+        // SAFETY: a domain's context outlives it.
+        Ok(unsafe { Context::get(context) }.adopt(Kind::Window, mw, dealloc_mw))
     })
 }
 

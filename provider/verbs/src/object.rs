@@ -4,6 +4,7 @@ use std::cell::UnsafeCell;
 use std::ops::Deref;
 
 use crate::boundary::{Result, refusal};
+use crate::context::Context;
 
 /// A C struct with our state behind it. C changes its part at any time, so that stays in a cell.
 #[repr(C)]
@@ -37,6 +38,8 @@ impl<C, T> Object<C, T> {
         // SAFETY: by the contract above.
         unsafe {
             end(Self::get(handle)?)?;
+            // Every verbs object begins with its context.
+            Context::get(*handle.cast()).forget(handle);
             drop(Box::from_raw(handle.cast::<Self>()));
         }
         Ok(())

@@ -8,7 +8,7 @@ use crate::abi::consts::{IBV_SRQ_LIMIT, IBV_SRQ_MAX_WR};
 use crate::abi::device::ibv_pd;
 use crate::abi::queues::{ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use crate::boundary::{pointer, require, status};
-use crate::context::Context;
+use crate::context::{Context, Kind};
 use crate::events::{Source, acks};
 use crate::memory::Pd;
 use crate::object::Object;
@@ -41,7 +41,7 @@ pub(crate) unsafe extern "C" fn create_srq(
         // libibverbs fills in the C struct.
         let srq = Srq::create(Zeroed::zeroed(), State { queue, events: Arc::clone(&events) });
         events.set_element(srq);
-        Ok(srq)
+        Ok(context.adopt(Kind::Queue, srq, destroy_srq))
     })
 }
 

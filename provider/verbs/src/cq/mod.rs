@@ -13,7 +13,7 @@ use crate::abi::Zeroed;
 use crate::abi::device::ibv_context;
 use crate::abi::queues::{ibv_comp_channel, ibv_cq, ibv_cq_ex, ibv_wc};
 use crate::boundary::{Result, count, guard, pointer, require, status};
-use crate::context::Context;
+use crate::context::{Context, Kind};
 use crate::events::{Source, acks};
 use crate::object::{Object, Turn};
 
@@ -63,7 +63,7 @@ unsafe fn create(
         State { queue, events: Arc::clone(&events), current: Turn::new(Zeroed::zeroed()) },
     );
     events.completions.iter().chain([&events.errors]).for_each(|source| source.set_element(cq));
-    Ok(cq)
+    Ok(context.adopt(Kind::Queue, cq, destroy_cq).cast())
 }
 
 /// A negative depth or vector arrives as one that is too large.

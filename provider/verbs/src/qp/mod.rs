@@ -18,7 +18,7 @@ use crate::abi::queues::{
 };
 use crate::abi::version::VERBS_QP_EX;
 use crate::boundary::{Result, pointer, refusal, require, status, supported};
-use crate::context::Context;
+use crate::context::{Context, Kind};
 use crate::cq::Cq;
 use crate::events::{Source, acks};
 use crate::memory::Pd;
@@ -75,7 +75,8 @@ unsafe fn create(
         )
     };
     // SAFETY: a domain's context outlives it.
-    let events = Arc::new(unsafe { Context::get(context) }.async_source()?);
+    let owner = unsafe { Context::get(context) };
+    let events = Arc::new(owner.async_source()?);
     let capacity = Capacity {
         sends: init.cap.max_send_wr as usize,
         receives: init.cap.max_recv_wr as usize,
@@ -111,7 +112,7 @@ unsafe fn create(
         State { pair, signal_all, events: Arc::clone(&events), batch: Turn::new(Batch::default()) },
     );
     events.set_element(qp);
-    Ok(qp)
+    Ok(owner.adopt(Kind::QueuePair, qp, destroy_qp))
 }
 
 pub(crate) unsafe extern "C" fn create_qp(
