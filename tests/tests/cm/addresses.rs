@@ -1,0 +1,183 @@
+//! Binding, listening, and the port space that is shared with the kernel.
+
+use std::net::{IpAddr, SocketAddrV6};
+
+use crate::prelude::*;
+
+const REUSEADDR: u32 = 1;
+const AFONLY: u32 = 2;
+
+/// The addresses of the host that [`alone`] makes, IPv4 first.
+fn own_addresses() -> [IpAddr; 4] {
+    [
+        Ipv4Addr::LOCALHOST.into(),
+        Pair::CLIENT.v4.into(),
+        Ipv6Addr::LOCALHOST.into(),
+        Pair::CLIENT.v6.into(),
+    ]
+}
+
+#[test]
+fn one_process_connects_to_itself_at_each_of_its_addresses() -> Result<()> {
+    alone(|| {
+        for ip in own_addresses() {
+            let (address, listening) = (SocketAddr::new(ip, PORT), Channel::new()?);
+            let listener = listening.listen(address)?;
+            assert!(!ffi!((*listener.0.raw()).verbs).is_null());
+            let (a, b) = reach(address, &listening)?;
+            assert_eq!((a.id().peer(), b.id().local()), (Some(address), Some(address)));
+            assert_eq!(a.id().local(), b.id().peer());
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn two_processes_on_one_host_connect_at_each_of_its_addresses() -> Result<()> {
+    let address =
+        || Ok::<_, anyhow::Error>(SocketAddr::new(std::env::var("ADDRESS")?.parse()?, PORT));
+    let roles = Roles::new(&[
+        ("server", &|| transfer::serve(address()?).map(|rounds| assert_eq!(rounds, 20))),
+        ("client", &|| transfer::drive(address()?, |round| round < 20)),
+    ]);
+    let net = Pair::new()?;
+    for ip in own_addresses() {
+        let uwarp = uwarp().with("ADDRESS", ip.to_string());
+        let mut server = roles.serve(&uwarp, &net.client, "server")?;
+        roles.spawn(&uwarp, &net.client, "client")?.succeed_with(&mut server)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_wildcard_listener_has_no_device_and_takes_every_address_of_its_family() -> Result<()> {
+    alone(|| {
+        let listening = Channel::new()?;
+        let listener = listening.listen((Ipv4Addr::UNSPECIFIED, PORT).into())?;
+        assert!(ffi!((*listener.0.raw()).verbs).is_null());
+        for ip in &own_addresses()[..2] {
+            let (_, b) = reach((*ip, PORT).into(), &listening)?;
+            assert_eq!(b.id().local(), Some((*ip, PORT).into()));
+        }
+        is_refused((Ipv6Addr::LOCALHOST, PORT).into())
+    })
+}
+
+#[test]
+fn an_ipv6_wildcard_takes_ipv4_too_unless_afonly_is_set() -> Result<()> {
+    alone(|| {
+        let listening = Channel::new()?;
+        listening.listen((Ipv6Addr::UNSPECIFIED, PORT + 1).into())?;
+        for ip in own_addresses() {
+            reach((ip, PORT + 1).into(), &listening)?;
+        }
+
+        let only = listening.id()?;
+        only.set_option(AFONLY, 1i32)?;
+        only.bind((Ipv6Addr::UNSPECIFIED, PORT).into()).and(only.listen(0))?;
+        reach((Ipv6Addr::LOCALHOST, PORT).into(), &listening)?;
+        is_refused(LOOPBACK)?;
+        listening.listen((Ipv4Addr::UNSPECIFIED, PORT).into())?;
+        reach(LOOPBACK, &listening).map(drop)
+    })
+}
+
+#[test]
+fn link_local_addresses_connect_on_the_named_link() -> Result<()> {
+    let server = || {
+        let link = ffi!(libc::if_nametoindex(c"eth0".as_ptr()));
+        SocketAddr::from(SocketAddrV6::new("fe80::2".parse().unwrap(), PORT, 0, link))
+    };
+    let roles = Roles::new(&[
+        ("server", &|| transfer::serve(server()).map(|rounds| assert_eq!(rounds, 20))),
+        ("client", &|| transfer::drive(server(), |round| round < 20)),
+    ]);
+    let net = Pair::new()?;
+    net.client.ip("address add fe80::1/64 dev eth0 nodad")?;
+    net.server.ip("address add fe80::2/64 dev eth0 nodad")?;
+    let mut server = roles.serve(&uwarp(), &net.server, "server")?;
+    roles.spawn(&uwarp(), &net.client, "client")?.succeed_with(&mut server).map(drop)
+}
+
+#[test]
+fn port_zero_and_an_unbound_listener_get_free_ports() -> Result<()> {
+    alone(|| {
+        let listening = Channel::new()?;
+        let unbound = listening.id()?;
+        unbound.listen(0)?;
+        let ids = [listening.listen((Ipv4Addr::LOCALHOST, 0).into())?, unbound];
+        let ports = ids.map(|id| id.local().unwrap().port());
+        assert!(ports[0] != ports[1] && !ports.contains(&0));
+        ports
+            .into_iter()
+            .try_for_each(|port| reach((Ipv4Addr::LOCALHOST, port).into(), &listening).map(drop))
+    })
+}
+
+#[test]
+fn a_port_is_either_the_kernels_or_ours() -> Result<()> {
+    alone(|| {
+        let channel = Channel::new()?;
+        let kernel = TcpListener::bind(LOOPBACK)?;
+        assert_eq!(errno(channel.listen(LOOPBACK)), EADDRINUSE);
+        drop(kernel);
+        channel.listen(LOOPBACK)?;
+        assert_eq!(errno(TcpListener::bind(LOOPBACK)), EADDRINUSE);
+        assert_eq!(errno(channel.listen(LOOPBACK)), EADDRINUSE);
+
+        let (a, _) = reach(LOOPBACK, &channel)?;
+        assert_eq!(errno(TcpListener::bind(a.id().local().unwrap())), EADDRINUSE);
+        Ok(())
+    })
+}
+
+#[test]
+fn reuseaddr_lets_ids_share_an_address_that_none_listens_on() -> Result<()> {
+    alone(|| {
+        let channel = Channel::new()?;
+        let bind = |reuse: i32| {
+            let id = channel.id()?;
+            id.set_option(REUSEADDR, reuse).and(id.bind(LOOPBACK)).map(|()| id)
+        };
+        let (first, second) = (bind(1)?, bind(1)?);
+        assert_eq!(errno(bind(0)), EADDRINUSE);
+        second.destroy()?;
+        first.listen(0)?;
+        assert_eq!(errno(bind(1).and_then(|id| id.listen(0))), EADDRINUSE);
+        reach(LOOPBACK, &channel).map(drop)
+    })
+}
+
+#[test]
+fn a_port_can_be_bound_again_at_once() -> Result<()> {
+    alone(|| {
+        let listening = Channel::new()?;
+        for _ in 0..20 {
+            let listener = listening.listen(LOOPBACK)?;
+            let (a, b) = reach(LOOPBACK, &listening)?;
+            b.id().disconnect()?;
+            a.events.expect(RDMA_CM_EVENT_DISCONNECTED)?;
+            a.destroy().and(b.destroy())?;
+            listener.destroy()?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_given_source_is_used_and_a_foreign_one_refused() -> Result<()> {
+    alone(|| {
+        let channel = Channel::new()?;
+        let (source, peer) =
+            (SocketAddr::from((Pair::CLIENT.v4, 4000)), SocketAddr::from((Pair::SERVER.v4, PORT)));
+        assert_eq!(errno(channel.id()?.bind(peer)), libc::EADDRNOTAVAIL);
+        assert_eq!(errno(channel.id()?.resolve_address(Some(peer), source)), libc::EADDRNOTAVAIL);
+
+        let id = channel.id()?;
+        id.resolve_address(Some(source), peer)?;
+        channel.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
+        assert_eq!((id.local(), id.peer()), (Some(source), Some(peer)));
+        assert_eq!(channel.resolve(peer)?.local().map(|chosen| chosen.ip()), Some(source.ip()));
+        Ok(())
+    })
+}

@@ -1,0 +1,73 @@
+//! Event channels: waiting on them, moving between them, and closing them.
+
+use std::thread;
+
+use crate::prelude::*;
+
+#[test]
+fn a_channel_is_readable_exactly_while_it_has_events() -> Result<()> {
+    alone(|| {
+        let channel = Channel::new()?;
+        check(ffi!(libc::fcntl(channel.fd(), libc::F_SETFL, libc::O_NONBLOCK)))?;
+        assert_eq!(errno(channel.get()), libc::EAGAIN);
+        let (kept, dropped) = (channel.resolve(LOOPBACK)?, channel.resolve(LOOPBACK)?);
+        // More events than the descriptor's buffer has room to announce.
+        (0..1000).try_for_each(|_| kept.resolve_route().and(dropped.resolve_route()))?;
+        dropped.destroy()?;
+        for _ in 0..1000 {
+            assert_eq!(channel.expect(RDMA_CM_EVENT_ROUTE_RESOLVED)?.id.0.raw(), kept.0.raw());
+        }
+        assert!(!is_readable(channel.fd(), A_WHILE));
+        assert_eq!(errno(channel.get()), libc::EAGAIN);
+        Ok(kept.destroy()?)
+    })
+}
+
+#[test]
+fn a_signal_interrupts_the_wait_for_an_event() -> Result<()> {
+    extern "C" fn ignore(_: i32) {}
+    alone(|| {
+        let action = libc::sigaction { sa_sigaction: ignore as *const () as usize, ..zeroed() };
+        check(ffi!(libc::sigaction(libc::SIGUSR1, &raw const action, std::ptr::null_mut())))?;
+        let channel = Channel::new()?;
+        let waiter = thread::spawn(move || errno(channel.get()));
+        eventually("the interruption", || {
+            ffi!(libc::pthread_kill(
+                std::os::unix::thread::JoinHandleExt::as_pthread_t(&waiter),
+                libc::SIGUSR1
+            ));
+            Ok(waiter.is_finished().then_some(()))
+        })?;
+        assert_eq!(waiter.join().unwrap(), libc::EINTR);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_migrating_listener_takes_its_unread_requests_along() -> Result<()> {
+    alone(|| {
+        let (old, new) = (Channel::new()?, Channel::new()?);
+        let (listener, mut a, mut b) = (old.listen(LOOPBACK)?, end()?, end()?);
+        a.dial(LOOPBACK, &[])?;
+        assert!(is_readable(old.fd(), PATIENCE));
+        listener.migrate(&new)?;
+        assert!(!is_readable(old.fd(), A_WHILE));
+        old.close();
+        b.answer(&new, &[])?;
+        a.events.expect(RDMA_CM_EVENT_ESTABLISHED)?;
+        a.greet(&b)?;
+        reach(LOOPBACK, &new)?;
+        Ok(listener.destroy()?)
+    })
+}
+
+#[test]
+fn closing_a_channel_ends_the_ids_left_in_it() -> Result<()> {
+    alone(|| {
+        let (a, b) = connected()?;
+        a.events.listen(LOOPBACK)?;
+        a.events.close();
+        b.events.listen(LOOPBACK)?;
+        b.events.expect(RDMA_CM_EVENT_DISCONNECTED).map(drop)
+    })
+}

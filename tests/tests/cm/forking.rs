@@ -1,0 +1,73 @@
+//! Programs that fork, or run other programs.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use crate::prelude::*;
+
+/// Runs `work` in a forked child, and returns a function that waits for its success.
+fn fork(work: impl FnOnce() -> Result<()>) -> impl FnOnce() {
+    let pid = ffi!(libc::fork());
+    assert!(pid >= 0);
+    if pid == 0 {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work().unwrap()));
+        // With exit handlers, which must leave the parent's connections alone.
+        std::process::exit(outcome.is_err().into());
+    }
+    move || {
+        let mut status = 0;
+        assert_eq!((ffi!(libc::waitpid(pid, &raw mut status, 0)), status), (pid, 0));
+    }
+}
+
+#[test]
+fn connections_outlive_fork_and_system() -> Result<()> {
+    alone(|| {
+        let (a, b) = connected()?;
+        assert_eq!(ffi!(libc::system(c"true".as_ptr())), 0);
+        a.greet(&b)?;
+        fork(|| {
+            assert_eq!(errno(a.qp.post(Work::send(&[]))), libc::EBADF);
+            assert_eq!(errno(a.id().disconnect()), libc::EACCES);
+            Ok(())
+        })();
+        a.greet(&b).and(b.greet(&a))
+    })
+}
+
+#[test]
+fn a_child_holds_none_of_its_parents_ports() -> Result<()> {
+    alone(|| {
+        let listener = Channel::new()?.listen(LOOPBACK)?;
+        let (mut near, mut far) = UnixStream::pair()?;
+        let join = fork(move || Ok(far.read_exact(&mut [0])?));
+        let mut program =
+            std::process::Command::new("cat").stdin(std::process::Stdio::piped()).spawn()?;
+        listener.destroy()?;
+        eventually("the port to be free", || Ok(TcpListener::bind(LOOPBACK).ok()))?;
+        near.write_all(&[0])?;
+        join();
+        assert!(program.wait()?.success());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_child_makes_connections_and_gets_events_of_its_own() -> Result<()> {
+    alone(|| {
+        let listening = Channel::new()?;
+        let (a, b) = connected()?;
+        listening.listen((Ipv4Addr::UNSPECIFIED, PORT).into())?;
+        let join = fork(|| {
+            let mut child = end()?;
+            child.dial(LOOPBACK, &[])?;
+            child.events.expect(RDMA_CM_EVENT_ESTABLISHED)?;
+            child.qp.post(Work::send(&[ibv_sge { lkey: 0, ..child.memory.sge(0..8) }]))?;
+            assert_eq!(async_event()?.1, child.qp.0.raw().addr());
+            Ok(())
+        });
+        end()?.answer(&listening, &[])?;
+        join();
+        a.greet(&b)
+    })
+}
