@@ -35,6 +35,8 @@ enum Command {
     Env(env::Args),
     /// Show the listeners and connections of every uwarp process in this network namespace
     Status(status::Args),
+    /// Print the interface, next hop and MACs that a connection would use
+    Route(route::Args),
     /// Check that this machine can run uwarp, and say how to mend what cannot
     Doctor,
     /// Run stock RDMA programs in a private network, through a change of route
@@ -42,8 +44,6 @@ enum Command {
     /// Copy this build, with its manual page and completions, under a prefix
     #[command(hide = true)]
     Install(install::Args),
-    /// Print the interface, next hop and MACs that a connection would use
-    Route(route::Args),
 }
 
 fn main() -> ExitCode {

@@ -81,13 +81,17 @@ impl<'a> Transfer<'a> {
 
     /// Waits for fifty more pings to come back and be verified.
     pub fn progresses(&self) -> Result<()> {
-        let goal = self.received()? + 50 * Self::SIZE;
-        (self.client.wait_for("more pings", || Ok(self.received()? >= goal)))
-            .with_context(|| self.server.to_string())
+        let mut start = None;
+        let advanced = || {
+            let Some(now) = self.received()? else { return Ok(false) };
+            Ok(now >= *start.get_or_insert(now) + 50 * Self::SIZE)
+        };
+        self.client.wait_for("more pings", advanced).with_context(|| self.server.to_string())
     }
 
-    fn received(&self) -> Result<u64> {
-        let reports = self.host.reports()?.into_iter().filter(|r| r.pid == self.client.id());
-        Ok(reports.flat_map(|report| report.connections).map(|c| c.bytes_received).sum())
+    /// Gives `None` if the client has no connection yet, or is slow to answer.
+    fn received(&self) -> Result<Option<u64>> {
+        let report = self.host.reports()?.into_iter().find(|r| r.pid == self.client.id());
+        Ok(report.and_then(|report| Some(report.connections.first()?.bytes_received)))
     }
 }
