@@ -32,7 +32,7 @@ need = @missing=$$(for package in $1; do \
 		$(sudo) apt-get -qq --no-install-recommends install $$missing >/dev/null; \
 	fi
 
-.PHONY: build demo test interop bench soak lint install uninstall deb help toolchain guest
+.PHONY: build demo test interop bench soak fuzz lint install uninstall deb help toolchain guest
 .NOTPARALLEL:
 
 build: toolchain ## Build target/release/uwarp and its two libraries
@@ -52,9 +52,17 @@ bench: build ## Run the benchmarks
 	$(call need,$(bench-packages))
 	$(CARGO) bench $(as-root) --locked -p uwarp-benches
 
-soak: build ## Run the long tests, which `make test` leaves out
-	$(call need,$(test-packages))
-	$(CARGO) test $(as-root) --locked --workspace --release -- --ignored soak
+SEEDS ?= 100000
+FIRST_SEED ?= 0
+soak: toolchain ## Run the simulator on SEEDS seeds from FIRST_SEED; a lone seed is traced
+	SEEDS=$(SEEDS) FIRST_SEED=$(FIRST_SEED) \
+		$(CARGO) test --locked --profile soak -p uwarp-engine --lib -- --ignored --nocapture soak
+
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= $(basename $(notdir $(wildcard tests/fuzz/targets/*.rs)))
+fuzz: toolchain ## Fuzz each of FUZZ_TARGETS for FUZZ_SECONDS
+	$(call need,g++)
+	CARGO=$(CARGO) tests/fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: toolchain ## Check formatting, and run clippy with warnings denied
 	$(call need,$(binding-packages))

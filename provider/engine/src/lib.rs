@@ -25,6 +25,8 @@ mod net;
 mod process;
 mod queues;
 mod session;
+#[cfg(test)]
+mod simulator;
 mod sync;
 
 pub use cm::{CmEvent, CmId, CmObserver, CmOption, Endpoints, Parameters};

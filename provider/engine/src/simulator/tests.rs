@@ -1,0 +1,98 @@
+//! The runs: seeded ones, and a few that are set up by hand to measure something.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use fastrand::Rng;
+use neigh::Mtu;
+
+use super::first_hop::Change;
+use super::scenario::{End, Fault, Scenario};
+use super::wire::Quality;
+use super::workload::{LONGEST_MESSAGE, Request};
+use super::world::{Outcome, World};
+
+fn play_seed(seed: u64, trace: bool) -> Outcome {
+    let mut rng = Rng::with_seed(seed);
+    let scenario = Scenario::draw(&mut rng);
+    if trace {
+        let ends = scenario.ends.clone().map(|end| End { requests: Vec::new(), ..end });
+        println!("{:?}", Scenario { ends, ..scenario.clone() });
+    }
+    World::new(scenario, rng, trace).run()
+}
+
+/// Returns in how many of the runs every request succeeded. The others had a fatal fault.
+fn play_seeds(seeds: Range<u64>) -> usize {
+    let alone = seeds.end - seeds.start == 1;
+    let play = |&seed: &u64| match std::panic::catch_unwind(|| play_seed(seed, alone)) {
+        Ok(outcome) => outcome.fulfilled,
+        Err(_) => panic!("seed {seed} fails; `make soak FIRST_SEED={seed} SEEDS=1` traces it"),
+    };
+    seeds.filter(play).count()
+}
+
+#[test]
+fn the_fixed_seeds_keep_every_promise() {
+    let fulfilled = play_seeds(0..200);
+    assert!((100..200).contains(&fulfilled), "{fulfilled} runs in 200 are no fair mix");
+}
+
+#[test]
+#[ignore = "long: `make soak` runs it"]
+fn soak() {
+    let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().expect(name));
+    let (first, count) = (number("FIRST_SEED", 0), number("SEEDS", 100_000));
+    let fulfilled = play_seeds(first..first + count);
+    println!("{count} seeds passed; in {fulfilled} every request succeeded");
+}
+
+#[test]
+fn a_seed_always_plays_the_same() {
+    for seed in 0..8 {
+        assert_eq!(play_seed(seed, false).completed_at, play_seed(seed, false).completed_at);
+    }
+}
+
+fn writes(count: usize, length: usize) -> Vec<Request> {
+    (0..count).map(|index| Request::write(index, length)).collect()
+}
+
+fn play(scenario: Scenario) -> Vec<Duration> {
+    let outcome = World::new(scenario, Rng::with_seed(0), false).run();
+    assert!(outcome.fulfilled);
+    outcome.completed_at
+}
+
+#[test]
+fn the_window_fills_a_gigabit_path_with_a_round_trip_of_50_ms() {
+    let (bits_per_second, delay) = (1_000_000_000, Duration::from_millis(25));
+    let quality = Quality { bits_per_second, delay, queue: 6_250_000, ..Quality::default() };
+    let times = play(Scenario::calm(quality, writes(256, LONGEST_MESSAGE), 64));
+    // The second half takes five round trips.
+    let bits = 128 * LONGEST_MESSAGE * 8;
+    let share = bits as f64 / (times[255] - times[127]).as_secs_f64() / bits_per_second as f64;
+    assert!(share > 0.95, "the Writes fill {share} of the path");
+}
+
+#[test]
+fn a_change_of_path_stalls_a_transfer_on_a_lan_only_briefly() {
+    let (bits_per_second, delay) = (10_000_000_000, Duration::from_micros(20));
+    let quality = Quality { bits_per_second, delay, queue: 1 << 20, ..Quality::default() };
+    let limits = [
+        (Change::Route, 10),
+        (Change::AnnouncedMac, 10),
+        (Change::LearntMac, 10),
+        (Change::OwnMac, 10),
+        (Change::Mtu(Mtu(1000)), 10),
+        (Change::SilentMac, 250),
+    ];
+    for (change, milliseconds) in limits {
+        for side in 0..2 {
+            let faults = vec![(40, side, Fault::Path(change))];
+            let times = play(Scenario { faults, ..Scenario::calm(quality, writes(200, 4096), 4) });
+            let stall = times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+            assert!(stall.as_millis() < milliseconds, "{change:?} at end {side}: {stall:?}");
+        }
+    }
+}
