@@ -60,6 +60,7 @@ impl Thread {
         let (network, ready) = (self.network, self.ready);
         self.choose_role(Instant::now());
         let remaining = match self.park {
+            Some(_) if network.handover.is_visited() => Remaining::Nothing,
             Some(_) => network.progress(),
             None => network.progress_in_turn(),
         };

@@ -6,7 +6,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, eventfd};
@@ -17,10 +17,30 @@ const SPINNING: u32 = 8;
 /// The longest that the parked thread stays away, and so how late a timer may be.
 pub(super) const LONGEST_PARK: Duration = Duration::from_millis(1);
 
+/// No caller has driven the network since the thread last looked.
+const ABSENT: u8 = 0;
+/// One has, and has returned to its program.
+const BEEN: u8 = 1;
+/// One is at it now, so that a thread which joined in would only take its core or its locks.
+const PRESENT: u8 = 2;
+
+/// Lasts while a caller drives the network.
+pub(super) struct Visit<'a>(&'a AtomicU8);
+
+impl Drop for Visit<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(BEEN, Relaxed);
+    }
+}
+
 pub(super) struct Handover {
     wake: OwnedFd,
     epoch: Instant,
+    /// Empty polls since callers last slept or stayed away.
     empty_polls: AtomicU32,
+    /// Only a hint, since callers overwrite each other's.
+    callers: AtomicU8,
     parked: AtomicBool,
     /// When the thread wakes by itself, in nanoseconds from `epoch`. Zero while it is awake.
     asleep_until: AtomicU64,
@@ -32,6 +52,7 @@ impl Handover {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             epoch: Instant::now(),
             empty_polls: AtomicU32::new(0),
+            callers: AtomicU8::new(ABSENT),
             parked: AtomicBool::new(false),
             asleep_until: AtomicU64::new(0),
         })
@@ -42,6 +63,17 @@ impl Handover {
         self.parked.load(SeqCst)
     }
 
+    #[inline]
+    pub(super) fn visit(&self) -> Visit<'_> {
+        self.callers.store(PRESENT, Relaxed);
+        Visit(&self.callers)
+    }
+
+    pub(super) fn is_visited(&self) -> bool {
+        self.callers.load(Relaxed) == PRESENT
+    }
+
+    #[inline]
     pub(super) fn caller_polled(&self) {
         // A lost count is harmless, and a saturated one keeps the cache line shared.
         let polls = self.empty_polls.load(Relaxed);
@@ -88,15 +120,22 @@ impl Handover {
         at.saturating_duration_since(self.epoch).as_nanos() as u64
     }
 
-    /// For the thread: parks if callers have spun since it last asked, and says whether it did.
+    /// For the thread: parks if callers spin and have come since it last asked, and says whether
+    /// it did.
     pub(super) fn choose_role(&self) -> bool {
+        if self.empty_polls.load(SeqCst) < SPINNING {
+            self.parked.store(false, SeqCst);
+            return false;
+        }
         // Parked first, so that a caller who goes to sleep meanwhile either is seen or wakes us.
         self.parked.store(true, SeqCst);
-        let spinning = self.empty_polls.swap(0, SeqCst) >= SPINNING;
-        if !spinning {
+        let came = self.callers.compare_exchange(BEEN, ABSENT, Relaxed, Relaxed) != Err(ABSENT);
+        let parks = came && self.empty_polls.load(SeqCst) >= SPINNING;
+        if !parks {
             self.parked.store(false, SeqCst);
+            self.empty_polls.store(0, SeqCst);
         }
-        spinning
+        parks
     }
 
     /// For the thread, which must look for work once more after this and before it sleeps.

@@ -34,6 +34,7 @@ struct Run {
 impl Network {
     #[inline]
     pub(crate) fn caller_polls(&'static self) {
+        let _visit = self.handover.visit();
         self.handover.caller_polled();
         self.progress();
     }

@@ -134,6 +134,9 @@ impl Session {
 
     fn establish(&mut self, agreement: Agreement, peer: Parameters, now: Instant) {
         self.phase = Phase::Streaming(Box::new(Stream::new(&agreement, now)));
+        if agreement.large_fpdus {
+            self.tcp.expect_prompt_acks();
+        }
         self.agreement = Some(agreement);
         self.deadline = None;
         self.reports.push_back(Report::Established(peer));

@@ -41,12 +41,6 @@ impl Session {
         self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end))
     }
 
-    /// Whether bytes are on their way that the peer has yet to acknowledge.
-    #[inline]
-    pub(crate) fn has_bytes_in_flight(&self) -> bool {
-        self.tcp.sent() > self.acknowledged
-    }
-
     /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and
     /// must see bytes beyond a shut window in order to probe it.
     pub(super) fn limits(&self) -> Limits {

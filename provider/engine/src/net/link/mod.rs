@@ -20,7 +20,7 @@ use super::{Alarm, Network, Timer};
 use crate::queues::{Attachment, Host, Queues};
 use crate::session::Session;
 use crate::sync::Mutex;
-use crate::{CmObserver, Endpoints, Error, Result, SendRequest};
+use crate::{CmObserver, Endpoints, Error, Result, SendFlags, SendRequest};
 
 pub(crate) struct Link {
     network: &'static Network,
@@ -117,15 +117,18 @@ impl Link {
         let state = &mut *guard;
         let (stream, attachment) = state.session.stream().zip(state.attachment.as_mut())?;
         let earlier = stream.outstanding();
+        let mut awaited = false;
         let posted = requests.try_for_each(|request| {
             let request = request?;
             if stream.outstanding() >= depth || earlier + least > depth {
                 return Err(Error::Full("the send queue is full"));
             }
+            awaited |= request.flags.contains(SendFlags::SIGNALED);
             stream.post(attachment.prepare(&request));
             Ok(())
         });
-        if !self.holds_back(state, earlier) {
+        if !self.holds_back(state, earlier, awaited) {
+            let _visit = self.network.handover.visit();
             self.settle(guard, Instant::now());
         }
         Some(posted)

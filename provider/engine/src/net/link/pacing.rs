@@ -16,7 +16,10 @@ const BURST: usize = 4;
 /// With this many requests unfinished, the program is streaming and not waiting on each.
 const STREAMING: usize = 4;
 /// The most requests that are held back to share a frame.
-const BATCH: usize = 64;
+const BATCH: usize = 128;
+/// After this many unsignalled requests, a signalled one ends the batch: the program is about to
+/// need its completion.
+const SILENT_RUN: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Pacing {
@@ -26,6 +29,10 @@ pub(super) struct Pacing {
     conversational: bool,
     /// Requests posted since the last transmission.
     held_back: usize,
+    /// Unsignalled requests posted in a row.
+    silent_run: usize,
+    /// The last transmission took a batch, so the next request most likely starts another.
+    batching: bool,
     /// The link is in the network's queue of deferred work.
     queued: bool,
 }
@@ -44,13 +51,16 @@ impl Pacing {
 }
 
 impl Link {
-    /// Leaves a new request for the program's next poll, if it follows `earlier` unfinished ones.
-    /// One frame costs as much as dozens of small FPDUs.
+    /// Leaves new requests for the program's next poll if more are likely to follow, since one
+    /// frame costs as much as dozens of small FPDUs. `earlier` ones are still unfinished.
     #[inline]
-    pub(super) fn holds_back(&self, state: &mut State, earlier: usize) -> bool {
-        let streaming = earlier >= STREAMING && self.network.handover.is_parked();
+    pub(super) fn holds_back(&self, state: &mut State, earlier: usize, signalled: bool) -> bool {
+        let pacing = &mut state.pacing;
+        let ends_run = signalled && pacing.silent_run >= SILENT_RUN;
+        pacing.silent_run = if signalled { 0 } else { pacing.silent_run + 1 };
+        let streaming = earlier >= STREAMING || pacing.batching && !signalled;
         let holds =
-            streaming && state.pacing.held_back + 1 < BATCH && state.session.has_bytes_in_flight();
+            streaming && !ends_run && pacing.held_back < BATCH && self.network.handover.is_parked();
         if holds {
             state.pacing.held_back += 1;
             self.defer(state);
@@ -80,7 +90,9 @@ impl Link {
 
     #[inline]
     pub(super) fn transmit(&self, state: &mut State, now: Instant) {
-        state.pacing.held_back = 0;
+        if state.pacing.held_back > 0 {
+            state.pacing.batching = std::mem::take(&mut state.pacing.held_back) >= STREAMING;
+        }
         if state.session.tcp.owes_ack()
             && (!state.pacing.conversational || state.pacing.is_late(now))
         {
