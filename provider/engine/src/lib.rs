@@ -35,6 +35,6 @@ pub use error::{Error, Result};
 pub use memory::{Access, Key, Mr, Mw, Pd};
 pub use queues::{
     Arm, Binding, Capacity, Completed, Completion, Cq, Event, Observer, Operation, Payload, Qp,
-    QpInit, QpNumber, QpState, Remote, SendFlags, SendRequest, Sge, Srq, SrqAttributes, Status,
-    WorkId,
+    QpInit, QpNumber, QpState, Remote, SendFlags, SendQueue, SendRequest, Sge, Srq, SrqAttributes,
+    Status, WorkId,
 };

@@ -26,6 +26,7 @@ pub struct Sge {
 pub type Sges = SmallVec<[Sge; 2]>;
 
 /// The length of a list, or `u32::MAX` if it is longer.
+#[inline]
 pub(crate) fn total(sges: &[Sge]) -> u32 {
     sges.iter().fold(0, |sum, sge| sum.saturating_add(sge.length))
 }
@@ -77,6 +78,7 @@ impl Payload {
         Self::Inline(SmallVec::from_slice(bytes))
     }
 
+    #[inline]
     pub(crate) fn length(&self) -> u32 {
         match self {
             Self::Sges(sges) => total(sges),
@@ -128,6 +130,7 @@ pub enum Operation {
 }
 
 impl Operation {
+    #[inline]
     pub(crate) fn kind(&self) -> Kind {
         match *self {
             Self::Send { .. } => Kind::Send,

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, RwLockReadGuard, Weak};
 
-use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, WorkRequest, Writer};
+use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Writer};
 
 use super::{Completion, Cq, Operation, Queues, SendRequest, Status, WorkId, translate};
 use crate::memory::{Accessor, Regions};
@@ -25,13 +25,12 @@ impl Attachment {
         Self { queues, overran: false, local: VecDeque::new() }
     }
 
-    /// The stream's form of a request, which the caller must then post.
+    /// Keeps the arguments of a request that is about to be posted, if it sends nothing.
     #[inline]
-    pub(crate) fn prepare(&mut self, request: &SendRequest<'_>) -> WorkRequest {
+    pub(super) fn note(&mut self, request: &SendRequest<'_>) {
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
             self.local.push_back(request.operation);
         }
-        translate::work_request(request)
     }
 }
 

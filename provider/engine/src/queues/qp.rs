@@ -5,9 +5,7 @@ use std::sync::Arc;
 use crossbeam::atomic::AtomicCell;
 
 use super::receive::{Posted, ReceiveQueue};
-use super::{
-    Cq, Observer, QpNumber, QpState, Queues, SendFlags, SendRequest, Sge, Srq, WorkId, translate,
-};
+use super::{Cq, Observer, Posting, QpNumber, QpState, Queues, SendQueue, Sge, Srq, WorkId};
 use crate::error::require;
 use crate::net::Link;
 use crate::sync::{Mutex, Use};
@@ -133,48 +131,18 @@ impl Qp {
         require(moved, "the queue pair cannot go to that state from its present one")
     }
 
-    /// Queues requests and starts sending them. It stops at the first that it refuses, which is
-    /// then the last that `requests` gave.
-    pub fn post_send<'a>(&self, requests: impl Iterator<Item = SendRequest<'a>>) -> Result<()> {
-        self.post(requests, 0)
-    }
-
-    /// Queues all of the requests, or none if it would refuse any.
-    pub fn post_send_all<'a>(
-        &self,
-        requests: impl ExactSizeIterator<Item = SendRequest<'a>> + Clone,
-    ) -> Result<()> {
-        requests.clone().try_for_each(|request| translate::check(&request, &self.0.capacity))?;
-        let count = requests.len();
-        self.post(requests, count)
-    }
-
-    /// Takes nothing unless the queue has room for `least` requests.
+    /// Has `fill` queue requests, and then starts sending them, whatever it returns. It must not
+    /// call the engine otherwise.
     #[inline]
-    fn post<'a>(
-        &self,
-        requests: impl Iterator<Item = SendRequest<'a>>,
-        least: usize,
-    ) -> Result<()> {
-        let qp = &*self.0;
-        qp.device.require_own()?;
-        let mut requests = requests.map(|mut request| {
-            if qp.signal_all {
-                request.flags |= SendFlags::SIGNALED;
-            }
-            translate::check(&request, &qp.capacity).map(|()| request)
-        });
-        let link = qp.link.lock();
-        if let Some(posted) =
-            link.as_ref().and_then(|l| l.post(&mut requests, least, qp.capacity.sends))
-        {
-            return posted;
-        }
-        requests.try_for_each(|request| {
-            let SendRequest { id, operation, .. } = request?;
-            require(self.state() == QpState::Error, "the queue pair is not connected")?;
-            qp.queues.flush(&qp.queues.send_cq, id, (&operation).into());
-            Ok(())
+    pub fn post_send<T>(&self, fill: impl FnOnce(&mut SendQueue<'_>) -> T) -> Result<T> {
+        let Inner { device, queues, capacity, signal_all, link, .. } = &*self.0;
+        device.require_own()?;
+        let fill = |connection: Option<Posting<'_>>| {
+            fill(&mut SendQueue { queues, capacity, signal_all: *signal_all, connection })
+        };
+        Ok(match &*link.lock() {
+            Some(link) => link.post(fill),
+            None => fill(None),
         })
     }
 

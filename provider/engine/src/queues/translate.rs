@@ -10,10 +10,15 @@ use crate::{Key, Result, limits};
 const BIND: u64 = 0;
 const INVALIDATE: u64 = 1;
 
+#[inline]
 fn sges(sges: &[Sge]) -> iwarp::Sges {
     let sge =
         |sge: &Sge| iwarp::Sge { stag: Stag(sge.key.0), address: sge.address, length: sge.length };
-    sges.iter().map(sge).collect()
+    match sges {
+        // The usual case, built in place.
+        [only] => iwarp::Sges::from_buf_and_len([sge(only); 2], 1),
+        _ => sges.iter().map(sge).collect(),
+    }
 }
 
 pub(super) fn receive(id: WorkId, list: &[Sge]) -> iwarp::Receive {
@@ -37,8 +42,8 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
     require(length <= limits::MESSAGE.into(), "the message is longer than 2 GiB")
 }
 
-#[inline]
-pub(super) fn work_request(request: &SendRequest<'_>) -> WorkRequest {
+#[inline(always)]
+pub(super) fn work_request(request: &SendRequest<'_>, signalled: bool) -> WorkRequest {
     use iwarp::Operation as Wire;
     let remote = |Remote { address, key }| iwarp::Remote { stag: Stag(key.0), address };
     let solicited = request.flags.contains(SendFlags::SOLICITED);
@@ -69,7 +74,7 @@ pub(super) fn work_request(request: &SendRequest<'_>) -> WorkRequest {
             Payload::Registered(list) => iwarp::Payload::Sges(sges(list)),
             Payload::Inline(bytes) => iwarp::Payload::inline(bytes),
         },
-        signalled: request.flags.contains(SendFlags::SIGNALED),
+        signalled,
         fence: request.flags.contains(SendFlags::FENCE),
     }
 }

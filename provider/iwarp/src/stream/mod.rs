@@ -63,7 +63,7 @@ impl Stream {
 
     /// Queues a request. Whatever is wrong with it shows in its completion. On a stream that has
     /// ended, it waits for the next [`flush`](Self::flush).
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, request: WorkRequest) {
         self.requester.post(request);
     }

@@ -95,7 +95,12 @@ impl Batch {
             };
             SendRequest { id, operation, payload, flags }
         });
-        Ok(pair.post_send_all(requests)?)
+        // All of a batch is posted, or none.
+        Ok(pair.post_send(|queue| {
+            queue.reserve(requests.len())?;
+            requests.clone().try_for_each(|request| queue.check(&request))?;
+            requests.into_iter().try_for_each(|request| queue.push(&request))
+        })??)
     }
 }
 

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use engine::{
-    Binding, Key, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId, limits,
+    Binding, Key, Operation, Payload, Remote, SendFlags, SendQueue, SendRequest, Sge, WorkId,
+    limits,
 };
 
 use super::Qp;
@@ -47,6 +48,7 @@ pub(super) unsafe fn binding(
 }
 
 /// Reads only the fields that the opcode uses, since programs leave the rest uninitialised.
+#[inline]
 unsafe fn operation(wr: *const ibv_send_wr) -> Result<Operation> {
     // SAFETY: the verb's contract; the opcode says which members of the unions are set.
     unsafe {
@@ -86,35 +88,35 @@ unsafe fn inline_bytes<'a>(sge: &Sge) -> Result<&'a [u8]> {
     unsafe { array(sge.address as *const u8, sge.length) }
 }
 
-enum Translated<'a> {
-    Ready(SendRequest<'a>),
-    /// Inline, with its pieces still to be gathered from the entries in its payload.
-    Scattered(SendRequest<'a>, &'a [Sge]),
-}
-
 #[inline]
-unsafe fn translate<'a>(wr: *const ibv_send_wr) -> Result<Translated<'a>> {
+unsafe fn post_one(queue: &mut SendQueue<'_>, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: the verb's contract.
     unsafe {
-        let operation = operation(wr)?;
-        let flags = SendFlags::from_bits_truncate((*wr).send_flags);
-        let request = |payload| SendRequest { id: WorkId((*wr).wr_id), operation, payload, flags };
+        let (operation, bits) = (operation(wr)?, (*wr).send_flags);
+        let (id, flags) = (WorkId((*wr).wr_id), SendFlags::from_bits_truncate(bits));
         let list = match operation {
             Operation::Bind(_) | Operation::Invalidate(_) => &[],
             _ => sges((*wr).sg_list, (*wr).num_sge)?,
         };
-        let is_inline = (*wr).send_flags & IBV_SEND_INLINE != 0
+        let is_inline = bits & IBV_SEND_INLINE != 0
             && matches!(operation, Operation::Send { .. } | Operation::Write { .. });
-        Ok(match list {
-            [only] if is_inline => Translated::Ready(request(Payload::Inline(inline_bytes(only)?))),
-            [_, ..] if is_inline => Translated::Scattered(request(Payload::Inline(&[])), list),
-            _ => Translated::Ready(request(Payload::Registered(list))),
-        })
+        let mut request = SendRequest { id, operation, payload: Payload::Registered(list), flags };
+        match list {
+            [only] if is_inline => request.payload = Payload::Inline(inline_bytes(only)?),
+            [_, ..] if is_inline => return post_gathered(queue, request, list),
+            _ => {}
+        }
+        Ok(queue.push(&request)?)
     }
 }
 
-unsafe fn post_gathered(pair: &engine::Qp, request: SendRequest, pieces: &[Sge]) -> Result<()> {
-    require(pieces.len() <= pair.capacity().send_sges, "too many gather entries")?;
+#[cold]
+unsafe fn post_gathered(
+    queue: &mut SendQueue<'_>,
+    request: SendRequest,
+    pieces: &[Sge],
+) -> Result<()> {
+    queue.check(&request)?;
     let (mut buffer, mut len) = ([0; limits::INLINE], 0);
     for piece in pieces {
         let end = len + piece.length as usize;
@@ -123,42 +125,22 @@ unsafe fn post_gathered(pair: &engine::Qp, request: SendRequest, pieces: &[Sge])
         buffer[len..end].copy_from_slice(unsafe { inline_bytes(piece) }?);
         len = end;
     }
-    let payload = Payload::Inline(&buffer[..len]);
-    Ok(pair.post_send([SendRequest { payload, ..request }].into_iter())?)
+    Ok(queue.push(&SendRequest { payload: Payload::Inline(&buffer[..len]), ..request })?)
 }
 
-/// Posts the list at `cursor` in as few engine calls as it can, so that requests share frames.
-/// On failure `cursor` is the request that was refused.
+/// Posts the list at `cursor`, which on failure is the request that was refused.
+#[inline]
 unsafe fn post_sends(pair: &engine::Qp, cursor: &mut *mut ibv_send_wr) -> Result<()> {
-    while !cursor.is_null() {
-        let (mut next, mut obstacle) = (*cursor, None);
-        let run = std::iter::from_fn(|| {
-            if next.is_null() || obstacle.is_some() {
-                return None;
-            }
-            *cursor = next;
+    pair.post_send(|queue| {
+        while !cursor.is_null() {
             // SAFETY: the verb's contract.
-            let translated = unsafe {
-                next = (*next).next;
-                translate(*cursor)
-            };
-            match translated {
-                Ok(Translated::Ready(request)) => return Some(request),
-                Ok(Translated::Scattered(request, pieces)) => {
-                    obstacle = Some(Ok((request, pieces)))
-                }
-                Err(errno) => obstacle = Some(Err(errno)),
+            unsafe {
+                post_one(queue, *cursor)?;
+                *cursor = (**cursor).next;
             }
-            None
-        });
-        pair.post_send(run)?;
-        if let Some((request, pieces)) = obstacle.transpose()? {
-            // SAFETY: the verb's contract.
-            unsafe { post_gathered(pair, request, pieces) }?;
         }
-        *cursor = next;
-    }
-    Ok(())
+        Ok(())
+    })?
 }
 
 /// Some programs pass no place for the refused request.

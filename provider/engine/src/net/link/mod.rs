@@ -17,10 +17,10 @@ use tcp_offload::{Segment, Tuple};
 
 use super::ports::PortId;
 use super::{Alarm, Network, Timer};
-use crate::queues::{Attachment, Host, Queues};
+use crate::queues::{Attachment, Host, Posting, Queues};
 use crate::session::Session;
 use crate::sync::Mutex;
-use crate::{CmObserver, Endpoints, Error, Result, SendFlags, SendRequest};
+use crate::{CmObserver, Endpoints};
 
 pub(crate) struct Link {
     network: &'static Network,
@@ -105,33 +105,22 @@ impl Link {
         self.settle(state, now);
     }
 
-    /// Queues requests, up to `depth` outstanding. `None` if there is no stream to take them.
+    /// Has `fill` queue requests on the stream, if there is one, and sets them going.
     #[inline]
-    pub(crate) fn post<'a>(
-        &self,
-        requests: &mut impl Iterator<Item = Result<SendRequest<'a>>>,
-        least: usize,
-        depth: usize,
-    ) -> Option<Result<()>> {
+    pub(crate) fn post<T>(&self, fill: impl FnOnce(Option<Posting<'_>>) -> T) -> T {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let (stream, attachment) = state.session.stream().zip(state.attachment.as_mut())?;
-        let earlier = stream.outstanding();
-        let mut awaited = false;
-        let posted = requests.try_for_each(|request| {
-            let request = request?;
-            if stream.outstanding() >= depth || earlier + least > depth {
-                return Err(Error::Full("the send queue is full"));
-            }
-            awaited |= request.flags.contains(SendFlags::SIGNALED);
-            stream.post(attachment.prepare(&request));
-            Ok(())
-        });
-        if !self.holds_back(state, earlier, awaited) {
+        let Some((stream, attachment)) = state.session.stream().zip(state.attachment.as_mut())
+        else {
+            return fill(None);
+        };
+        let (earlier, mut signalled) = (stream.outstanding(), false);
+        let outcome = fill(Some(Posting { stream, attachment, signalled: &mut signalled }));
+        if !self.holds_back(state, earlier, signalled) {
             let _visit = self.network.handover.visit();
             self.settle(guard, Instant::now());
         }
-        Some(posted)
+        outcome
     }
 
     /// Takes in a segment. The caller ends each batch of them with [`flush`](Self::flush).
@@ -157,7 +146,6 @@ impl Link {
     }
 
     /// Brings everything in line with the session: its reports, its frames and its timer.
-    #[inline]
     fn settle(&self, mut state: MutexGuard<'_, State>, now: Instant) {
         self.handle_reports(&mut state, now);
         self.transmit(&mut state, now);

@@ -59,7 +59,7 @@ impl Requester {
         Self { ord: ord.max(1).into(), ..Self::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, request: WorkRequest) {
         let length = request.payload.length();
         self.entries.push_back(Entry { request, length, progress: Progress::Pending, msn: None });
