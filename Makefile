@@ -32,7 +32,7 @@ need = @missing=$$(for package in $1; do \
 		$(sudo) apt-get -qq --no-install-recommends install $$missing >/dev/null; \
 	fi
 
-.PHONY: build demo test interop bench soak fuzz lint install uninstall deb help toolchain guest
+.PHONY: build demo test interop bench microbench soak fuzz lint install uninstall deb help toolchain guest
 .NOTPARALLEL:
 
 build: toolchain ## Build target/release/uwarp and its two libraries
@@ -48,9 +48,12 @@ test: build guest ## Run every test
 interop: build guest ## Run only the tests against kernel siw
 	$(CARGO) test $(as-root) --locked --workspace --test interop
 
-bench: build ## Run the benchmarks
+bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections
 	$(call need,$(bench-packages))
-	$(CARGO) bench $(as-root) --locked -p uwarp-benches
+	$(CARGO) run $(as-root) --locked -p uwarp-benches -- --output $(RELEASE)/../bench $(ONLY)
+
+microbench: toolchain ## Run the criterion benchmarks of the parts
+	$(CARGO) bench $(as-root) --locked --bench '*'
 
 SEEDS ?= 100000
 FIRST_SEED ?= 0

@@ -10,6 +10,7 @@ mod guest;
 mod product;
 mod roles;
 pub mod stock;
+mod usage;
 
 pub use anyhow::Result;
 pub use capture::Capture;
@@ -20,3 +21,4 @@ pub use lab::{
 };
 pub use product::{repository, uwarp};
 pub use roles::Roles;
+pub use usage::Usage;

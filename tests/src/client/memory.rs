@@ -58,6 +58,19 @@ pub struct Remote {
     pub key: u32,
 }
 
+impl Remote {
+    /// The form in which it travels as private data.
+    pub fn to_bytes(self) -> Vec<u8> {
+        [&self.address.to_be_bytes()[..], &self.key.to_be_bytes()].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Self> {
+        let (address, key) = bytes.split_at(8);
+        let address = u64::from_be_bytes(address.try_into()?);
+        Ok(Self { address, key: u32::from_be_bytes(key.try_into()?) })
+    }
+}
+
 /// Registered memory. Its bytes stay readable after it is deregistered.
 #[derive(Debug)]
 pub struct Region {

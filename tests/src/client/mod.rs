@@ -4,6 +4,7 @@
 //! order, and can exit with work in flight.
 
 mod cm;
+mod crowd;
 mod end;
 mod memory;
 mod queues;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 pub use cm::{Channel, Event, Id};
+pub use crowd::Crowd;
 pub use end::{End, PORT, Setup, alone, connected, connected_with};
 pub use memory::{ALL_ACCESS, Pd, Region, Remote, pattern};
 pub use queues::{CompletionChannel, Cq, Qp, Srq};

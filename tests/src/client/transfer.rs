@@ -19,8 +19,7 @@ fn size(round: u64) -> usize {
 pub fn accept(address: SocketAddr) -> Result<End> {
     let (listening, mut end) = (Channel::new()?, End::new(Setup::default())?);
     listening.listen(address)?;
-    let Remote { address, key } = end.memory.remote(SLOT);
-    end.answer(&listening, &[&address.to_be_bytes()[..], &key.to_be_bytes()].concat())?;
+    end.answer(&listening, &end.memory.remote(SLOT).to_bytes())?;
     Ok(end)
 }
 
@@ -29,14 +28,7 @@ pub fn connect(address: SocketAddr) -> Result<(End, Remote)> {
     let mut end = End::new(Setup::default())?;
     end.dial(address, &[])?;
     let offer = end.events.expect(RDMA_CM_EVENT_ESTABLISHED)?.private_data;
-    let (address, key) = offer.split_at(8);
-    Ok((
-        end,
-        Remote {
-            address: u64::from_be_bytes(address.try_into()?),
-            key: u32::from_be_bytes(key.try_into()?),
-        },
-    ))
+    Ok((end, Remote::from_bytes(&offer)?))
 }
 
 /// Serves one [`drive`] until it disconnects, and returns the number of rounds that it checked.

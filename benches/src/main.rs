@@ -1,0 +1,100 @@
+//! Measures the release build of uwarp beside its peers, in private networks.
+//!
+//! Each section returns [`Table`]s, which are printed as they come and then saved as Markdown,
+//! JSON and SVG.
+
+mod detail;
+mod guest;
+mod loss;
+mod probes;
+mod race;
+mod report;
+mod samples;
+mod scale;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::probes::Probe;
+use crate::report::{Report, Table};
+
+#[derive(Parser)]
+#[command(about)]
+struct Arguments {
+    /// The sections to run [default: all]
+    #[arg(value_delimiter = ',')]
+    sections: Vec<Section>,
+    /// Where to write each section's Markdown, JSON and SVG
+    #[arg(long, default_value = "target/bench")]
+    output: PathBuf,
+    #[command(subcommand)]
+    probe: Option<Probe>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Section {
+    /// Stock perftest against UCX, iperf3 and kernel TCP
+    Race,
+    /// Tail latency, CPU use, sizes, queue pairs and threads
+    Detail,
+    /// Against kernel siw, in the QEMU guest
+    Guest,
+    /// Goodput under loss, and fairness at a bottleneck
+    Loss,
+    /// Thousands of connections: set-up, memory, latency and leaks
+    Scale,
+}
+
+impl Section {
+    fn measure(self) -> Result<Vec<Table>> {
+        match self {
+            Self::Race => race::measure(),
+            Self::Detail => detail::measure(),
+            Self::Guest => guest::measure(),
+            Self::Loss => loss::measure(),
+            Self::Scale => scale::measure(),
+        }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+}
+
+/// Fails if a run failed. A missed goal only shows in its table, since speed depends on the host.
+fn main() -> Result<ExitCode> {
+    let Arguments { mut sections, output, probe } = Arguments::parse();
+    if let Some(probe) = probe {
+        return probe.run().map(|()| ExitCode::SUCCESS);
+    }
+    lab::become_root()?;
+    if sections.is_empty() {
+        sections = Section::value_variants().to_vec();
+    }
+    let mut status = ExitCode::SUCCESS;
+    for section in sections {
+        let (name, start) = (section.name(), Instant::now());
+        eprintln!("Measuring `{name}`");
+        match section.measure().and_then(Report::new) {
+            Ok(report) => {
+                print!("\n{report}");
+                report.save(&output, &name)?;
+                let (took, stem) = (start.elapsed(), output.join(&name));
+                eprintln!("Took {took:.0?}, and wrote {}.*\n", stem.display());
+                if report.has_failures() {
+                    status = ExitCode::FAILURE;
+                }
+            }
+            Err(error) => {
+                println!("Section `{name}` failed: {error:?}\n");
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(status)
+}

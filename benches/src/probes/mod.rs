@@ -1,0 +1,42 @@
+//! Measuring loops of our own, for what no stock program measures.
+
+pub(crate) mod crowd;
+pub(crate) mod echo;
+mod ring;
+mod threads;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+
+/// The loops that use RDMA, for which this program starts itself under `uwarp run`.
+#[derive(Subcommand)]
+pub(crate) enum Probe {
+    #[command(hide = true)]
+    Threads { count: usize },
+    #[command(hide = true)]
+    Serve,
+    #[command(hide = true)]
+    Crowd { count: usize, server_pid: u32 },
+    #[command(hide = true)]
+    Cycles { count: usize, server_pid: u32 },
+}
+
+impl Probe {
+    /// Prints its figures as JSON.
+    pub(crate) fn run(self) -> Result<()> {
+        let figures = match self {
+            Self::Threads { count } => json!(threads::writes_a_second(count)?),
+            Self::Serve => return crowd::serve(),
+            Self::Crowd { count, server_pid } => json!(crowd::gather(count, server_pid)?),
+            Self::Cycles { count, server_pid } => json!(crowd::cycle(count, server_pid)?),
+        };
+        println!("{figures}");
+        Ok(())
+    }
+}
+
+/// The command line that runs a [`Probe`].
+pub(crate) fn line(arguments: &str) -> Result<String> {
+    Ok(format!("'{}' {arguments}", std::env::current_exe()?.display()))
+}
