@@ -1,5 +1,6 @@
 //! One round of progress: read the frames that wait, then send what was left for later.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -15,6 +16,13 @@ const FRAMES: usize = 32;
 const TURNS: usize = 16;
 /// Bytes of one connection that are read before they are acknowledged.
 const RUN: usize = 128 << 10;
+
+/// Polls in a row that find nothing, some tens of microseconds' worth, before a caller yields.
+const PATIENCE: u32 = 1024;
+
+thread_local! {
+    static IDLE_POLLS: Cell<u32> = const { Cell::new(0) };
+}
 
 /// What a round of progress left undone.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +44,14 @@ impl Network {
     pub(crate) fn caller_polls(&'static self) {
         let _visit = self.handover.visit();
         self.handover.caller_polled();
-        self.progress();
+        let heard = self.try_read_frames();
+        let busy = self.serve_deferred() != Remaining::Nothing || heard;
+        let idle = if busy { 0 } else { IDLE_POLLS.get() + 1 };
+        IDLE_POLLS.set(idle % PATIENCE);
+        if idle == PATIENCE {
+            // With more pollers than cores, the one that we wait for may be waiting for this core.
+            std::thread::yield_now();
+        }
     }
 
     pub(crate) fn caller_will_sleep(&self) {
@@ -49,12 +64,20 @@ impl Network {
     }
 
     /// Never waits for another thread that is reading frames.
-    #[inline]
     pub(super) fn progress(&'static self) -> Remaining {
-        if let Some(mut receiver) = self.receiver.try_lock() {
-            self.read_frames(&mut receiver);
-        }
+        self.try_read_frames();
         self.serve_deferred()
+    }
+
+    #[inline]
+    fn try_read_frames(&'static self) -> bool {
+        self.receiver.try_lock().is_some_and(|mut receiver| {
+            let any = receiver.has_frame();
+            if any {
+                self.read_frames(&mut receiver);
+            }
+            any
+        })
     }
 
     /// For a thread that would otherwise spin on a socket that another is emptying.
@@ -63,11 +86,7 @@ impl Network {
         self.serve_deferred()
     }
 
-    #[inline]
     fn read_frames(&'static self, receiver: &mut Receiver) {
-        if !receiver.has_frame() {
-            return;
-        }
         let mut run = None;
         let mut now = Instant::now();
         for _ in 0..FRAMES {
