@@ -119,6 +119,7 @@ impl<'a> Request<'a> {
         let response = self.response(command.response, size_of::<u32>())?;
         let (reported, doomed) = registry::lock().remove(self.channel, Handle(command.id))?;
         doomed.destroy();
+        registry::await_event_thread(self.channel);
         response.send(&reported);
         Ok(())
     }

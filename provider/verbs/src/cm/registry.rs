@@ -6,10 +6,12 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::MutexGuard;
+use std::time::Duration;
 
 use engine::{CmId, Parameters};
 use rustix::event::{Timespec, epoll};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::thread::{Pid, gettid};
 use slab::Slab;
 
 use super::event::Event;
@@ -42,6 +44,10 @@ impl<'a> Channel<'a> {
 struct Mailbox {
     doorbell: OwnedFd,
     events: VecDeque<(Handle, Event)>,
+    /// The thread that opened the channel.
+    opener: Pid,
+    /// The thread that took the last event, until it comes back for another.
+    busy_reader: Option<Pid>,
 }
 
 impl Mailbox {
@@ -117,6 +123,25 @@ pub(super) fn reap() {
     }
 }
 
+/// After the process's last id, gives the channel's event thread time to get back to its wait.
+///
+/// Programs such as rping now close the channel under that thread, which is harmless only if it is
+/// already blocked. Our teardown never sleeps, so on a busy machine it may not even have run.
+pub(super) fn await_event_thread(channel: Channel) {
+    const LONGEST_MS: u32 = 200;
+    let is_away = || {
+        let registry = lock();
+        let mailbox = registry.mailboxes.get(&channel.inode).filter(|_| registry.ids.is_empty());
+        mailbox.is_some_and(|mailbox| {
+            mailbox.busy_reader.is_some_and(|reader| reader != mailbox.opener && reader != gettid())
+        })
+    };
+    // It polls, because a wake-up would preempt that thread just before it blocks.
+    for _ in (0..LONGEST_MS).take_while(|_| is_away()) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 fn unknown_id() -> Errno {
     refusal(libc::ENOENT, "the channel has no such id")
 }
@@ -136,7 +161,9 @@ impl Registry {
             epoll::EventData::new_u64(inode.0),
             epoll::EventFlags::ONESHOT,
         )?;
-        self.mailboxes.insert(inode, Mailbox { doorbell, events: VecDeque::new() });
+        let mailbox =
+            Mailbox { doorbell, events: VecDeque::new(), opener: gettid(), busy_reader: None };
+        self.mailboxes.insert(inode, mailbox);
         Ok(theirs)
     }
 
@@ -233,6 +260,7 @@ impl Registry {
         let mailbox = self.mailbox(channel)?;
         let next = mailbox.events.pop_front();
         mailbox.settle(channel);
+        mailbox.busy_reader = next.is_some().then(gettid);
         let (owner, event) = next.ok_or(Errno(libc::ERESTART))?;
         let child =
             event.child().and_then(|child| self.ids.get_mut(child.0 as usize)).and_then(|child| {
