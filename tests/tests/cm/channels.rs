@@ -1,6 +1,8 @@
 //! Event channels: waiting on them, moving between them, and closing them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::prelude::*;
 
@@ -69,5 +71,28 @@ fn closing_a_channel_ends_the_ids_left_in_it() -> Result<()> {
         a.events.close();
         b.events.listen(LOOPBACK)?;
         b.events.expect(RDMA_CM_EVENT_DISCONNECTED).map(drop)
+    })
+}
+
+#[test]
+fn an_event_thread_is_blocked_again_before_the_last_id_is_gone() -> Result<()> {
+    static IS_BACK: AtomicBool = AtomicBool::new(false);
+    alone(|| {
+        let channel = &*Box::leak(Box::new(Channel::new()?));
+        let id = channel.id()?;
+        let (taken, wait) = std::sync::mpsc::channel();
+        thread::spawn(move || {
+            taken.send(channel.get().is_ok()).unwrap();
+            thread::sleep(Duration::from_millis(5));
+            IS_BACK.store(true, Ordering::SeqCst);
+            channel.get()
+        });
+        id.resolve_address(None, LOOPBACK)?;
+        assert!(wait.recv()?);
+        let start = Instant::now();
+        id.destroy()?;
+        // On a starved machine the wait may run out instead.
+        assert!(IS_BACK.load(Ordering::SeqCst) || start.elapsed() > A_WHILE);
+        Ok(())
     })
 }

@@ -18,16 +18,23 @@ fn pointer_offset(command: u32) -> Option<usize> {
     }
 }
 
-/// Mostly words that mean something: small ids and states, address families, the TCP port space.
-fn word() -> impl Strategy<Value = u32> {
-    let loopback = u32::from_ne_bytes([127, 0, 0, 1]);
-    prop_oneof![6 => Just(0), 6 => 0u32..4, 2 => prop::sample::select(vec![10, 18, 0x106, loopback, 1 << 24, u32::MAX]), 1 => any::<u32>()]
+/// Mostly a word that means something: a small id or state, an address family, the port space.
+fn word(random: u32) -> u32 {
+    const LOOPBACK: u32 = u32::from_ne_bytes([127, 0, 0, 1]);
+    let likely = [0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3, 10, 18, 0x106, LOOPBACK, 1 << 24, u32::MAX];
+    likely.get(random as usize % 19).copied().unwrap_or(random)
 }
 
 /// A command number, its header's two sizes, and its body.
 fn command() -> impl Strategy<Value = (u32, Option<u16>, u16, Vec<u32>)> {
-    let body = prop_oneof![4 => prop::collection::vec(word(), 80), 1 => prop::collection::vec(word(), 0..80)];
-    (0u32..26, prop::option::weighted(0.1, 0u16..400), prop_oneof![Just(512), 0u16..512], body)
+    let body = (any::<[u32; 19]>(), 0usize..400)
+        .prop_map(|(random, len)| random.map(word).into_iter().cycle().take(len.min(80)).collect());
+    (
+        0u32..26,
+        prop::option::weighted(0.1, 0u16..400),
+        (0u16..1024).prop_map(|out| out.min(512)),
+        body,
+    )
 }
 
 #[test]
