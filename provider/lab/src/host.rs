@@ -1,21 +1,27 @@
 //! A network namespace that plays one machine.
 
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{panic, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use control::status::{self, Report};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{getegid, geteuid};
 
 use crate::{Nic, Process, spawn, wait_until};
 
 /// Long enough for a healthy process on a busy machine.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Where `ip` may be without being in a user's `PATH`.
+const IP: [&str; 2] = ["/usr/sbin/ip", "/sbin/ip"];
 
 /// Enters a user namespace as its root, unless this process can already make hosts.
 ///
@@ -96,9 +102,15 @@ impl Host {
 
     /// Runs `ip` commands, one a line, in one process so that they follow each other closely.
     pub fn ip(&self, lines: &str) -> Result<String> {
-        let mut command = Command::new("sh");
-        command.args(["-c", r#"echo "$0" | PATH=$PATH:/usr/sbin:/sbin ip -batch -"#, lines]);
-        self.start(command)?.succeed()
+        // Building a network takes dozens of calls, and a `Process` costs several times as much.
+        let mut input = File::from(memfd_create("commands", MFdFlags::MFD_CLOEXEC)?);
+        writeln!(input, "{lines}").and_then(|()| input.rewind())?;
+        let mut ip = Command::new(IP.iter().find(|it| Path::new(it).exists()).unwrap_or(&"ip"));
+        ip.args(["-batch", "-"]).stdin(input);
+        let output = self.enter(|| ip.output().context("cannot start ip"))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`ip` failed on {}: {complaint}{lines}", self.name);
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     /// Sets one of the host's `net.*` parameters.
