@@ -109,6 +109,7 @@ impl CmId {
         };
         let listener = Arc::new(Listener::new(lease.address, state.tos, backlog, observer));
         network.control().listen(&lease, Arc::clone(&listener))?;
+        listener.watch_address(network);
         state.stage = Stage::Listening(listener);
         Ok(())
     }

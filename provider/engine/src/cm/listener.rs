@@ -3,9 +3,12 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
-use super::CmObserver;
-use crate::net::Link;
+use neigh::{Cause, Flow, FlowId, Path};
+
+use super::{CmEvent, CmObserver};
+use crate::net::{Follower, Link, Network};
 use crate::sync::Mutex;
 
 /// The backlog that 0 asks for, and the largest, as in the kernel.
@@ -27,6 +30,8 @@ struct State {
     unread: usize,
     /// Requests beyond the backlog. They wait and are not refused, since RDMA clients do not retry.
     waiting: VecDeque<Weak<Link>>,
+    /// A flow from the bound address to itself.
+    watch: Option<(&'static Network, FlowId)>,
 }
 
 /// What became of a request.
@@ -44,8 +49,24 @@ impl Listener {
         observer: Arc<dyn CmObserver>,
     ) -> Self {
         let backlog = if backlog == 0 { LARGEST_BACKLOG } else { backlog.min(LARGEST_BACKLOG) };
-        let state = State { observer: Some(observer), unread: 0, waiting: VecDeque::new() };
+        let state =
+            State { observer: Some(observer), unread: 0, waiting: VecDeque::new(), watch: None };
         Self { address, tos, backlog, state: Mutex::new(state) }
+    }
+
+    /// Has the bound address announced when it moves, so that new peers find it, and reported when
+    /// it leaves.
+    pub(super) fn watch_address(self: &Arc<Self>, network: &'static Network) {
+        let address = self.address.ip().to_canonical();
+        if address.is_unspecified() {
+            return;
+        }
+        let flow = Flow { local: Some(address), ..Flow::to(self.address) };
+        let mut control = network.control();
+        let (tracked, _) = control.track(flow, Instant::now());
+        control.follow(tracked, Arc::<Self>::downgrade(self));
+        drop(control);
+        self.state.lock().watch = Some((network, tracked));
     }
 
     /// Has `offer` put the request of `link` to the application, if the backlog allows.
@@ -90,7 +111,11 @@ impl Listener {
         let mut state = self.state.lock();
         state.observer = None;
         let waiting = std::mem::take(&mut state.waiting);
+        let watch = state.watch.take();
         drop(state);
+        if let Some((network, tracked)) = watch {
+            network.control().untrack(tracked);
+        }
         waiting.iter().filter_map(Weak::upgrade).for_each(|link| link.offer_again());
     }
 
@@ -98,5 +123,16 @@ impl Listener {
         let state = self.state.lock();
         let pending = (state.unread + state.waiting.len()) as u32;
         control::status::Listener { local: self.address, backlog: self.backlog as u32, pending }
+    }
+}
+
+impl Follower for Listener {
+    fn path_changed(&self, _: Path, _: Cause, _: Instant) {}
+
+    fn source_gone(&self) {
+        log::warn!("the listener's address {} has left this host", self.address.ip());
+        if let Some(observer) = &self.state.lock().observer {
+            observer.notify(CmEvent::AddressChanged);
+        }
     }
 }
