@@ -6,7 +6,7 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
 use std::sync::{Arc, MutexGuard, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use neigh::{Cause, Event, Flow, FlowId, Path, Reason, Tracker};
 use tcp_offload::port::GuardOptions;
@@ -17,8 +17,8 @@ use super::{Alarm, Network};
 use crate::cm::Listener;
 use crate::{Device, Error, Result, device};
 
-/// Path changes passed on between two looks at the frames, which the changes themselves cause.
-const CHANGE_BATCH: usize = 64;
+/// How long path changes are passed on between two looks at the frames, which they cause.
+const CHANGE_BATCH: Duration = Duration::from_micros(500);
 
 /// Something that holds a dst. It is called with no lock held.
 pub(crate) trait Follower: Send + Sync {
@@ -138,9 +138,10 @@ impl Network {
     /// Reads what the kernel has announced, and tells the followers whose path it changes.
     pub(super) fn follow_paths(&'static self, now: Instant) {
         self.control().tracker.process(now);
-        for count in 1.. {
+        let mut batch_end = now + CHANGE_BATCH;
+        loop {
             let mut control = self.control();
-            let Some(event) = control.tracker.poll_event() else { return };
+            let Some(event) = control.tracker.poll_event() else { break };
             let (Event::Changed { flow, .. } | Event::SourceGone(flow)) = event else {
                 let _ = control.set_filter();
                 continue;
@@ -149,16 +150,17 @@ impl Network {
                 continue;
             };
             drop(control);
+            let now = Instant::now();
             match event {
-                Event::Changed { path, cause, .. } => {
-                    follower.path_changed(path, cause, Instant::now())
-                }
+                Event::Changed { path, cause, .. } => follower.path_changed(path, cause, now),
                 _ => follower.source_gone(),
             }
-            if count % CHANGE_BATCH == 0 {
+            if now >= batch_end {
                 self.progress();
+                batch_end = Instant::now() + CHANGE_BATCH;
             }
         }
+        self.progress();
     }
 }
 

@@ -69,7 +69,7 @@ impl Link {
     }
 
     #[inline]
-    fn defer(&self, state: &mut State) {
+    pub(super) fn defer(&self, state: &mut State) {
         if !state.pacing.queued
             && let Some(link) = self.this.upgrade()
         {

@@ -49,7 +49,12 @@ impl Follower for Link {
                 state.notify_connected(CmEvent::AddressChanged);
             }
         }
-        self.settle(state, now);
+        // A frame costs many times as much as a rewrite, so the idle wait until all are rewritten.
+        if state.session.tcp.sent() > state.session.tcp.acknowledged() {
+            self.settle(state, now);
+        } else {
+            self.defer(&mut state);
+        }
     }
 
     fn source_gone(&self) {
