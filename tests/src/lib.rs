@@ -5,6 +5,7 @@
 //! Tests need root and leave nothing behind.
 
 mod capture;
+pub mod changes;
 pub mod client;
 mod guest;
 mod product;

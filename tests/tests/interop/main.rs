@@ -1,4 +1,5 @@
 //! Tests in and against a guest with kernel siw. They share one boot, and take turns with it.
 
+mod bonds;
 mod guest;
 mod rping;

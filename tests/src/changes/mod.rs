@@ -1,0 +1,113 @@
+//! Every kind of path change, written once for the tests and for the benchmark.
+//!
+//! A [`Change`] is a few scripts for a [`Scene`]. A [`Trial`] plays them under [`Traffic`].
+
+mod console;
+mod scene;
+pub mod table;
+pub mod traffic;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use lab::Family;
+use neigh::Cause;
+pub use scene::Scene;
+pub use traffic::{Programs, Side, Traffic};
+
+/// Changes of one kind.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// The longest stall that the benchmark should find.
+    pub target: Option<Duration>,
+    pub changes: &'static [Change],
+}
+
+/// One thing that can happen to a path. Afterwards only a right header gets through.
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub name: &'static str,
+    pub families: &'static [Family],
+    /// Played before the programs start.
+    pub set_up: &'static [&'static str],
+    /// Played once their traffic flows.
+    pub lead_in: &'static [&'static str],
+    /// The lead-in breaks the path, and the change repairs it.
+    pub outage: bool,
+    /// The cut and the change, in quick succession.
+    pub change: &'static [&'static str],
+    /// The causes that uwarp may give last, or none if it need not notice.
+    pub causes: &'static [Cause],
+}
+
+impl Change {
+    /// Each family that it applies to, with the subject on each side.
+    pub fn variants(&self) -> impl Iterator<Item = (Family, Side)> {
+        self.families.iter().flat_map(|&family| Side::BOTH.map(|side| (family, side)))
+    }
+
+    /// Checks in every variant that uwarp's traffic survives intact, that the programs hear
+    /// nothing of it, and that the status names the cause.
+    pub fn prove(&self, programs: &Programs, outage: Duration) -> Result<()> {
+        self.variants().try_for_each(|(family, side)| {
+            let check = || {
+                let mut trial = Trial::start(self, programs, family, side)?;
+                let stall = trial.stall(outage, lab::PATIENCE)?;
+                println!("{}, {family:?}, {side:?}: {stall:?}", self.name);
+                ensure!(stall.is_some(), "the traffic did not resume");
+                let events = trial.traffic.events();
+                ensure!(events.is_empty(), "the subject was told {events:?}");
+                let cause = trial.scene.connection()?.last_dst_change.map(|change| change.cause);
+                let fits = self.causes.iter().any(|it| Some(it.to_string()) == cause);
+                ensure!(fits || self.causes.is_empty(), "the last cause is {cause:?}");
+                Ok(())
+            };
+            check().with_context(|| format!("{}, {family:?}, {side:?}", self.name))
+        })
+    }
+}
+
+/// A change that is about to happen to running traffic.
+#[derive(Debug)]
+pub struct Trial {
+    pub traffic: Traffic,
+    pub scene: Scene,
+    change: Change,
+}
+
+impl Trial {
+    /// Sets the scene, and returns once traffic flows.
+    pub fn start(change: &Change, programs: &Programs, family: Family, side: Side) -> Result<Self> {
+        let mut scene = Scene::new(family, side)?;
+        scene.play(change.set_up)?;
+        let traffic = Traffic::start(programs, &scene)?;
+        scene.find_old_router()?;
+        Ok(Self { traffic, scene, change: *change })
+    }
+
+    /// Makes the change, and returns the longest gap between two rounds from the cut on. For an
+    /// outage, which lasts for `outage`, it is the time from the start of the repair to the next
+    /// round. `None` if the traffic has not resumed after `patience`.
+    pub fn stall(&mut self, outage: Duration, patience: Duration) -> Result<Option<Duration>> {
+        self.scene.play(self.change.lead_in)?;
+        if self.change.outage {
+            let broken = SystemTime::now();
+            std::thread::sleep(outage);
+            // A round or two may have been all but over.
+            let leaked = self.traffic.rounds().iter().filter(|&&end| end > broken).count();
+            ensure!(leaked <= 2, "{leaked} rounds crossed a broken path");
+        }
+        let start = SystemTime::now();
+        self.scene.play(self.change.change)?;
+        if !self.traffic.flows_within(patience)? {
+            return Ok(None);
+        }
+        let rounds = self.traffic.rounds();
+        let next = rounds.partition_point(|&end| end <= start);
+        if self.change.outage {
+            return Ok(Some(rounds[next].duration_since(start)?));
+        }
+        let gaps = rounds[next - 1..].windows(2).map(|pair| pair[1].duration_since(pair[0]));
+        Ok(gaps.flatten().max())
+    }
+}

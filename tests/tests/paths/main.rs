@@ -1,0 +1,6 @@
+//! Connections through every kind of path change, and what programs see of it.
+
+mod applications;
+mod forgery;
+mod neighbours;
+mod survival;
