@@ -101,8 +101,11 @@ fn parameters(qp: &Qp, private_data: &[u8]) -> rdma_conn_param {
 
 fn address(c: &libc::sockaddr) -> Option<SocketAddr> {
     let (size, from) = (size_of::<libc::sockaddr_storage>(), std::ptr::from_ref(c).cast::<u8>());
-    let ((), address) =
-        ffi!(SockAddr::try_init(|to, _| Ok(to.cast::<u8>().copy_from(from, size)))).ok()?;
+    let ((), address) = ffi!(SockAddr::try_init(|to, _| {
+        to.cast::<u8>().copy_from(from, size);
+        Ok(())
+    }))
+    .ok()?;
     address.as_socket()
 }
 

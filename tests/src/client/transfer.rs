@@ -12,7 +12,7 @@ const SLOT: usize = 1 << 19;
 
 /// Odd sizes, from one byte to many segments.
 fn size(round: u64) -> usize {
-    1 + (round.wrapping_mul(0x9e37_79b9) as usize % SLOT >> (round % 16))
+    1 + ((round.wrapping_mul(0x9e37_79b9) as usize % SLOT) >> (round % 16))
 }
 
 /// Accepts one connection at `address`, and offers the peer its memory.

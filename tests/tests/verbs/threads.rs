@@ -73,7 +73,7 @@ fn tear_down_under_load(round: usize) -> Result<()> {
     thread::scope(|scope| {
         let traffic = scope.spawn(|| {
             for id in 0..32 {
-                let request = if (id + round) % 3 == 0 { Work::read } else { Work::write };
+                let request = if (id + round).is_multiple_of(3) { Work::read } else { Work::write };
                 a.qp.post(request(&[a.memory.sge(0..1 << 18)], remote).id(id as u64))?;
             }
             (0..32).try_for_each(|id| a.sent.any().map(|entry| assert_eq!(entry.wr_id, id)))
