@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{MutexGuard, Once};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
@@ -15,6 +15,8 @@ use crate::sync::Mutex;
 static DEVICE: AtomicPtr<Device> = AtomicPtr::new(ptr::null_mut());
 /// Held while the device or its network is being made, and across a fork.
 pub(crate) static STARTING: Mutex<()> = Mutex::new(());
+/// An exiting thread is waiting for connections to close.
+static LINGERING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static FORKING: Cell<Option<(MutexGuard<'static, ()>, Option<Frozen>)>> = const { Cell::new(None) };
@@ -30,6 +32,8 @@ pub(crate) fn install(device: Device) -> &'static Device {
     // SAFETY: the handlers are ours, and the library is never unloaded.
     HOOKS.call_once(|| unsafe {
         libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+        // These run in reverse order, each on whichever exiting thread comes to it first.
+        libc::atexit(hold_a_second_exit);
         libc::atexit(at_exit);
     });
     let device: &'static Device = Box::leak(Box::new(device));
@@ -63,7 +67,19 @@ extern "C" fn in_child() {
 
 extern "C" fn at_exit() {
     if let Some(network) = device().and_then(Device::started_network) {
+        LINGERING.store(true, Ordering::Release);
         network.linger();
+        LINGERING.store(false, Ordering::Release);
+    }
+}
+
+/// Lingering lets threads run that the exit would have ended. One that finds its resources gone
+/// and calls `exit` in turn, as rping's event thread does, must not decide the status.
+extern "C" fn hold_a_second_exit() {
+    // Bounded, in case the first thread's remaining handlers wait for this one.
+    const HOLD: Duration = Duration::from_secs(5);
+    if LINGERING.load(Ordering::Acquire) {
+        thread::sleep(HOLD);
     }
 }
 

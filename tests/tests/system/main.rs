@@ -3,6 +3,7 @@
 mod command;
 mod demo;
 mod doctor;
+mod exit;
 mod harness;
 mod install;
 mod privilege;
