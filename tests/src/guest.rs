@@ -20,6 +20,8 @@ const CONTROL: Nic = Nic::new("control", 2, 1);
 const RESET: &str = "ip link set eth0 up mtu 1500; ip neigh flush dev eth0; \
     tc qdisc del dev eth0 root; ethtool -K eth0 tx on tso on gso on gro on";
 
+const LISTENER_INODES: &str = r#"busybox awk '$4 == "0A" { print $10 }' /proc/net/tcp*"#;
+
 /// Booted by the first test that asks, and killed with this process.
 static MACHINE: LazyLock<Result<Mutex<Machine>>> =
     LazyLock::new(|| Machine::boot().map(Mutex::new));
@@ -71,18 +73,11 @@ impl Guest {
 
     /// Starts a shell command, and waits until the guest has a new TCP listener, as siw's are.
     pub fn serve(&self, command: &str) -> Result<Process> {
-        let listeners = || self.run("ss --no-header --listening --tcp --numeric --extended");
-        let cookies = |table: &str| -> Vec<String> {
-            table
-                .split_whitespace()
-                .filter(|word| word.starts_with("sk:"))
-                .map(Into::into)
-                .collect()
-        };
-        let old = cookies(&listeners()?);
+        let listeners = || self.run(LISTENER_INODES);
+        let old = listeners()?;
         let server = self.spawn(command)?;
-        let is_new = |socket| !old.contains(&socket);
-        server.wait_for("a listener", || Ok(cookies(&listeners()?).into_iter().any(is_new)))?;
+        let is_new = |inode: &str| old.lines().all(|known| known != inode);
+        server.wait_for("a listener", || Ok(listeners()?.lines().any(is_new)))?;
         Ok(server)
     }
 
