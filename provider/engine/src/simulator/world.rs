@@ -110,7 +110,10 @@ impl World {
 
     fn note(&self, side: usize, what: std::fmt::Arguments) {
         if self.trace {
-            println!("{:>14.6} {} {what}", (self.now - self.start).as_secs_f64(), ["A", "B"][side]);
+            let time = (self.now - self.start).as_secs_f64();
+            let info = self.nodes[side].session.as_ref().map(|session| session.tcp.info());
+            let tcp = info.map(|it| format!("[{} srtt {:?} cwnd {}]", it.state, it.srtt, it.cwnd));
+            println!("{time:>11.6} {} {what} {}", ["A", "B"][side], tcp.unwrap_or_default());
         }
     }
 
