@@ -10,6 +10,8 @@ use crate::{SackBlock, SeqNumber};
 
 /// RFC 5681 §3.2.
 pub(super) const DUPLICATE_THRESHOLD: u64 = 3;
+/// Of the timestamp clock.
+const TICK: Duration = Duration::from_millis(1);
 
 /// The parts of a segment that concern the sender.
 pub(crate) struct Ack<'a> {
@@ -57,7 +59,7 @@ impl Sender {
         self.unacknowledged += advance;
         let duplicate = self.duplicate_block(ack);
         let delivery = self.deliver(ack, now);
-        match delivery.rtt {
+        match delivery.rtt.filter(|&rtt| self.rtt.believes(rtt, now)) {
             Some(rtt) if lone => self.rtt.sample_lone(rtt),
             Some(rtt) => {
                 self.rtt.sample(rtt);
@@ -117,7 +119,10 @@ impl Sender {
             let earlier = ack.sent_before.filter(|&before| cumulative && before <= run.sent_at);
             if cumulative && delivery.original_arrived.is_none() {
                 delivery.original_arrived = Some(earlier.is_some());
-                echoed_rtt = earlier.map(|sent| now.duration_since(sent));
+                // RFC 7323 §4.1: the echo says which copy arrived, so a resent run can be timed.
+                let echoed = ack.sent_before.map(|sent| now.duration_since(sent));
+                let of_this_copy = echoed.map(|echoed| rtt.min(echoed + TICK));
+                echoed_rtt = earlier.and(echoed).or(of_this_copy.filter(|&rtt| rtt >= min_rtt));
             }
             if earlier.is_none() && rtt >= min_rtt {
                 self.rack.delivered(run, rtt);

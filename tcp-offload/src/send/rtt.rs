@@ -1,6 +1,6 @@
 //! The round-trip time (RFC 6298), and whether the peer delays its ACKs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// RFC 6298 §2.1: what to assume before the first sample.
 const UNKNOWN_TIMEOUT: Duration = Duration::from_secs(1);
@@ -22,9 +22,21 @@ pub(super) struct Rtt {
     distrust: u8,
     /// The caller knows that the peer never holds them.
     prompt: bool,
+    /// When the samples began to be far too long.
+    doubted_at: Option<Instant>,
 }
 
 impl Rtt {
+    /// A sample far beyond the timeout most likely spans an outage, and would slow recovery long
+    /// after it. The round trip has really grown only if what we send next takes as long.
+    pub(super) fn believes(&mut self, rtt: Duration, now: Instant) -> bool {
+        if rtt <= 2 * self.timeout() + DELAYED_ACK {
+            self.doubted_at = None;
+            return true;
+        }
+        rtt <= now.duration_since(*self.doubted_at.get_or_insert(now))
+    }
+
     pub(super) fn sample(&mut self, rtt: Duration) {
         let Some(smoothed) = self.smoothed else {
             (self.smoothed, self.variation, self.min) = (Some(rtt), rtt / 2, rtt);

@@ -61,6 +61,11 @@ impl Script {
         self
     }
 
+    /// Lets time pass in which no timer is served.
+    pub(crate) fn pause(&mut self, millis: u32) {
+        self.now += ms(millis.into());
+    }
+
     /// The frame that a `<` line stands for.
     pub(crate) fn frame(&self, line: &str) -> Vec<u8> {
         let (our_syn, our_clock) = self.origin.unwrap_or_default();

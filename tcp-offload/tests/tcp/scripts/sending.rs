@@ -256,3 +256,38 @@ fn bytes_that_waited_behind_a_gap_do_not_stretch_the_round_trip() {
     );
     assert!(script.end.unwrap().tcp.info().srtt.is_zero());
 }
+
+#[test]
+fn a_late_ack_stretches_the_round_trip_only_if_the_next_is_late_too() {
+    let exchange = |script: Script, wait: u32, end: u32| {
+        let mut script = script.run(&format!("write 1000\n> . {}:{end} ack 1", end - 1000));
+        script.pause(wait);
+        let script = script.run(&format!("< . 1 ack {end}"));
+        let srtt = script.end.as_ref().unwrap().tcp.info().srtt;
+        (script, srtt.as_millis())
+    };
+    let script = Script::new().run("< S 0 mss 1000\n> S. 0 ack 1\n+8\n< . 1 ack 1");
+    let (script, after_an_outage) = exchange(script, 808, 1001);
+    let (_, on_a_longer_path) = exchange(script, 808, 2001);
+    assert_eq!((after_an_outage, on_a_longer_path), (8, 108));
+}
+
+#[test]
+fn a_timestamp_lets_resent_bytes_be_timed() {
+    let script = Script::new().run(
+        "
+        < S 0 mss 1012 ts 1/0
+        > S. 0 ack 1
+        +8
+        < . 1 ack 1 ts 1/0
+        write 3000
+        > . 1:3001 ack 1
+        +24
+        > . 1:1001 ack 1
+        +16
+        < . 1 ack 1001 ts 1/32
+        > . 1001:3001 ack 1
+    ",
+    );
+    assert_eq!(script.end.unwrap().tcp.info().srtt.as_millis(), 9);
+}
