@@ -31,6 +31,11 @@ pub(super) struct Ledger {
     pub(super) receive_completions: Vec<Status>,
 }
 
+/// Nothing succeeds behind a failure.
+fn successes(statuses: &[Status]) -> usize {
+    statuses.partition_point(|&status| status == Status::Success)
+}
+
 impl Ledger {
     pub(super) fn new(requests: Vec<Request>) -> Self {
         let count = requests.len();
@@ -39,13 +44,16 @@ impl Ledger {
         Self { requests, placed: vec![0; count], answers, receivers, ..Self::default() }
     }
 
-    /// Whether all has succeeded, and every byte is where it should be.
+    /// Whether the requests that have succeeded have placed their bytes and filled their receives.
+    pub(super) fn successes_took_effect(&self) -> bool {
+        let receives =
+            self.receivers.partition_point(|&index| index < successes(&self.completions));
+        successes(&self.receive_completions) >= receives
+            && (0..successes(&self.completions)).all(|index| self.is_placed(index))
+    }
+
     pub(super) fn is_fulfilled(&self) -> bool {
-        let mut statuses = self.completions.iter().chain(&self.receive_completions);
-        self.completions.len() == self.requests.len()
-            && self.receive_completions.len() == self.receivers.len()
-            && statuses.all(|&status| status == Status::Success)
-            && (0..self.requests.len()).all(|index| self.is_placed(index))
+        successes(&self.completions) == self.requests.len() && self.successes_took_effect()
     }
 
     fn is_placed(&self, index: usize) -> bool {

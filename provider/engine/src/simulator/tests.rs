@@ -7,7 +7,7 @@ use fastrand::Rng;
 use neigh::Mtu;
 
 use super::first_hop::Change;
-use super::scenario::{End, Fault, Scenario};
+use super::scenario::{End, Fault, Outage, SURVIVED_OUTAGE, Scenario};
 use super::wire::Quality;
 use super::workload::{LONGEST_MESSAGE, Request};
 use super::world::{Outcome, World};
@@ -75,24 +75,42 @@ fn the_window_fills_a_gigabit_path_with_a_round_trip_of_50_ms() {
     assert!(share > 0.95, "the Writes fill {share} of the path");
 }
 
-#[test]
-fn a_change_of_path_stalls_a_transfer_on_a_lan_only_briefly() {
+/// The longest time between two completions on a LAN, whichever end the fault strikes.
+fn stall(fault: Fault) -> Duration {
     let (bits_per_second, delay) = (10_000_000_000, Duration::from_micros(20));
     let quality = Quality { bits_per_second, delay, queue: 1 << 20, ..Quality::default() };
+    let at = |side| {
+        let faults = vec![(40, side, fault)];
+        let times = play(Scenario { faults, ..Scenario::calm(quality, writes(100, 4096), 4) });
+        times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
+    };
+    at(0).max(at(1))
+}
+
+#[test]
+fn a_change_of_path_stalls_a_transfer_only_briefly() {
     let limits = [
-        (Change::Route, 10),
-        (Change::AnnouncedMac, 10),
-        (Change::LearntMac, 10),
-        (Change::OwnMac, 10),
-        (Change::Mtu(Mtu(1000)), 10),
-        (Change::SilentMac, 250),
+        (Fault::Path(Change::Route), 10),
+        (Fault::Path(Change::AnnouncedMac), 10),
+        (Fault::Path(Change::LearntMac), 10),
+        (Fault::Path(Change::OwnMac), 10),
+        (Fault::Path(Change::Mtu(Mtu(1000))), 10),
+        (Fault::Narrowing { mtu: Mtu(1000), reported: true }, 10),
+        (Fault::Narrowing { mtu: Mtu(1000), reported: false }, 250),
+        (Fault::Path(Change::SilentMac), 250),
     ];
-    for (change, milliseconds) in limits {
-        for side in 0..2 {
-            let faults = vec![(40, side, Fault::Path(change))];
-            let times = play(Scenario { faults, ..Scenario::calm(quality, writes(200, 4096), 4) });
-            let stall = times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
-            assert!(stall.as_millis() < milliseconds, "{change:?} at end {side}: {stall:?}");
+    for (fault, milliseconds) in limits {
+        let stall = stall(fault);
+        assert!(stall.as_millis() < milliseconds, "{fault:?} stalls for {stall:?}");
+    }
+}
+
+#[test]
+fn a_transfer_resumes_within_50_ms_of_the_end_of_an_outage() {
+    for outage in [Outage::OneWay, Outage::BothWays, Outage::Gateway, Outage::Carrier] {
+        for length in [Duration::from_millis(70), Duration::from_millis(3456), SURVIVED_OUTAGE] {
+            let late = stall(Fault::Outage(outage, length)) - length;
+            assert!(late.as_millis() < 50, "{late:?} after {outage:?} for {length:?}");
         }
     }
 }

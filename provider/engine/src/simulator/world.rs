@@ -290,6 +290,15 @@ impl World {
                 "nor did a receive"
             );
         }
+        let Excuses { fatal_fault, endless_wait, .. } = self.excuses;
+        for (ledger, peer) in self.ledgers.iter().zip(self.nodes.iter().rev()) {
+            let listening =
+                !(fatal_fault || endless_wait || matches!(peer.ended, Some(End::Local)));
+            assert!(
+                !listening || ledger.successes_took_effect(),
+                "a close lost what had succeeded"
+            );
+        }
         for mut node in self.nodes {
             assert_eq!(node.session.take().is_some(), node.ended.is_some(), "an unreported end");
             assert_eq!(node.config.budget.available(), node.setup.budget, "held bytes leaked");
