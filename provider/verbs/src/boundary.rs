@@ -44,21 +44,23 @@ unsafe extern "C" {
 }
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
-/// Runs the body of a call from C, and sets `errno` if it fails.
+/// Runs the body of a call from C. It sets `errno` if that fails, and otherwise leaves it alone.
 ///
 /// Cancellation is put off meanwhile: it would unwind out of a system call with locks held.
 #[inline]
 pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut state = 0;
-    // SAFETY: `state` has room for the old state.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    // SAFETY: `state` has room for the old state; and every thread has an errno.
+    let (errno, earlier) = unsafe {
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state);
+        let errno = libc::__errno_location();
+        (errno, *errno)
+    };
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno(libc::EIO)));
-    // SAFETY: as above; and every thread has an errno.
+    // SAFETY: as above.
     unsafe {
         pthread_setcancelstate(state, &raw mut state);
-        if let Err(Errno(errno)) = result {
-            *libc::__errno_location() = errno;
-        }
+        *errno = result.as_ref().map_or_else(|failure| failure.0, |_| earlier);
     }
     result
 }
@@ -96,6 +98,13 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, len: impl TryInto<usize>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_call_that_succeeds_leaves_errno_alone() {
+        status(|| Err(Errno(libc::EBUSY)));
+        status(|| std::fs::File::open("").map_or(Ok(()), |_| Err(Errno(libc::EIO))));
+        assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EBUSY));
+    }
 
     #[test]
     fn a_panic_becomes_an_error() {
