@@ -32,7 +32,7 @@ need = @missing=$$(for package in $1; do \
 		$(sudo) apt-get -qq --no-install-recommends install $$missing >/dev/null; \
 	fi
 
-.PHONY: build demo test interop bench microbench soak fuzz lint install uninstall deb help toolchain guest
+.PHONY: build demo test interop bench microbench soak simulate fuzz lint install uninstall deb help toolchain guest
 .NOTPARALLEL:
 
 build: toolchain ## Build target/release/uwarp and its two libraries
@@ -55,9 +55,13 @@ bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections
 microbench: toolchain ## Run the criterion benchmarks of the parts
 	$(CARGO) bench $(as-root) --locked --bench '*'
 
+soak: simulate build ## Run the long tests, which `make test` leaves out
+	$(call need,$(test-packages))
+	$(CARGO) test $(as-root) --locked --workspace -- --ignored soak --skip simulator
+
 SEEDS ?= 100000
 FIRST_SEED ?= 0
-soak: toolchain ## Run the simulator on SEEDS seeds from FIRST_SEED; a lone seed is traced
+simulate: toolchain ## Run the simulator on SEEDS seeds from FIRST_SEED; a lone seed is traced
 	SEEDS=$(SEEDS) FIRST_SEED=$(FIRST_SEED) \
 		$(CARGO) test --locked --profile soak -p uwarp-engine --lib -- --ignored --nocapture soak
 

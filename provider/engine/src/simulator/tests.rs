@@ -27,7 +27,7 @@ fn play_seeds(seeds: Range<u64>) -> usize {
     let alone = seeds.end - seeds.start == 1;
     let play = |&seed: &u64| match std::panic::catch_unwind(|| play_seed(seed, alone)) {
         Ok(outcome) => outcome.fulfilled,
-        Err(_) => panic!("seed {seed} fails; `make soak FIRST_SEED={seed} SEEDS=1` traces it"),
+        Err(_) => panic!("seed {seed} fails; `make simulate FIRST_SEED={seed} SEEDS=1` traces it"),
     };
     seeds.filter(play).count()
 }
