@@ -100,7 +100,7 @@ impl Connection {
         Offset(self.sender.data_end())
     }
 
-    /// The peer has all bytes before this, and they are never asked for again.
+    /// The peer has all bytes before this. Only a [prompt](Self::prompt_ack) asks for one again.
     pub fn acknowledged(&self) -> Offset {
         Offset(self.sender.acknowledged())
     }
@@ -150,6 +150,19 @@ impl Connection {
     /// this, one needless probe makes the next lone segments wait 60 ms before they are resent.
     pub fn expect_prompt_acks(&mut self) {
         self.sender.expect_prompt_acks();
+    }
+
+    /// When a caller that needs an ACK should [prompt](Self::prompt_ack) the peer for it. There is
+    /// such a time only while so little is in flight that the peer may be holding its ACK.
+    pub fn prompt_deadline(&self) -> Option<Instant> {
+        self.sender.prompt_deadline()
+    }
+
+    /// Once the [deadline](Self::prompt_deadline) has passed, has the last acknowledged byte sent
+    /// again, which the peer answers at once. Call it before
+    /// [`handle_timeout`](Self::handle_timeout), or a loss probe may go in its place.
+    pub fn prompt_ack(&mut self, now: Instant) {
+        self.sender.prompt_ack(now);
     }
 
     /// Sends a FIN after the end of the stream, which must not grow any more. The state changes

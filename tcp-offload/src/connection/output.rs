@@ -54,7 +54,12 @@ impl Connection {
             }
             Some(Piece::WindowProbe) => Some(self.probe(now)),
             None if self.receiver.is_ack_due() => Some(self.bare_ack(self.sender.bare_seq(), now)),
-            None => std::mem::take(&mut self.keepalive_due).then(|| self.probe(now)),
+            None if std::mem::take(&mut self.keepalive_due) => Some(self.probe(now)),
+            None => self.sender.take_prompt().map(|at| Header {
+                payload: Offset(at)..Offset(at + 1),
+                segment_size: self.sender.segment_size(),
+                ..self.probe(now)
+            }),
         }
     }
 

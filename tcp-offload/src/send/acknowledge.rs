@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Sender;
+use super::prompt::Prompt;
 use super::recovery::Phase;
 use super::scoreboard::Run;
 use crate::{SackBlock, SeqNumber};
@@ -75,6 +76,7 @@ impl Sender {
             self.timer = (self.outstanding() > 0).then_some(now);
             self.progress_at = now;
             self.probe_due = false;
+            self.prompt = Prompt::Unused;
         } else if window == 0 {
             // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
             self.progress_at = now;

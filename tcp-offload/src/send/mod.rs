@@ -2,6 +2,7 @@
 
 mod acknowledge;
 mod cubic;
+mod prompt;
 mod rack;
 mod recovery;
 mod rtt;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use acknowledge::Ack;
 use cubic::Cubic;
+use prompt::Prompt;
 use rack::Rack;
 use recovery::{Phase, TailProbe, Undo};
 use rtt::Rtt;
@@ -78,6 +80,7 @@ pub(crate) struct Sender {
     forced: bool,
     /// The timer has expired and its probe has not gone yet.
     probe_due: bool,
+    prompt: Prompt,
     /// The end of the furthest byte that was sent twice.
     resent_end: u64,
     retransmissions: u64,
@@ -111,6 +114,7 @@ impl Sender {
             progress_at: now,
             forced: false,
             probe_due: false,
+            prompt: Prompt::Unused,
             resent_end: 0,
             retransmissions: 0,
         }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::Sender;
 use super::acknowledge::{DUPLICATE_THRESHOLD, Delivery};
 use super::cubic::Cubic;
+use super::prompt::Prompt;
 
 /// At least one tick of the timestamp clock, so that an echo tells a probe from its original.
 const MIN_PROBE_TIMEOUT: Duration = Duration::from_millis(1);
@@ -76,7 +77,7 @@ impl Sender {
         let backed_off = base
             .saturating_mul(1 << self.backoff.min(16))
             .min(cap.max(base).max(2 * self.rtt.min()));
-        if !blocked && self.is_lone() && !self.has_resent() {
+        if !blocked && self.is_lone() && !self.has_resent() && self.prompt == Prompt::Unused {
             return backed_off.max(base + self.rtt.ack_allowance(self.sack));
         }
         backed_off

@@ -4,6 +4,7 @@
 
 mod input;
 mod output;
+mod prompt;
 mod report;
 
 use std::collections::VecDeque;
@@ -36,6 +37,8 @@ pub(crate) struct Session {
     deadline: Option<Instant>,
     /// How far TCP had the stream acknowledged when we last looked.
     acknowledged: tcp_offload::Offset,
+    /// The byte before that, for a prompt to repeat.
+    last_acknowledged: u8,
     /// The stream's end at the last timeout. If it is the same at the next, we are idle.
     idle_mark: iwarp::Offset,
     reports: VecDeque<Report>,
@@ -78,6 +81,7 @@ impl Session {
             agreement: None,
             deadline: Some(deadline),
             acknowledged: tcp_offload::Offset(0),
+            last_acknowledged: 0,
             idle_mark: iwarp::Offset(0),
             reports: VecDeque::new(),
         }
@@ -179,10 +183,11 @@ impl Session {
             _ => None,
         };
         let own = self.deadline.filter(|_| !self.is_over());
-        [self.tcp.poll_timeout(), stream, own].into_iter().flatten().min()
+        [self.tcp.poll_timeout(), stream, own, self.prompt_deadline()].into_iter().flatten().min()
     }
 
     pub(crate) fn handle_timeout(&mut self, host: &mut impl Host, now: Instant) {
+        self.prompt_if_due(now);
         self.tcp.handle_timeout(now);
         let end = self.outbox.end();
         let idle =

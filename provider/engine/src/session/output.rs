@@ -38,7 +38,8 @@ impl Session {
     #[inline]
     pub(crate) fn payload(&self, transmit: &Transmit) -> impl Iterator<Item = &[u8]> {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
-        self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end))
+        let held = self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end));
+        self.prompt_payload(transmit).into_iter().chain(held)
     }
 
     /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and

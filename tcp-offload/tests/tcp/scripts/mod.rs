@@ -2,6 +2,7 @@
 
 mod closing;
 mod opening;
+mod prompting;
 mod receiving;
 mod runner;
 mod sending;

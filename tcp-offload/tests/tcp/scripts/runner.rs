@@ -6,6 +6,7 @@
 //! | `> ...` | We send this next. Options that the line leaves out are not checked, except `sack` |
 //! | `+N` | N milliseconds pass |
 //! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
+//! | `ask` | The application prompts for an ACK, as soon as it may |
 //! | `state S`, `read N`, `error E`, `cwnd N`, `suspect B`, `finished B` | These must hold |
 //!
 //! Numbers count from each side's SYN. Anything that we send must be on a `>` line.
@@ -149,6 +150,10 @@ impl Script {
                 tcp.resume(sink);
             }
             "prompt" => tcp.expect_prompt_acks(),
+            "ask" => {
+                self.now = tcp.prompt_deadline().map_or(self.now, |due| due.max(self.now));
+                tcp.prompt_ack(self.now);
+            }
             "close" => tcp.close(),
             "abort" => tcp.abort(),
             "flush" => tcp.ack_now(),
