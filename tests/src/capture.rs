@@ -11,6 +11,46 @@ use pnet::packet::ethernet::{EtherTypes, EthernetPacket};
 use pnet::packet::ip::IpNextHeaderProtocols;
 use pnet::packet::ipv4::Ipv4Packet;
 use pnet::packet::ipv6::Ipv6Packet;
+use pnet::packet::tcp::{TcpFlags, TcpPacket};
+
+/// A TCP segment, or several that segmentation offload has left together.
+#[derive(Debug)]
+pub struct Segment {
+    pub source: Mac,
+    pub destination: Mac,
+    pub sequence: u32,
+    pub acknowledgement: u32,
+    pub fin: bool,
+    /// As much of it as the tap kept.
+    pub payload: Vec<u8>,
+}
+
+impl Segment {
+    fn parse(frame: &Frame) -> Option<Self> {
+        let frame = EthernetPacket::new(&frame.bytes)?;
+        let (protocol, payload) = match frame.get_ethertype() {
+            EtherTypes::Ipv4 => Ipv4Packet::new(frame.payload())
+                .map(|ip| (ip.get_next_level_protocol(), ip.payload().to_vec()))?,
+            EtherTypes::Ipv6 => Ipv6Packet::new(frame.payload())
+                .map(|ip| (ip.get_next_header(), ip.payload().to_vec()))?,
+            _ => return None,
+        };
+        let tcp = TcpPacket::new(&payload).filter(|_| protocol == IpNextHeaderProtocols::Tcp)?;
+        Some(Self {
+            source: Mac(frame.get_source().octets()),
+            destination: Mac(frame.get_destination().octets()),
+            sequence: tcp.get_sequence(),
+            acknowledgement: tcp.get_acknowledgement(),
+            fin: tcp.get_flags() & TcpFlags::FIN != 0,
+            payload: tcp.payload().to_vec(),
+        })
+    }
+
+    /// The sequence number after its payload.
+    pub fn end(&self) -> u32 {
+        self.sequence.wrapping_add(self.payload.len() as u32)
+    }
+}
 
 /// All that a [`Tap`] saw.
 #[derive(Debug)]
@@ -32,13 +72,15 @@ impl Capture {
         &self.frames
     }
 
+    /// The frames that carry TCP, oldest first.
+    pub fn segments(&self) -> Vec<Segment> {
+        self.frames.iter().filter_map(Segment::parse).collect()
+    }
+
     /// The destinations of the TCP frames from `source`, in order and without repeats.
     pub fn tcp_destinations(&self, source: Mac) -> Vec<Mac> {
-        let mut destinations: Vec<_> = (self.frames.iter())
-            .filter_map(|frame| EthernetPacket::new(&frame.bytes))
-            .filter(|frame| frame.get_source().octets() == source.0 && carries_tcp(frame))
-            .map(|frame| Mac(frame.get_destination().octets()))
-            .collect();
+        let sent = self.segments().into_iter().filter(|segment| segment.source == source);
+        let mut destinations: Vec<_> = sent.map(|segment| segment.destination).collect();
         destinations.dedup();
         destinations
     }
@@ -64,13 +106,4 @@ impl Capture {
         tshark.args(arguments);
         Host::here().start(tshark)?.succeed()
     }
-}
-
-fn carries_tcp(frame: &EthernetPacket<'_>) -> bool {
-    let protocol = match frame.get_ethertype() {
-        EtherTypes::Ipv4 => Ipv4Packet::new(frame.payload()).map(|ip| ip.get_next_level_protocol()),
-        EtherTypes::Ipv6 => Ipv6Packet::new(frame.payload()).map(|ip| ip.get_next_header()),
-        _ => None,
-    };
-    protocol == Some(IpNextHeaderProtocols::Tcp)
 }

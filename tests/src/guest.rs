@@ -86,6 +86,11 @@ impl Guest {
         Ok(format!("{} run -- {line}", shlex::try_quote(&uwarp().path().to_string_lossy())?))
     }
 
+    /// The LAN's switch, to which [`Guest::host`] was plugged last.
+    pub fn lan(&self) -> &Switch {
+        &self.machine.switch
+    }
+
     /// Has every segment cross the LAN as a frame of its own, in both directions.
     pub fn turn_offloads_off(&self) -> Result<()> {
         self.host.run("ethtool -K eth0 tso off gso off")?;

@@ -14,7 +14,7 @@ pub mod stock;
 mod usage;
 
 pub use anyhow::Result;
-pub use capture::Capture;
+pub use capture::{Capture, Segment};
 pub use guest::Guest;
 pub use lab::{
     Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Pings, Process, Routed, Signal, Switch, Tap,

@@ -1,6 +1,6 @@
 //! Ready-made networks, and the switch from which to build others.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::{Host, Nic};
 
@@ -52,6 +52,30 @@ impl Switch {
         self.host.ip(&format!("link set {port} master br0 up"))?;
         self.host.await_link(&port)?;
         host.await_link(nic.name)
+    }
+
+    /// Drops `percent` of the frames to and from the host that was plugged last, at random.
+    /// A frame is many segments, unless its sender has segmentation offload off.
+    pub fn lose(&self, percent: u8) -> Result<()> {
+        let port = self.last_port()?;
+        let chains = ["ingress", "egress"].map(|hook| {
+            format!(
+                "chain {hook}_loss {{ type filter hook {hook} device {port} priority 0; \
+                 numgen random mod 100 < {percent} counter drop; }};"
+            )
+        });
+        self.host.run(&format!("nft 'table netdev {port} {{ {} }}'", chains.concat())).map(drop)
+    }
+
+    /// How many frames [`Switch::lose`] has dropped.
+    pub fn lost(&self) -> Result<u64> {
+        let table = self.host.run(&format!("nft list table netdev {}", self.last_port()?))?;
+        let counts = table.split("packets ").skip(1).filter_map(|rest| rest.split(' ').next());
+        Ok(counts.map(str::parse::<u64>).sum::<Result<_, _>>()?)
+    }
+
+    fn last_port(&self) -> Result<String> {
+        Ok(format!("port{}", self.ports.checked_sub(1).context("the switch has no port")?))
     }
 }
 

@@ -71,6 +71,10 @@ impl End {
         let sent = Cq::new(setup.cq_depth, Some(&completions))?;
         let received = Cq::new(setup.cq_depth, Some(&completions))?;
         let (max_send_wr, max_recv_wr) = (setup.depth, setup.depth);
+        let mut device: ibv_device_attr = zeroed();
+        check(ffi!(ibv_query_device(context(), &raw mut device)))?;
+        // siw, in the guest, has far less room in a request than uwarp.
+        let (sges, max_inline_data) = if device.max_sge < 16 { (1, 0) } else { (16, 512) };
         let mut init = ibv_qp_init_attr_ex {
             send_cq: sent.0.raw(),
             recv_cq: received.0.raw(),
@@ -78,9 +82,9 @@ impl End {
             cap: ibv_qp_cap {
                 max_send_wr,
                 max_recv_wr,
-                max_send_sge: 16,
-                max_recv_sge: 16,
-                max_inline_data: 512,
+                max_send_sge: sges,
+                max_recv_sge: sges,
+                max_inline_data,
             },
             qp_type: ibv_qp_type::IBV_QPT_RC,
             sq_sig_all: setup.signal_all.into(),
@@ -88,12 +92,16 @@ impl End {
             pd: pd.0.raw(),
             ..zeroed()
         };
-        if let Some(operations) = setup.send_ops {
+        let qp = if let Some(operations) = setup.send_ops {
             init.comp_mask |= ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS.0;
             init.send_ops_flags = operations;
-        }
-        let create = extended_operations().create_qp_ex.expect("the verb exists");
-        let qp = Qp(Handle::new(ffi!(create(context(), &raw mut init)))?);
+            let create = extended_operations().create_qp_ex.expect("the verb exists");
+            ffi!(create(context(), &raw mut init))
+        } else {
+            // The extended attributes begin with the plain ones.
+            ffi!(ibv_create_qp(pd.0.raw(), (&raw mut init).cast()))
+        };
+        let qp = Qp(Handle::new(qp)?);
         qp.move_to(ibv_qp_state::IBV_QPS_INIT)?;
         let memory = pd.register(setup.memory, ALL_ACCESS)?;
         Ok(Self { pd, completions, sent, received, qp, memory, events: Channel::new()?, id: None })

@@ -8,7 +8,7 @@ use rdma_sys::rdma_cm_event_type::*;
 use super::{Channel, End, Remote, Setup, Work, pattern};
 
 /// The most that one message carries. Each end has a slot for Sends, and one for Writes and Reads.
-const SLOT: usize = 1 << 19;
+pub const SLOT: usize = 1 << 19;
 
 /// Odd sizes, from one byte to many segments.
 fn size(round: u64) -> usize {
