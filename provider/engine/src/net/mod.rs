@@ -77,7 +77,7 @@ impl Network {
             control: Mutex::new(control),
             strangers: Strangers::default(),
             sweeper: Arc::new(Sweeper(device)),
-            timers: Mutex::default(),
+            timers: Mutex::new(Timers::new(Instant::now())),
             deferred: SegQueue::new(),
             handover: Handover::new()?,
             status: status::Server::bind()?,
@@ -105,7 +105,7 @@ impl Network {
     }
 
     pub(crate) fn set_timer(&self, at: Instant, alarm: Weak<dyn Alarm>) -> Timer {
-        let timer = self.timers.lock().set(at, alarm);
+        let timer = self.timers.lock().set(at, alarm, Instant::now());
         self.handover.timer_set(at);
         timer
     }

@@ -2,7 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Weak;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// Deadlines at least this far off are put back to the next tick. The probes of thousands of idle
+/// connections then share their wake-ups, which cost more than the probes do.
+const DISTANT: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(25);
 
 /// Something that can be woken at a deadline. It is called with no lock held.
 pub(crate) trait Alarm: Send + Sync {
@@ -12,20 +17,31 @@ pub(crate) trait Alarm: Send + Sync {
 /// A deadline that is set, and the handle that cancels it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timer {
-    pub(crate) at: Instant,
+    rings_at: Instant,
     serial: u64,
+    /// The deadline that was asked for.
+    pub(crate) at: Instant,
 }
 
-#[derive(Default)]
 pub(super) struct Timers {
     set: BTreeMap<Timer, Weak<dyn Alarm>>,
     serial: u64,
+    first_tick: Instant,
 }
 
 impl Timers {
-    pub(super) fn set(&mut self, at: Instant, alarm: Weak<dyn Alarm>) -> Timer {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { set: BTreeMap::new(), serial: 0, first_tick: now }
+    }
+
+    pub(super) fn set(&mut self, at: Instant, alarm: Weak<dyn Alarm>, now: Instant) -> Timer {
         self.serial += 1;
-        let timer = Timer { at, serial: self.serial };
+        let mut rings_at = at;
+        if at >= now + DISTANT {
+            let past_tick = (at - self.first_tick).as_nanos() % TICK.as_nanos();
+            rings_at += TICK - Duration::from_nanos(past_tick as u64);
+        }
+        let timer = Timer { rings_at, serial: self.serial, at };
         self.set.insert(timer, alarm);
         timer
     }
@@ -35,10 +51,36 @@ impl Timers {
     }
 
     pub(super) fn next(&self) -> Option<Instant> {
-        self.set.first_key_value().map(|(timer, _)| timer.at)
+        self.set.first_key_value().map(|(timer, _)| timer.rings_at)
     }
 
     pub(super) fn pop_due(&mut self, now: Instant) -> Option<Weak<dyn Alarm>> {
-        self.set.first_entry().filter(|first| first.key().at <= now).map(|first| first.remove())
+        self.set
+            .first_entry()
+            .filter(|first| first.key().rings_at <= now)
+            .map(|first| first.remove())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Silent;
+
+    impl Alarm for Silent {
+        fn ring(&self, _: Instant) {}
+    }
+
+    #[test]
+    fn distant_deadlines_share_a_tick_and_near_ones_are_exact() {
+        let start = Instant::now();
+        let after = |ms| start + Duration::from_millis(ms);
+        let mut timers = Timers::new(start);
+        for ms in [7, 3001, 3024, 3026] {
+            timers.set(after(ms), Weak::<Silent>::new(), start);
+        }
+        let rung = std::iter::from_fn(|| timers.next().filter(|&at| timers.pop_due(at).is_some()));
+        assert_eq!(rung.collect::<Vec<_>>(), [7, 3025, 3025, 3050].map(after));
     }
 }
