@@ -111,6 +111,7 @@ impl Connection {
             closing: false,
             reset_due: None,
             keepalive_due: false,
+            expecting_answer: false,
             timeout: config.timeout.min(LONGEST),
             keepalive: config.keepalive.min(LONGEST),
             time_wait: config.time_wait.min(LONGEST),

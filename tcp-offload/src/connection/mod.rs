@@ -45,6 +45,7 @@ pub struct Connection {
     /// The sequence number of a RST to send.
     reset_due: Option<SeqNumber>,
     keepalive_due: bool,
+    expecting_answer: bool,
 
     timeout: Duration,
     keepalive: Duration,

@@ -44,6 +44,12 @@ impl Connection {
         }
     }
 
+    /// Says whether the caller waits for the peer to answer bytes that it has acknowledged. Nothing
+    /// is resent then, so only a probe shows that the peer has died, and the first goes early.
+    pub fn expect_answer(&mut self, expecting: bool) {
+        self.expecting_answer = expecting;
+    }
+
     /// Acts on the deadlines that have passed. An early call does no harm. Handle the frames that
     /// have already arrived first, or their ACKs count as missing.
     pub fn handle_timeout(&mut self, now: Instant) {
@@ -71,7 +77,7 @@ impl Connection {
             if self.keepalives > 0 {
                 self.suspicion.raise(now);
             }
-            let overdue = now.duration_since(self.heard_at + self.keepalive);
+            let overdue = now.duration_since(self.first_keepalive());
             self.keepalives = (overdue.as_millis() / KEEPALIVE_RETRY.as_millis()) as u32 + 1;
             self.keepalive_due = true;
             self.sender.shrink();
@@ -80,11 +86,16 @@ impl Connection {
 
     fn keepalive_deadline(&self) -> Option<Instant> {
         let idle = self.sender.outstanding() == 0;
-        idle.then(|| self.heard_at + self.keepalive + KEEPALIVE_RETRY * self.keepalives)
+        idle.then(|| self.first_keepalive() + KEEPALIVE_RETRY * self.keepalives)
+    }
+
+    fn first_keepalive(&self) -> Instant {
+        let early = if self.expecting_answer { KEEPALIVE_RETRY } else { self.keepalive };
+        self.heard_at + self.keepalive.min(early)
     }
 
     /// An idle peer owes us nothing until we have probed it.
     fn give_up_deadline(&self) -> Instant {
-        self.sender.waiting_since().unwrap_or(self.heard_at + self.keepalive) + self.timeout
+        self.sender.waiting_since().unwrap_or(self.first_keepalive()) + self.timeout
     }
 }

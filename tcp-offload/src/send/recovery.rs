@@ -17,8 +17,10 @@ const MIN_PROBE_TIMEOUT: Duration = Duration::from_millis(1);
 const MIN_RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(20);
 /// Backoff stops here on a short path, so that a repair is noticed soon.
 const MAX_BACKOFF: Duration = Duration::from_millis(40);
-/// Where only backoff can find a round trip that has grown, or the peer has shut its window.
+/// Where only backoff can find a round trip that has grown.
 const MAX_SLOW_BACKOFF: Duration = Duration::from_secs(1);
+/// Between probes of a shut window, which also find out that the peer has died.
+const MAX_PERSIST: Duration = Duration::from_millis(500);
 /// Silence this long, over several expiries, may be a path that drops large frames.
 const BLACK_HOLE_SILENCE: Duration = Duration::from_millis(100);
 
@@ -73,7 +75,11 @@ impl Sender {
         let floor = if self.sack { MIN_PROBE_TIMEOUT } else { MIN_RETRANSMISSION_TIMEOUT };
         let base = self.rtt.timeout().max(floor);
         let blocked = self.outstanding() == 0 || self.window == 0;
-        let cap = if self.timestamps && !blocked { MAX_BACKOFF } else { MAX_SLOW_BACKOFF };
+        let cap = match (blocked, self.timestamps) {
+            (true, _) => MAX_PERSIST,
+            (false, true) => MAX_BACKOFF,
+            (false, false) => MAX_SLOW_BACKOFF,
+        };
         let backed_off = base
             .saturating_mul(1 << self.backoff.min(16))
             .min(cap.max(base).max(2 * self.rtt.min()));

@@ -58,6 +58,9 @@ impl<H: Host> Reader for Input<'_, H> {
 impl Session {
     #[inline]
     pub(crate) fn handle_segment(&mut self, segment: &Segment, host: &mut impl Host, now: Instant) {
+        if !segment.payload.is_empty() {
+            self.data_moved(now);
+        }
         let mut input = Input { phase: &mut self.phase, host, frame: None };
         self.tcp.handle_segment(segment, now, &mut input);
         if let Some(frame) = input.frame {
@@ -74,6 +77,7 @@ impl Session {
             stream.receive(&[], host);
             self.deadline = None;
             self.tcp.resume(&mut Input { phase: &mut self.phase, host, frame: None });
+            self.data_moved(now);
             self.review(host, now);
         }
     }

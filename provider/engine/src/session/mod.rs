@@ -27,6 +27,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const DECISION_TIMEOUT: Duration = Duration::from_secs(60);
 /// A close that makes no progress for so long ends with RST.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A connection that carries nothing for so long frees its buffers. Thousands that are used in
+/// turn then reuse the same memory, where a longer wait would leave the heap large for good.
+const IDLE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Session {
     pub(crate) tcp: Connection,
@@ -39,8 +42,10 @@ pub(crate) struct Session {
     acknowledged: tcp_offload::Offset,
     /// The byte before that, for a prompt to repeat.
     last_acknowledged: u8,
-    /// The stream's end at the last timeout. If it is the same at the next, we are idle.
-    idle_mark: iwarp::Offset,
+    /// When to free the buffers, if they may have grown.
+    trim_at: Option<Instant>,
+    /// Data has moved since `trim_at` was set.
+    used: bool,
     reports: VecDeque<Report>,
 }
 
@@ -82,7 +87,8 @@ impl Session {
             deadline: Some(deadline),
             acknowledged: tcp_offload::Offset(0),
             last_acknowledged: 0,
-            idle_mark: iwarp::Offset(0),
+            trim_at: None,
+            used: false,
             reports: VecDeque::new(),
         }
     }
@@ -179,7 +185,7 @@ impl Session {
     #[inline]
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         let stream = match &self.phase {
-            Phase::Streaming(stream) => stream.poll_timeout(),
+            Phase::Streaming(stream) => stream.poll_timeout().or(self.trim_at),
             _ => None,
         };
         let own = self.deadline.filter(|_| !self.is_over());
@@ -189,14 +195,15 @@ impl Session {
     pub(crate) fn handle_timeout(&mut self, host: &mut impl Host, now: Instant) {
         self.prompt_if_due(now);
         self.tcp.handle_timeout(now);
-        let end = self.outbox.end();
-        let idle =
-            std::mem::replace(&mut self.idle_mark, end) == end && self.acknowledged.0 == end.0;
         if let Phase::Streaming(stream) = &mut self.phase {
             stream.handle_timeout(now);
-            if idle {
-                stream.trim();
-                self.outbox.trim();
+            if self.trim_at.take_if(|at| *at <= now).is_some() {
+                if std::mem::take(&mut self.used) || self.acknowledged.0 < self.outbox.end().0 {
+                    self.trim_at = Some(now + IDLE);
+                } else {
+                    stream.trim();
+                    self.outbox.trim();
+                }
             }
         }
         if !self.is_over() && self.deadline.take_if(|deadline| *deadline <= now).is_some() {
@@ -206,6 +213,14 @@ impl Session {
             }
         }
         self.review(host, now);
+    }
+
+    #[inline]
+    fn data_moved(&mut self, now: Instant) {
+        match self.trim_at {
+            Some(_) => self.used = true,
+            None => self.trim_at = Some(now + IDLE),
+        }
     }
 
     /// Terminates the stream for a fault of the host's.

@@ -26,12 +26,15 @@ impl Session {
     #[inline]
     pub(crate) fn poll_transmit(&mut self, host: &mut impl Host, now: Instant) -> Option<Transmit> {
         if matches!(&self.phase, Phase::Streaming(stream) if stream.has_work()) {
+            self.data_moved(now);
             let limits = self.limits();
             if let Phase::Streaming(stream) = &mut self.phase {
                 stream.frame(&mut self.outbox, host, limits);
             }
             self.review(host, now);
         }
+        let waiting = matches!(&self.phase, Phase::Streaming(stream) if stream.outstanding() > 0);
+        self.tcp.expect_answer(waiting);
         self.tcp.poll_transmit(now, &Framed(&self.outbox))
     }
 

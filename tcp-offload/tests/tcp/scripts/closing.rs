@@ -183,6 +183,21 @@ fn probes_an_idle_peer_and_doubts_the_path_if_it_is_silent() {
 }
 
 #[test]
+fn probes_within_a_second_while_an_answer_is_expected() {
+    let mut script = established();
+    script.end.as_mut().expect("a connection").tcp.expect_answer(true);
+    script.run(
+        "
+        +499
+        +1
+        > . 0 ack 1
+        < R 1
+        error Reset
+    ",
+    );
+}
+
+#[test]
 fn answers_a_keepalive() {
     established().run(
         "
