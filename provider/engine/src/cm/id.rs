@@ -169,6 +169,8 @@ impl CmId {
             .connect(|queues| network.connect(flow, port, parameters, queues, observer))?;
         state.leave_stage();
         state.stage = Stage::Linked(link);
+        drop(state);
+        self.read_answers();
         Ok(())
     }
 
@@ -176,7 +178,7 @@ impl CmId {
     pub fn accept(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
         let link = self.link()?;
         let accept = |queues| link.accept(queues, parameters).map(|()| Arc::clone(&link));
-        self.0.device.qp(qp)?.connect(accept).map(drop)
+        self.0.device.qp(qp)?.connect(accept).map(|_| self.read_answers())
     }
 
     /// Rejects this id's request.
@@ -187,7 +189,14 @@ impl CmId {
     /// Flushes the queue pair and closes the connection. Doing so again is harmless.
     pub fn disconnect(&self) -> Result<()> {
         self.link()?.disconnect();
+        self.read_answers();
         Ok(())
+    }
+
+    /// A program that opens or closes thousands of connections in a row may keep the background
+    /// thread from its core for longer than the ring can hold the answers.
+    fn read_answers(&self) {
+        self.0.device.started_network().inspect(|network| network.read_waiting_frames());
     }
 
     fn link(&self) -> Result<Arc<Link>> {

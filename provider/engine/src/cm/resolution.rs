@@ -19,7 +19,8 @@ pub(super) struct Resolution {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    Waiting(Timer),
+    /// Has a timer unless the answer was known from the start.
+    Waiting(Option<Timer>),
     Resolved,
     Failed,
 }
@@ -34,13 +35,14 @@ impl Resolution {
         let now = Instant::now();
         let mut control = network.control();
         let (tracked, path) = control.track(flow, now);
-        let resolution =
-            Arc::new(Self { network, flow, observer, tracked, state: Mutex::new(State::Failed) });
+        let state = Mutex::new(State::Waiting(None));
+        let resolution = Arc::new(Self { network, flow, observer, tracked, state });
         let this: Weak<Self> = Arc::downgrade(&resolution);
         let mut state = resolution.state.lock();
-        // Even a timeout of zero gets the answer that is already known.
-        *state = State::Waiting(network.set_timer(now + timeout, this.clone()));
         resolution.judge(&mut state, path);
+        if let State::Waiting(timer) = &mut *state {
+            *timer = Some(network.set_timer(now + timeout, this.clone()));
+        }
         drop(state);
         control.follow(tracked, this);
         resolution
@@ -55,7 +57,9 @@ impl Resolution {
     }
 
     pub(super) fn stop(&self) {
-        if let State::Waiting(timer) = std::mem::replace(&mut *self.state.lock(), State::Failed) {
+        if let State::Waiting(Some(timer)) =
+            std::mem::replace(&mut *self.state.lock(), State::Failed)
+        {
             self.network.cancel_timer(timer);
         }
         self.network.control().untrack(self.tracked);
@@ -72,7 +76,7 @@ impl Resolution {
 
     fn finish(&self, state: &mut State, errno: Option<i32>) {
         let State::Waiting(timer) = *state else { return };
-        self.network.cancel_timer(timer);
+        timer.inspect(|&timer| self.network.cancel_timer(timer));
         let Some(errno) = errno else {
             *state = State::Resolved;
             return self.observer.notify(CmEvent::AddressResolved);

@@ -21,7 +21,8 @@ use crate::sync::Mutex;
 
 /// Connections that have not finished their TCP and MPA handshakes. Beyond this the oldest goes,
 /// so a flood can displace a real client only by outrunning its round trip this many times over.
-const MOST_STRANGERS: usize = 2048;
+/// It leaves room for 10,000 real ones that connect at once and are slow to answer.
+const MOST_STRANGERS: usize = 16384;
 
 /// The unfinished handshakes, oldest first.
 #[derive(Default)]

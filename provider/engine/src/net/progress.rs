@@ -54,6 +54,11 @@ impl Network {
         }
     }
 
+    /// For a caller that is not polling, and so leaves the background thread on watch.
+    pub(crate) fn read_waiting_frames(&'static self) {
+        self.progress();
+    }
+
     pub(crate) fn caller_will_sleep(&self) {
         self.handover.caller_will_sleep();
     }
