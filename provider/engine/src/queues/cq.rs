@@ -38,6 +38,16 @@ struct State {
     overrun: bool,
 }
 
+impl State {
+    /// Takes the memory now, while a lack of it can still be an error.
+    fn set_depth(&mut self, depth: usize) -> Result<()> {
+        let more = depth.saturating_sub(self.entries.len());
+        self.entries.try_reserve_exact(more).map_err(|_| Error::os(libc::ENOMEM))?;
+        self.depth = depth;
+        Ok(())
+    }
+}
+
 fn checked_depth(depth: usize) -> Result<usize> {
     require(depth <= limits::CQ_DEPTH, "the completion queue is deeper than the device allows")?;
     Ok(depth.max(1))
@@ -47,7 +57,8 @@ impl Cq {
     /// Makes a queue of `depth` entries.
     pub fn new(device: &'static Device, depth: usize, observer: Arc<dyn Observer>) -> Result<Self> {
         let depth = checked_depth(depth)?;
-        let state = State { entries: VecDeque::new(), depth, armed: None, overrun: false };
+        let mut state = State { entries: VecDeque::new(), depth, armed: None, overrun: false };
+        state.set_depth(depth)?;
         Ok(Self(Arc::new(Inner {
             device,
             observer,
@@ -98,8 +109,7 @@ impl Cq {
         let depth = checked_depth(depth)?;
         let mut state = self.0.state.lock();
         require(state.entries.len() <= depth, "the completion queue holds more entries than that")?;
-        state.depth = depth;
-        Ok(())
+        state.set_depth(depth)
     }
 
     /// Ends the queue, unless a queue pair uses it.
