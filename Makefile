@@ -56,7 +56,7 @@ microbench: toolchain ## Run the criterion benchmarks of the parts
 	$(CARGO) bench $(as-root) --locked --bench '*'
 
 soak: simulate build ## Run the long tests, which `make test` leaves out
-	$(call need,$(test-packages))
+	$(call need,$(test-packages) valgrind)
 	$(CARGO) test $(as-root) --locked --workspace -- --ignored soak --skip simulator
 
 SEEDS ?= 100000

@@ -7,8 +7,8 @@ use std::{process, thread};
 use anyhow::Result;
 use lab::Pair;
 use serde::{Deserialize, Serialize};
-use uwarp_tests::Usage;
 use uwarp_tests::client::{Channel, Crowd, End, PORT, Setup, Work, transfer};
+use uwarp_tests::{Usage, ffi};
 
 const CROWD: SocketAddr = SocketAddr::new(IpAddr::V4(Pair::SERVER.v4), PORT);
 const ACTIVE: SocketAddr = SocketAddr::new(CROWD.ip(), PORT + 1);
@@ -100,6 +100,8 @@ pub(super) fn cycle(count: usize, server: u32) -> Result<Cycles> {
         crowd.cycle(CROWD, count)?;
         let rate = count as f64 / start.elapsed().as_secs_f64();
         thread::sleep(SETTLING);
+        // What TIME-WAIT needed depends on the rate, and is free again but still resident.
+        ffi!(libc::malloc_trim(0));
         anyhow::Ok((rate, usage(server)?))
     };
     // Lets the heap and the tables reach their working size.

@@ -1,0 +1,41 @@
+//! Failures end cleanly, bad peers do no harm, and many connections leak nothing.
+
+mod bad_frames;
+mod crowds;
+mod dead_peers;
+mod exhaustion;
+mod floods;
+mod forger;
+mod outages;
+mod valgrind;
+
+/// What every test here uses.
+mod prelude {
+    pub(crate) use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+    pub(crate) use std::time::{Duration, Instant};
+
+    pub(crate) use anyhow::{Context, Result, ensure};
+    pub(crate) use rdma_sys::rdma_cm_event_type::*;
+    pub(crate) use uwarp_tests::client::*;
+    pub(crate) use uwarp_tests::{Host, Pair, Roles, Signal, Usage, ffi, uwarp};
+
+    pub(crate) const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Pair::SERVER.v4), PORT);
+
+    /// A role that accepts all comers, on any IPv4 address.
+    pub(crate) fn serve_all() -> Result<()> {
+        Crowd::new()?.serve((Ipv4Addr::UNSPECIFIED, PORT).into())
+    }
+
+    /// A role that makes `count` connections at once to [`serve_all`], and checks each.
+    pub(crate) fn visit(count: usize) -> Result<()> {
+        let mut crowd = Crowd::new()?;
+        crowd.connect(SERVER, count)?;
+        crowd.exercise()?;
+        crowd.disconnect()
+    }
+
+    /// The connections of the host's one uwarp process.
+    pub(crate) fn connections(host: &Host) -> Result<Vec<control::status::Connection>> {
+        Ok(host.reports()?.pop().context("no process answered")?.connections)
+    }
+}
