@@ -1,5 +1,6 @@
 //! The commands of the kernel's connection manager ABI.
 
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -199,8 +200,10 @@ impl<'a> Request<'a> {
             ibdev_index: u32::MAX,
             ..Zeroed::zeroed()
         };
-        // An id has a device once it has an address that is not a wildcard.
-        if endpoints.local.is_some_and(|local| !local.ip().is_unspecified()) {
+        // As in the kernel, binding to a wildcard or to loopback picks no device. libfabric binds
+        // to loopback, and looks at the host's interfaces only if that gives it none.
+        let picks_device = |ip: IpAddr| !ip.is_unspecified() && !ip.is_loopback();
+        if endpoints.remote.is_some() || endpoints.local.is_some_and(|at| picks_device(at.ip())) {
             (route.node_guid, route.port_num) = (control::NODE_GUID.to_be(), PORT);
             route.ib_route[0].pkey = u16::MAX;
         }
