@@ -33,6 +33,11 @@ pub trait Reader {
     /// Returns how many of the bytes it took. Taking fewer than all is a stall: TCP offers no more
     /// until [`Connection::resume`](crate::Connection::resume).
     fn read(&mut self, bytes: &[u8]) -> usize;
+
+    /// Hears how far our own stream is acknowledged, ahead of a segment's bytes, which may be the
+    /// answer to it.
+    #[inline]
+    fn acknowledged(&mut self, _up_to: Offset) {}
 }
 
 /// Collects the whole stream.

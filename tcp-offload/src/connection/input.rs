@@ -32,6 +32,7 @@ impl Connection {
         self.handle_ack(segment, now);
         let fin = segment.flags.contains(Flags::FIN);
         if fin || !segment.payload.is_empty() {
+            reader.acknowledged(self.acknowledged());
             self.receiver.receive(segment.seq, segment.payload, fin, now, reader);
         }
         self.advance_close();

@@ -53,6 +53,17 @@ impl<H: Host> Reader for Input<'_, H> {
         (taken, self.frame) = parsed.unwrap_or_else(|error| (bytes.len(), Some(Frame::Bad(error))));
         taken
     }
+
+    /// A Send completes before the receive of its answer, as on a NIC. perftest's `-e` counts on
+    /// the order of the two events.
+    #[inline]
+    fn acknowledged(&mut self, up_to: tcp_offload::Offset) {
+        if let Phase::Streaming(stream) = self.phase
+            && stream.awaits_ack()
+        {
+            stream.acknowledged(iwarp::Offset(up_to.0), self.host);
+        }
+    }
 }
 
 impl Session {
