@@ -23,7 +23,7 @@ fn one_process_connects_to_itself_at_each_of_its_addresses() -> Result<()> {
         for ip in own_addresses() {
             let (address, listening) = (SocketAddr::new(ip, PORT), Channel::new()?);
             let listener = listening.listen(address)?;
-            assert!(!ffi!((*listener.0.raw()).verbs).is_null());
+            assert_eq!(ffi!((*listener.0.raw()).verbs).is_null(), ip.is_loopback());
             let (a, b) = reach(address, &listening)?;
             assert_eq!((a.id().peer(), b.id().local()), (Some(address), Some(address)));
             assert_eq!(a.id().local(), b.id().peer());
@@ -159,6 +159,25 @@ fn a_port_can_be_bound_again_at_once() -> Result<()> {
             a.events.expect(RDMA_CM_EVENT_DISCONNECTED)?;
             a.destroy().and(b.destroy())?;
             listener.destroy()?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_request_that_comes_between_two_listeners_keeps_its_place() -> Result<()> {
+    alone(|| {
+        let (mut early, mut late) = (End::new(Setup::default())?, End::new(Setup::default())?);
+        let listening = Channel::new()?;
+        listening.listen(LOOPBACK)?.destroy()?;
+        early.dial(LOOPBACK, b"early")?;
+        // Polling takes in the SYN.
+        assert_eq!(ffi!(ibv_poll_cq(early.sent.0.raw(), 1, &mut zeroed())), 0);
+        listening.listen(LOOPBACK)?;
+        late.dial(LOOPBACK, b"late")?;
+        for name in ["early", "late"] {
+            let request = listening.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?;
+            assert_eq!(request.private_data, name.as_bytes());
         }
         Ok(())
     })

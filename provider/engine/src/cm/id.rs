@@ -108,7 +108,7 @@ impl CmId {
             None => state.bind(network, (Ipv4Addr::UNSPECIFIED, 0).into())?,
         };
         let listener = Arc::new(Listener::new(lease.address, state.tos, backlog, observer));
-        network.control().listen(&lease, Arc::clone(&listener))?;
+        network.listen(&lease, Arc::clone(&listener))?;
         listener.watch_address(network);
         state.stage = Stage::Listening(listener);
         Ok(())

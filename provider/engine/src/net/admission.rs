@@ -12,12 +12,12 @@ use tcp_offload::{Config, Connection, Segment, reset_for};
 use super::control::{Locked, scoped};
 use super::dial::first_dst;
 use super::link::{Holdings, Stage, Start};
-use super::ports::{PortId, Reached};
+use super::ports::{LINGER, Lease, PortId, Reached};
 use super::{Link, Network};
-use crate::Endpoints;
 use crate::cm::Listener;
 use crate::session::Session;
 use crate::sync::Mutex;
+use crate::{Endpoints, Result};
 
 /// Connections that have not finished their TCP and MPA handshakes. Beyond this the oldest goes,
 /// so a flood can displace a real client only by outrunning its round trip this many times over.
@@ -40,7 +40,40 @@ impl Drop for Ticket {
     }
 }
 
+/// The SYNs that reached a port just after its listener closed, oldest first.
+///
+/// perftest's client races its server's second listen, and pairs queue pairs by their order of
+/// arrival. Left to be sent again, an early SYN would be overtaken by a later one.
+#[derive(Default)]
+pub(super) struct EarlySyns(Vec<(Segment<'static>, IfIndex, Instant)>);
+
+impl EarlySyns {
+    fn keep(&mut self, syn: &Segment, interface: IfIndex, now: Instant) {
+        if self.0.len() < MOST_STRANGERS {
+            self.0.push((Segment { payload: &[], ..*syn }, interface, now));
+        }
+    }
+}
+
 impl Network {
+    /// Has `listener` take the connections to its lease, those that came early first.
+    pub(crate) fn listen(&'static self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
+        let _no_newer_frames = self.receiver.lock();
+        let mut control = self.control();
+        control.ports.listen(lease, listener)?;
+        let EarlySyns(early) = std::mem::take(control.ports.early_syns(lease.port));
+        drop(control);
+        let now = Instant::now();
+        for (syn, interface, arrived) in early {
+            if now < arrived + LINGER
+                && self.link(&syn.tuple).is_none_or(|link| link.gives_way(Some(&syn)))
+            {
+                self.handle_stray(&syn, interface, now);
+            }
+        }
+        Ok(())
+    }
+
     #[cold]
     pub(super) fn handle_stray(&'static self, segment: &Segment, interface: IfIndex, now: Instant) {
         let local = scoped(segment.tuple.local, interface);
@@ -65,7 +98,9 @@ impl Network {
             Reached::Listener(listener, port) if segment.is_syn() => {
                 self.admit(control, segment, interface, (listener, port), now);
             }
-            Reached::Quiet if segment.is_syn() => {}
+            Reached::Quiet(port) if segment.is_syn() => {
+                control.ports.early_syns(port).keep(segment, interface, now);
+            }
             _ => {
                 drop(control);
                 self.refuse(segment, interface, on_loopback);

@@ -74,10 +74,6 @@ impl Control {
         self.tracker.untrack(flow);
     }
 
-    pub(crate) fn listen(&mut self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
-        self.ports.listen(lease, listener)
-    }
-
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Listener>> {
         self.ports.listeners()
     }

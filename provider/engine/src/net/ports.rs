@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use tcp_offload::port::{Guard, GuardOptions};
 
+use super::admission::EarlySyns;
 use crate::cm::Listener;
 use crate::{Error, Result};
 
@@ -56,8 +57,9 @@ struct Port {
     bindings: Slab<Binding>,
     links: usize,
     keep_until: Option<Instant>,
-    /// Until then a SYN is ignored and not refused, since a closed listener may come back.
+    /// Until then a SYN is kept and not refused, since a closed listener may come back.
     quiet_until: Option<Instant>,
+    early: EarlySyns,
     /// We picked it, so it may go to the next id that wants any port.
     automatic: bool,
     /// Its key in `admitted`.
@@ -70,7 +72,7 @@ pub(super) enum Reached {
     /// A port of ours on which nobody listens.
     Closed,
     /// Likewise, but somebody did a moment ago.
-    Quiet,
+    Quiet(PortId),
     NotOurs,
 }
 
@@ -201,6 +203,7 @@ impl Ports {
             links: 0,
             keep_until: None,
             quiet_until: None,
+            early: EarlySyns::default(),
             automatic,
             block,
         }));
@@ -228,6 +231,10 @@ impl Ports {
             port.quiet_until = Some(now + LINGER);
         }
         self.release(lease.port, listened, now);
+    }
+
+    pub(super) fn early_syns(&mut self, id: PortId) -> &mut EarlySyns {
+        &mut self.held[id.0].early
     }
 
     pub(super) fn add_link(&mut self, id: PortId) {
@@ -295,7 +302,7 @@ impl Ports {
         let covering = port.bindings.iter().filter(|(_, binding)| binding.scope.covers(local.ip()));
         match covering.filter_map(|(_, binding)| binding.listener.clone()).next() {
             Some(listener) => Reached::Listener(listener, id),
-            None if port.quiet_until > Some(now) => Reached::Quiet,
+            None if port.quiet_until > Some(now) => Reached::Quiet(id),
             None => Reached::Closed,
         }
     }
