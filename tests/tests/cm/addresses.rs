@@ -169,7 +169,11 @@ fn a_request_that_comes_between_two_listeners_keeps_its_place() -> Result<()> {
     alone(|| {
         let (mut early, mut late) = (End::new(Setup::default())?, End::new(Setup::default())?);
         let listening = Channel::new()?;
-        listening.listen(LOOPBACK)?.destroy()?;
+        let listener = listening.listen(LOOPBACK)?;
+        let _holds_the_port = reach(LOOPBACK, &listening)?;
+        listener.destroy()?;
+        // A refusal takes as long as a request may wait, so the listener is now long gone.
+        is_refused(LOOPBACK)?;
         early.dial(LOOPBACK, b"early")?;
         // Polling takes in the SYN.
         assert_eq!(ffi!(ibv_poll_cq(early.sent.0.raw(), 1, &mut zeroed())), 0);

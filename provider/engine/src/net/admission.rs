@@ -40,7 +40,7 @@ impl Drop for Ticket {
     }
 }
 
-/// The SYNs that reached a port just after its listener closed, oldest first.
+/// The SYNs that reached a port after its listener closed, oldest first.
 ///
 /// perftest's client races its server's second listen, and pairs queue pairs by their order of
 /// arrival. Left to be sent again, an early SYN would be overtaken by a later one.
@@ -48,10 +48,21 @@ impl Drop for Ticket {
 pub(super) struct EarlySyns(Vec<(Segment<'static>, IfIndex, Instant)>);
 
 impl EarlySyns {
-    fn keep(&mut self, syn: &Segment, interface: IfIndex, now: Instant) {
-        if self.0.len() < MOST_STRANGERS {
+    /// Says whether `syn` may wait. One that is sent again after [`LINGER`] has waited enough.
+    fn keeps(&mut self, syn: &Segment, interface: IfIndex, now: Instant) -> bool {
+        let is_fresh = |(.., arrived): &(_, _, Instant)| now < *arrived + LINGER;
+        let first = self.0.iter().find(|(kept, ..)| (kept.tuple, kept.seq) == (syn.tuple, syn.seq));
+        if let Some(first) = first {
+            return is_fresh(first);
+        }
+        if self.0.len() == MOST_STRANGERS {
+            self.0.retain(is_fresh);
+        }
+        let has_room = self.0.len() < MOST_STRANGERS;
+        if has_room {
             self.0.push((Segment { payload: &[], ..*syn }, interface, now));
         }
+        has_room
     }
 }
 
@@ -78,7 +89,7 @@ impl Network {
     pub(super) fn handle_stray(&'static self, segment: &Segment, interface: IfIndex, now: Instant) {
         let local = scoped(segment.tuple.local, interface);
         let mut control = self.control();
-        let reached = control.ports.reached(local, now);
+        let reached = control.ports.reached(local);
         // A host that routes sees frames to its own MAC for other hosts' addresses.
         if matches!(reached, Reached::NotOurs) || control.tracker.serves(local).is_err() {
             return;
@@ -98,9 +109,9 @@ impl Network {
             Reached::Listener(listener, port) if segment.is_syn() => {
                 self.admit(control, segment, interface, (listener, port), now);
             }
-            Reached::Quiet(port) if segment.is_syn() => {
-                control.ports.early_syns(port).keep(segment, interface, now);
-            }
+            Reached::Quiet(port)
+                if segment.is_syn()
+                    && control.ports.early_syns(port).keeps(segment, interface, now) => {}
             _ => {
                 drop(control);
                 self.refuse(segment, interface, on_loopback);

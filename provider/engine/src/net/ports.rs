@@ -57,8 +57,8 @@ struct Port {
     bindings: Slab<Binding>,
     links: usize,
     keep_until: Option<Instant>,
-    /// Until then a SYN is kept and not refused, since a closed listener may come back.
-    quiet_until: Option<Instant>,
+    /// A listener has closed here and may come back, so a SYN is kept a while and not refused.
+    has_listened: bool,
     early: EarlySyns,
     /// We picked it, so it may go to the next id that wants any port.
     automatic: bool,
@@ -71,7 +71,7 @@ pub(super) enum Reached {
     Listener(Arc<Listener>, PortId),
     /// A port of ours on which nobody listens.
     Closed,
-    /// Likewise, but somebody did a moment ago.
+    /// Likewise, but somebody did.
     Quiet(PortId),
     NotOurs,
 }
@@ -202,7 +202,7 @@ impl Ports {
             bindings: Slab::new(),
             links: 0,
             keep_until: None,
-            quiet_until: None,
+            has_listened: false,
             early: EarlySyns::default(),
             automatic,
             block,
@@ -227,9 +227,7 @@ impl Ports {
     pub(super) fn unbind(&mut self, lease: Lease, now: Instant) {
         let port = &mut self.held[lease.port.0];
         let listened = port.bindings.remove(lease.binding).listener.is_some();
-        if listened {
-            port.quiet_until = Some(now + LINGER);
-        }
+        port.has_listened |= listened;
         self.release(lease.port, listened, now);
     }
 
@@ -293,7 +291,7 @@ impl Ports {
         }
     }
 
-    pub(super) fn reached(&self, local: SocketAddr, now: Instant) -> Reached {
+    pub(super) fn reached(&self, local: SocketAddr) -> Reached {
         let ids = self.by_number.get(&local.port()).into_iter().flatten();
         let mut ports = ids.map(|id| (*id, &self.held[id.0]));
         let Some((id, port)) = ports.find(|(_, port)| port.scope.covers(local.ip())) else {
@@ -302,7 +300,7 @@ impl Ports {
         let covering = port.bindings.iter().filter(|(_, binding)| binding.scope.covers(local.ip()));
         match covering.filter_map(|(_, binding)| binding.listener.clone()).next() {
             Some(listener) => Reached::Listener(listener, id),
-            None if port.quiet_until > Some(now) => Reached::Quiet(id),
+            None if port.has_listened => Reached::Quiet(id),
             None => Reached::Closed,
         }
     }
