@@ -25,6 +25,8 @@ fn device() -> ibv_device_attr {
         fw_ver,
         node_guid: control::NODE_GUID.to_be(),
         sys_image_guid: control::NODE_GUID.to_be(),
+        // A vendor's id is the start of its GUIDs, and ours is from the range that nobody owns.
+        vendor_id: (control::NODE_GUID >> 40) as u32,
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
         device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID

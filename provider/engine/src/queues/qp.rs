@@ -47,7 +47,7 @@ struct Inner {
 }
 
 impl Qp {
-    /// Makes a queue pair in the reset state.
+    /// Makes a queue pair in the init state, which stands for iWARP's Idle.
     pub fn new(pd: &Pd, init: QpInit) -> Result<Self> {
         let device = pd.device();
         device.require_own()?;
@@ -73,7 +73,7 @@ impl Qp {
         device.add_qp(|number| {
             let queues = Arc::new(Queues {
                 number,
-                state: AtomicCell::new(QpState::Reset),
+                state: AtomicCell::new(QpState::Init),
                 pd: pd.id(),
                 send_cq,
                 receive_cq,
