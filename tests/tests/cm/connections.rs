@@ -159,10 +159,12 @@ fn destroying_a_connected_id_disconnects_the_peer_and_flushes_both() -> Result<(
 fn calls_out_of_order_are_invalid() -> Result<()> {
     alone(|| {
         let (channel, spare) = (Channel::new()?, end()?);
-        let listener = channel.listen(LOOPBACK)?;
-        let (a, b) = reach(LOOPBACK, &channel)?;
+        // librdmacm crashes on some of these if the id has no device, as on loopback.
+        let address = (Pair::CLIENT.v4, PORT).into();
+        let listener = channel.listen(address)?;
+        let (a, b) = reach(address, &channel)?;
         let refusals = [
-            listener.bind(LOOPBACK),
+            listener.bind(address),
             listener.resolve_route(),
             listener.connect(&spare.qp, &[]),
             listener.accept(&spare.qp, &[]),
@@ -173,7 +175,7 @@ fn calls_out_of_order_are_invalid() -> Result<()> {
             a.id().connect(&spare.qp, &[]),
             b.id().accept(&spare.qp, &[]),
             b.id().reject(&[]),
-            channel.resolve(LOOPBACK)?.connect(&a.qp, &[]),
+            channel.resolve(address)?.connect(&a.qp, &[]),
         ];
         assert_eq!(refusals.map(errno), [EINVAL; 12]);
         let datagrams = ffi!(rdma_create_id(
