@@ -32,7 +32,7 @@ need = @missing=$$(for package in $1; do \
 		$(sudo) apt-get -qq --no-install-recommends install $$missing >/dev/null; \
 	fi
 
-.PHONY: build demo test interop bench microbench soak simulate fuzz lint install uninstall deb help toolchain guest
+.PHONY: build demo test interop bench microbench soak simulate fuzz lint install uninstall deb help toolchain guest conda
 .NOTPARALLEL:
 
 build: toolchain ## Build target/release/uwarp and its two libraries
@@ -42,7 +42,7 @@ demo: build ## Run stock RDMA programs through a change of route
 	$(call need,$(demo-packages))
 	$(UWARP) demo
 
-test: build guest ## Run every test
+test: build guest conda ## Run every test
 	$(CARGO) test $(as-root) --locked --workspace --no-fail-fast
 
 interop: build guest ## Run only the tests against kernel siw
@@ -105,3 +105,6 @@ linker:
 guest:
 	$(call need,$(test-packages))
 	@tests/guest/build >/dev/null
+
+conda:
+	@tests/conda/install >/dev/null

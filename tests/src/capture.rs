@@ -1,5 +1,6 @@
 //! Recorded frames, read by pnet and tshark, which share no code with the product.
 
+use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -18,31 +19,43 @@ use pnet::packet::tcp::{TcpFlags, TcpPacket};
 pub struct Segment {
     pub source: Mac,
     pub destination: Mac,
+    pub from: SocketAddr,
+    pub to: SocketAddr,
     pub sequence: u32,
     pub acknowledgement: u32,
     pub fin: bool,
     /// As much of it as the tap kept.
     pub payload: Vec<u8>,
+    /// The length of all of it.
+    pub length: usize,
 }
 
 impl Segment {
     fn parse(frame: &Frame) -> Option<Self> {
+        let beyond_the_tap = frame.length - frame.bytes.len();
         let frame = EthernetPacket::new(&frame.bytes)?;
-        let (protocol, payload) = match frame.get_ethertype() {
-            EtherTypes::Ipv4 => Ipv4Packet::new(frame.payload())
-                .map(|ip| (ip.get_next_level_protocol(), ip.payload().to_vec()))?,
-            EtherTypes::Ipv6 => Ipv6Packet::new(frame.payload())
-                .map(|ip| (ip.get_next_header(), ip.payload().to_vec()))?,
+        let (protocol, from, to, payload): (_, IpAddr, IpAddr, _) = match frame.get_ethertype() {
+            EtherTypes::Ipv4 => Ipv4Packet::new(frame.payload()).map(|ip| {
+                let (from, to) = (ip.get_source().into(), ip.get_destination().into());
+                (ip.get_next_level_protocol(), from, to, ip.payload().to_vec())
+            })?,
+            EtherTypes::Ipv6 => Ipv6Packet::new(frame.payload()).map(|ip| {
+                let (from, to) = (ip.get_source().into(), ip.get_destination().into());
+                (ip.get_next_header(), from, to, ip.payload().to_vec())
+            })?,
             _ => return None,
         };
         let tcp = TcpPacket::new(&payload).filter(|_| protocol == IpNextHeaderProtocols::Tcp)?;
         Some(Self {
             source: Mac(frame.get_source().octets()),
             destination: Mac(frame.get_destination().octets()),
+            from: (from, tcp.get_source()).into(),
+            to: (to, tcp.get_destination()).into(),
             sequence: tcp.get_sequence(),
             acknowledgement: tcp.get_acknowledgement(),
             fin: tcp.get_flags() & TcpFlags::FIN != 0,
             payload: tcp.payload().to_vec(),
+            length: tcp.payload().len() + beyond_the_tap,
         })
     }
 

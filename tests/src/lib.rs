@@ -7,6 +7,7 @@
 mod capture;
 pub mod changes;
 pub mod client;
+mod conda;
 mod guest;
 mod product;
 mod roles;
@@ -15,6 +16,7 @@ mod usage;
 
 pub use anyhow::Result;
 pub use capture::{Capture, Segment};
+pub use conda::Conda;
 pub use guest::Guest;
 pub use lab::{
     Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Pings, Process, Routed, Signal, Switch, Tap,

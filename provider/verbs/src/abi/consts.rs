@@ -1,16 +1,18 @@
 //! The values of C's enums and flags.
 
-/// Declares constants, and lists them in `VALUES` for the tests.
+/// Declares constants, and lists them under a name for the tests.
 macro_rules! c_consts {
-    ($($name:ident: $type:ty = $value:expr;)*) => {
+    ($list:ident => $($name:ident: $type:ty = $value:expr;)*) => {
         $(pub(crate) const $name: $type = $value;)*
 
         #[cfg(test)]
-        pub(super) const VALUES: &[(&str, u64)] = &[$((stringify!($name), $name as u64)),*];
+        pub(super) const $list: &[(&str, u64)] = &[$((stringify!($name), $name as u64)),*];
     };
 }
 
 c_consts! {
+    VALUES =>
+
     // Device capabilities.
     IBV_DEVICE_SYS_IMAGE_GUID: u32 = 1 << 11;
     IBV_DEVICE_SRQ_RESIZE: u32 = 1 << 13;
@@ -154,9 +156,13 @@ c_consts! {
 }
 
 // Newer than the headers of some systems that we build on.
-pub(crate) const IBV_WR_ATOMIC_WRITE: u32 = 15;
-pub(crate) const IBV_REG_MR_MASK_IOVA: u64 = 1;
-pub(crate) const IBV_REG_MR_MASK_ADDR: u64 = 2;
+c_consts! {
+    RECENT_VALUES =>
+
+    IBV_WR_ATOMIC_WRITE: u32 = 15;
+    IBV_REG_MR_MASK_IOVA: u64 = 1;
+    IBV_REG_MR_MASK_ADDR: u64 = 2;
+    RDMA_CM_EVENT_USER: u32 = 18;
+    RDMA_CM_EVENT_INTERNAL: u32 = 19;
+}
 pub(crate) const RDMA_USER_CM_CMD_WRITE_CM_EVENT: u32 = 24;
-pub(crate) const RDMA_CM_EVENT_USER: u32 = 18;
-pub(crate) const RDMA_CM_EVENT_INTERNAL: u32 = 19;
