@@ -1,0 +1,11 @@
+//! The RDMA programs that people have, unmodified, between namespaces.
+
+mod fio;
+mod libfabric;
+mod loaders;
+mod mpi;
+mod perftest;
+mod qperf;
+mod rdmacm;
+mod releases;
+mod support;

@@ -1,0 +1,83 @@
+//! perftest's eight tools, and the options that change how they use the verbs.
+
+use uwarp_tests::*;
+
+use crate::support::*;
+
+/// Runs each line, whose one row must be for messages of `bytes`. With `-q`, perftest can hang
+/// unless the count is a multiple of its CQ moderation, 100.
+fn bandwidth(bytes: u64, lines: &[&str]) -> Result<()> {
+    let net = Pair::new()?;
+    for line in lines {
+        let output = stock::perftest(&uwarp(), &net, &format!("{line} -s {bytes} -n 400"))?;
+        let rows = perftest::bandwidths(&output)?;
+        assert!(matches!(rows[..], [row] if row.bytes == bytes), "{line}:\n{output}");
+    }
+    Ok(())
+}
+
+/// Likewise, with few round trips: each takes a time slice when the spinning ends share a core.
+fn latency(bytes: u64, lines: &[&str]) -> Result<()> {
+    let net = Pair::new()?;
+    for line in lines {
+        let output = stock::perftest(&uwarp(), &net, &format!("{line} -s {bytes} -n 50"))?;
+        let rows = perftest::latencies(&output)?;
+        assert!(matches!(rows[..], [row] if row.bytes == bytes), "{line}:\n{output}");
+    }
+    Ok(())
+}
+
+#[test]
+fn all_eight_tools_run() -> Result<()> {
+    bandwidth(8, &["ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw"])?;
+    latency(8, &["ib_send_lat", "ib_write_lat", "ib_read_lat", "ib_atomic_lat"])
+}
+
+#[test]
+fn the_atomic_tools_also_compare_and_swap() -> Result<()> {
+    bandwidth(8, &["ib_atomic_bw -A CMP_AND_SWAP"])?;
+    latency(8, &["ib_atomic_lat -A CMP_AND_SWAP"])
+}
+
+#[test]
+fn tools_sleep_on_completion_events() -> Result<()> {
+    bandwidth(4096, &["ib_read_bw -e"])?;
+    latency(8, &["ib_send_lat -e", "ib_read_lat -e", "ib_atomic_lat -e"])
+}
+
+/// A sleeping client would miss its credits, which come as Writes and raise no event.
+#[test]
+fn the_server_of_ib_send_bw_sleeps_on_completion_events() -> Result<()> {
+    let line = "ib_send_bw -R -F -s 4096";
+    let output = exchange(&format!("{line} -e"), &format!("{line} {SERVER}"))?;
+    assert_eq!(perftest::bandwidths(&output)?[0].bytes, 4096);
+    Ok(())
+}
+
+#[test]
+fn tools_run_in_both_directions_at_once() -> Result<()> {
+    bandwidth(16_384, &["ib_send_bw -b", "ib_write_bw -b", "ib_read_bw -b"])?;
+    bandwidth(8, &["ib_atomic_bw -b"])
+}
+
+#[test]
+fn tools_use_several_queue_pairs() -> Result<()> {
+    bandwidth(4096, &["ib_send_bw -q 4", "ib_write_bw -q 4", "ib_read_bw -q 4"])
+}
+
+#[test]
+fn tools_post_lists_of_requests() -> Result<()> {
+    bandwidth(4096, &["ib_send_bw -l 16", "ib_write_bw -l 16", "ib_read_bw -l 16"])
+}
+
+#[test]
+fn tools_send_512_bytes_inline() -> Result<()> {
+    bandwidth(512, &["ib_send_bw -I 512", "ib_write_bw -I 512"])?;
+    latency(512, &["ib_send_lat -I 512", "ib_write_lat -I 512"])
+}
+
+#[test]
+fn the_send_tools_share_a_receive_queue() -> Result<()> {
+    bandwidth(4096, &["ib_send_bw --use-srq"])?;
+    latency(64, &["ib_send_lat --use-srq"])
+}

@@ -1,0 +1,55 @@
+//! What several of these modules share.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+use uwarp_tests::*;
+
+pub(crate) const SERVER: Ipv4Addr = Pair::SERVER.v4;
+
+/// One of the files in `programs`.
+pub(crate) fn source(name: &str) -> PathBuf {
+    repository().join("tests/tests/applications/programs").join(name)
+}
+
+/// One of the C programs, compiled.
+pub(crate) struct Program(TempDir);
+
+impl Program {
+    pub(crate) fn compile(name: &str, flags: &[String]) -> Result<Self> {
+        let dir = TempDir::new()?;
+        let mut cc = Command::new("cc");
+        cc.args(["-O2", "-Wall", "-Werror", "-o"]).arg(dir.path().join("program"));
+        cc.arg(source(name)).args(flags);
+        Host::here().start(cc)?.succeed()?;
+        Ok(Self(dir))
+    }
+
+    /// The command line that runs it.
+    pub(crate) fn line(&self) -> String {
+        format!("'{}/program'", self.0.path().display())
+    }
+}
+
+/// Runs a client against a server in a new network, and returns the client's output.
+pub(crate) fn exchange(server: &str, client: &str) -> Result<String> {
+    stock::exchange(&uwarp(), &Pair::new()?, server, client)
+}
+
+/// Starts a server whose clients first meet it on a kernel TCP port.
+pub(crate) fn serve_on_tcp(uwarp: &Uwarp, host: &Host, line: &str, port: u16) -> Result<Process> {
+    let server = uwarp.spawn(host, line)?;
+    server.wait_for("its control port", || host.tcp_listens_on(port))?;
+    Ok(server)
+}
+
+/// The libibverbs that a running process has loaded.
+pub(crate) fn libibverbs_of(process: &Process) -> Result<PathBuf> {
+    let maps = fs::read_to_string(format!("/proc/{}/maps", process.id()))?;
+    let mut paths = maps.lines().filter_map(|line| line.find('/').map(|start| &line[start..]));
+    let path = paths.find(|path| path.contains("/libibverbs.so"));
+    Ok(path.ok_or_else(|| anyhow::anyhow!("no libibverbs in\n{maps}"))?.into())
+}
