@@ -28,14 +28,23 @@ pub(super) struct Waiter<'a> {
     armed: Sources,
 }
 
+fn open_ring() -> Option<IoUring> {
+    IoUring::builder()
+        .dontfork()
+        .build(2 * SOURCES as u32)
+        .inspect_err(|error| log::info!("waiting with ppoll, since io_uring says: {error}"))
+        .ok()
+        .filter(|ring: &IoUring| ring.params().is_feature_ext_arg())
+}
+
+/// Valgrind 3.19 runs no other thread while one waits in `io_uring_enter`.
+fn is_under_valgrind() -> bool {
+    std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload_core"))
+}
+
 impl<'a> Waiter<'a> {
     pub(super) fn new(descriptors: [BorrowedFd<'a>; SOURCES]) -> Self {
-        let ring = IoUring::builder()
-            .dontfork()
-            .build(2 * SOURCES as u32)
-            .inspect_err(|error| log::info!("waiting with ppoll, since io_uring says: {error}"))
-            .ok()
-            .filter(|ring: &IoUring| ring.params().is_feature_ext_arg());
+        let ring = if is_under_valgrind() { None } else { open_ring() };
         Self { descriptors, ring, armed: Sources::empty() }
     }
 
