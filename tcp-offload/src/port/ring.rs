@@ -107,7 +107,23 @@ impl Receiver {
     pub fn has_frame(&self) -> bool {
         // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
         let status = unsafe { AtomicU32::from_ptr(self.slot().as_ptr().cast()) };
-        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+        let waiting = status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0;
+        if waiting {
+            self.prefetch();
+        }
+        waiting
+    }
+
+    /// Another core wrote the frame. Parsing would wait for its cache lines one after another.
+    fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for offset in (64..320).step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T0>(self.slot().as_ptr().wrapping_add(offset).cast())
+            };
+        }
     }
 
     /// The next frame, if there is one. Only a frame too large for a slot costs a system call.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use neigh::IfIndex;
 use parking_lot::Mutex;
+use rustix::net::{SendFlags, SocketAddrAny};
 use smallvec::SmallVec;
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
 use socket2::{Domain, Protocol, Socket, Type};
@@ -78,7 +79,7 @@ impl Sender {
         if VNET_HEADER_LEN + transmit.header().len() + transmit.payload_len() <= SMALL_FRAME {
             let mut frame = SmallVec::<[u8; SMALL_FRAME]>::new();
             pieces.for_each(|piece| frame.extend_from_slice(piece));
-            self.socket.send_to(&frame, &address)?;
+            rustix::net::sendto(&self.socket, &frame, SendFlags::empty(), &raw_address(&address))?;
         } else {
             let pieces: SmallVec<[IoSlice; 256]> = pieces.copied().collect();
             self.socket.send_to_vectored(&pieces, &address)?;
@@ -148,4 +149,10 @@ fn vnet_header(transmit: &Transmit) -> [u8; VNET_HEADER_LEN] {
         [transmit.header().len(), segment_size, transmit.family.tcp_start(), TCP_CHECKSUM_OFFSET];
     let [[a, b], [c, d], [e, f], [g, h]] = words.map(|word| (word as u16).to_ne_bytes());
     [NEEDS_CHECKSUM, kind, a, b, c, d, e, f, g, h]
+}
+
+/// For a direct system call, which skips libc's two atomic steps for thread cancellation.
+fn raw_address(address: &socket2::SockAddr) -> SocketAddrAny {
+    // SAFETY: the pointer and length are those of an initialised address.
+    unsafe { SocketAddrAny::read(address.as_ptr().cast(), address.len()) }
 }

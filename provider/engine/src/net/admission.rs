@@ -69,7 +69,7 @@ impl EarlySyns {
 impl Network {
     /// Has `listener` take the connections to its lease, those that came early first.
     pub(crate) fn listen(&'static self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
-        let _no_newer_frames = self.receiver.lock();
+        let _no_newer_frames = self.inlet.lock();
         let mut control = self.control();
         control.ports.listen(lease, listener)?;
         let EarlySyns(early) = std::mem::take(control.ports.early_syns(lease.port));
@@ -77,7 +77,7 @@ impl Network {
         let now = Instant::now();
         for (syn, interface, arrived) in early {
             if now < arrived + LINGER
-                && self.link(&syn.tuple).is_none_or(|link| link.gives_way(Some(&syn)))
+                && self.links.find(&syn.tuple).is_none_or(|old| old.link.gives_way(Some(&syn)))
             {
                 self.handle_stray(&syn, interface, now);
             }

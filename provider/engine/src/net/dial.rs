@@ -43,7 +43,7 @@ impl Network {
             // The port that we picked is the one asked for, so nobody listens on it.
             return Err(Error::os(libc::ECONNREFUSED));
         }
-        if self.link(&tuple).is_some_and(|old| !old.gives_way(None)) {
+        if self.links.find(&tuple).is_some_and(|old| !old.link.gives_way(None)) {
             return Err(Error::os(libc::EADDRNOTAVAIL));
         }
         let (tracked, path) = control.track(flow, now);
@@ -77,7 +77,7 @@ impl Network {
         let link = Link::new(self, start);
         control.ports.add_link(port);
         control.follow(flow, Arc::<Link>::downgrade(&link));
-        self.links.write().insert(link.tuple, Arc::clone(&link));
+        self.links.insert(&link);
         drop(control);
         link.flush(now);
         link

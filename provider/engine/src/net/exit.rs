@@ -32,7 +32,7 @@ impl Network {
     /// For the background thread, on each of its turns.
     pub(super) fn serve_exit(&self) {
         if self.exit.asked.load(Ordering::Acquire) {
-            let open = self.all_links().iter().filter(|link| !link.close_for_exit()).count();
+            let open = self.links.all().iter().filter(|link| !link.close_for_exit()).count();
             self.exit.done.store(open == 0, Ordering::Release);
         }
     }

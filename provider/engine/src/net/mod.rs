@@ -4,6 +4,7 @@ mod admission;
 mod background;
 mod control;
 mod dial;
+mod directory;
 mod exit;
 mod handover;
 mod link;
@@ -24,16 +25,18 @@ pub(crate) use control::Follower;
 use control::{Control, Sweeper};
 use crossbeam::atomic::AtomicCell;
 use crossbeam::queue::SegQueue;
+use directory::Directory;
 use exit::Exit;
 use handover::Handover;
 pub(crate) use link::Link;
 pub(crate) use ports::Lease;
-use tcp_offload::port::{self, Receiver, Sender};
-use tcp_offload::{Config, Secret, Tuple};
+use progress::Inlet;
+use tcp_offload::port::{self, Sender};
+use tcp_offload::{Config, Secret};
 use timers::Timers;
 pub(crate) use timers::{Alarm, Timer};
 
-use crate::sync::{Mutex, RwLock};
+use crate::sync::Mutex;
 use crate::{Device, device, process};
 
 /// Frames that can wait in the receive ring, at 64 KiB each.
@@ -41,9 +44,9 @@ const RING_SLOTS: usize = 256;
 
 pub(crate) struct Network {
     device: &'static Device,
-    receiver: Mutex<Receiver>,
+    inlet: Mutex<Inlet>,
     sender: Sender,
-    links: RwLock<HashMap<Tuple, Arc<Link>>>,
+    links: Directory,
     control: Mutex<Control>,
     /// The tracker's descriptor, to wait on without its lock.
     paths_descriptor: OwnedFd,
@@ -70,9 +73,9 @@ impl Network {
         let control = Control::new()?;
         let network = Box::leak(Box::new(Self {
             device,
-            receiver: Mutex::new(receiver),
+            inlet: Mutex::new(Inlet::new(receiver)),
             sender,
-            links: RwLock::default(),
+            links: Directory::default(),
             paths_descriptor: control.tracker.as_fd().try_clone_to_owned()?,
             control: Mutex::new(control),
             strangers: Strangers::default(),
@@ -114,22 +117,6 @@ impl Network {
         self.timers.lock().cancel(timer);
     }
 
-    fn link(&self, tuple: &Tuple) -> Option<Arc<Link>> {
-        self.links.read().get(tuple).cloned()
-    }
-
-    fn all_links(&self) -> Vec<Arc<Link>> {
-        self.links.read().values().cloned().collect()
-    }
-
-    /// Frees a link's tuple, unless a newer link has taken it.
-    fn forget(&self, link: &Link) {
-        let mut links = self.links.write();
-        if links.get(&link.tuple).is_some_and(|known| std::ptr::eq(&**known, link)) {
-            links.remove(&link.tuple);
-        }
-    }
-
     fn report(&'static self) -> status::Report {
         let control = self.control();
         let listeners = control.listeners().map(|listener| listener.report()).collect();
@@ -138,7 +125,7 @@ impl Network {
         drop(control);
         let name = |index| names.get(&index).cloned().unwrap_or_else(|| format!("if{}", index.0));
         let now = Instant::now();
-        let connections = self.all_links().iter().map(|link| link.report(name, now)).collect();
+        let connections = self.links.all().iter().map(|link| link.report(name, now)).collect();
         status::Report { pid: std::process::id(), listeners, connections }
     }
 

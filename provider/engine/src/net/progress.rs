@@ -8,6 +8,7 @@ use neigh::IfIndex;
 use tcp_offload::port::Receiver;
 use tcp_offload::{Packet, Segment, parse};
 
+use super::directory::Found;
 use super::{Link, Network};
 
 /// Frames read in a round, so that a caller gets its completions while more keep coming.
@@ -33,10 +34,33 @@ pub(super) enum Remaining {
     Work,
 }
 
+/// The receive ring, and where its last segment went.
+pub(super) struct Inlet {
+    ring: Receiver,
+    run: Run,
+}
+
 /// Segments in a row for one link, which get one answer.
+#[derive(Default)]
 struct Run {
-    link: Arc<Link>,
-    bytes: usize,
+    last: Option<Found>,
+    /// The payload since the last answer, if there has been a segment.
+    unanswered: Option<usize>,
+}
+
+impl Inlet {
+    pub(super) fn new(ring: Receiver) -> Self {
+        Self { ring, run: Run::default() }
+    }
+}
+
+impl Run {
+    #[inline]
+    fn answer(&mut self, now: Instant) {
+        if let (Some(_), Some(last)) = (self.unanswered.take(), &self.last) {
+            last.link.flush(now);
+        }
+    }
 }
 
 impl Network {
@@ -44,8 +68,8 @@ impl Network {
     pub(crate) fn caller_polls(&'static self) {
         let _visit = self.handover.visit();
         self.handover.caller_polled();
-        let heard = self.try_read_frames();
-        let busy = self.serve_deferred() != Remaining::Nothing || heard;
+        // Frames last, so that nothing stands between a completion and the caller.
+        let busy = (self.serve_deferred() != Remaining::Nothing) | self.try_read_frames();
         let idle = if busy { 0 } else { IDLE_POLLS.get() + 1 };
         IDLE_POLLS.set(idle % PATIENCE);
         if idle == PATIENCE {
@@ -76,10 +100,10 @@ impl Network {
 
     #[inline]
     fn try_read_frames(&'static self) -> bool {
-        self.receiver.try_lock().is_some_and(|mut receiver| {
-            let any = receiver.has_frame();
+        self.inlet.try_lock().is_some_and(|mut inlet| {
+            let any = inlet.ring.has_frame();
             if any {
-                self.read_frames(&mut receiver);
+                self.read_frames(&mut inlet);
             }
             any
         })
@@ -87,26 +111,27 @@ impl Network {
 
     /// For a thread that would otherwise spin on a socket that another is emptying.
     pub(super) fn progress_in_turn(&'static self) -> Remaining {
-        self.read_frames(&mut self.receiver.lock());
+        self.read_frames(&mut self.inlet.lock());
         self.serve_deferred()
     }
 
-    fn read_frames(&'static self, receiver: &mut Receiver) {
-        let mut run = None;
+    fn read_frames(&'static self, Inlet { ring, run }: &mut Inlet) {
         let mut now = Instant::now();
         for _ in 0..FRAMES {
-            let Some(frame) = receiver.next_frame() else { break };
+            let Some(frame) = ring.next_frame() else { break };
             match parse(frame.bytes(), frame.checksum()) {
-                Ok(Packet::Tcp(segment)) => {
-                    self.deliver(&segment, frame.interface(), &mut run, &mut now)
+                Ok(Packet::Tcp(ref segment)) => {
+                    self.deliver(segment, frame.interface(), run, &mut now)
                 }
                 Ok(Packet::Icmp(notice)) => {
-                    self.link(&notice.tuple).inspect(|link| link.handle_notice(&notice, now));
+                    self.links
+                        .find(&notice.tuple)
+                        .inspect(|to| to.link.handle_notice(&notice, now));
                 }
                 Err(error) => log::trace!("dropped a frame: {error}"),
             }
         }
-        run.inspect(|run: &Run| run.link.flush(now));
+        run.answer(now);
     }
 
     #[inline]
@@ -114,24 +139,23 @@ impl Network {
         &'static self,
         segment: &Segment,
         interface: IfIndex,
-        run: &mut Option<Run>,
+        run: &mut Run,
         now: &mut Instant,
     ) {
-        let ends =
-            |run: &mut Run| run.link.tuple != segment.tuple || run.bytes >= RUN || segment.is_syn();
-        if let Some(ended) = run.take_if(ends) {
+        let known = |last: &Found| self.links.still_gives(last, &segment.tuple);
+        let same = !segment.is_syn() && run.last.as_ref().is_some_and(known);
+        if run.unanswered.is_some_and(|bytes| !same || bytes >= RUN) {
             *now = Instant::now();
-            ended.link.flush(*now);
+            run.answer(*now);
         }
-        if run.is_none() {
-            let link = self.link(&segment.tuple);
-            let link = link.filter(|link| !(segment.is_syn() && link.gives_way(Some(segment))));
-            *run = link.map(|link| Run { link, bytes: 0 });
+        if !same {
+            let found = self.links.find(&segment.tuple);
+            run.last = found.filter(|old| !(segment.is_syn() && old.link.gives_way(Some(segment))));
         }
-        match run {
-            Some(run) => {
-                run.bytes += segment.payload.len();
-                run.link.handle_segment(segment, *now);
+        match &run.last {
+            Some(last) => {
+                *run.unanswered.get_or_insert(0) += segment.payload.len();
+                last.link.handle_segment(segment, *now);
             }
             None => self.handle_stray(segment, interface, *now),
         }

@@ -184,7 +184,7 @@ impl Link {
         }
         drop(state);
         if !time_wait {
-            self.network.forget(self);
+            self.network.links.remove(self);
         }
         if let Some(holdings) = holdings {
             self.network.control().release(holdings, time_wait, now);
