@@ -47,11 +47,8 @@ pub enum HandshakeError {
     #[error("the peer uses MPA revision {0}")]
     Revision(u8),
     /// There is too much private data, ours or the peer's.
-    #[error("{0} bytes of private data are more than MPA carries")]
+    #[error("{0} bytes of private data are more than the handshake carries")]
     PrivateDataTooLong(usize),
-    /// An enhanced frame lacks its first four bytes of private data.
-    #[error("the peer's enhanced MPA frame has no IRD and ORD")]
-    MissingDepths,
     /// The reply accepts on terms that we cannot meet.
     #[error("{cause}")]
     Unacceptable {
@@ -172,26 +169,28 @@ impl Collector {
             2 => Revision::Two,
             other => return Err(HandshakeError::Revision(other)),
         };
-        let length = usize::from(u16::from_be_bytes([high, low]));
+        let mut length = usize::from(u16::from_be_bytes([high, low]));
         if length > MAX_FIELD {
             return Err(HandshakeError::PrivateDataTooLong(length));
+        }
+        let flags = Flags::from_bits_retain(flags);
+        let enhanced = revision == Revision::Two && flags.contains(Flags::ENHANCED);
+        // Only a rejection may lack the IRD and ORD. Any other frame that seems to is siw's, which
+        // adds up the length in one byte.
+        if enhanced && length < ENHANCEMENT && (key == REQUEST || !flags.contains(Flags::REJECT)) {
+            length += 1 << u8::BITS;
         }
         if !super::deframer::top_up(&mut self.0, HEADER + length, input) {
             return Ok(None);
         }
 
-        let flags = Flags::from_bits_retain(flags);
         let mut data = &self.0[HEADER..];
         let mut enhancement = None;
-        if revision == Revision::Two && flags.contains(Flags::ENHANCED) {
-            if let Some((word, rest)) = data.split_first_chunk() {
-                let word = u32::from_be_bytes(*word);
-                let [ird, ord] = [word >> 16, word].map(|half| half as u16 & UNNEGOTIATED);
-                enhancement = Some((Mode::from_bits_truncate(word), Depths { ird, ord }));
-                data = rest;
-            } else if key == REQUEST || !flags.contains(Flags::REJECT) {
-                return Err(HandshakeError::MissingDepths);
-            }
+        if enhanced && let Some((word, rest)) = data.split_first_chunk() {
+            let word = u32::from_be_bytes(*word);
+            let [ird, ord] = [word >> 16, word].map(|half| half as u16 & UNNEGOTIATED);
+            enhancement = Some((Mode::from_bits_truncate(word), Depths { ird, ord }));
+            data = rest;
         }
         Ok(Some(Frame { flags, revision, enhancement, private_data: data.to_vec() }))
     }

@@ -3,6 +3,9 @@
 use super::handshake::{Collector, Flags, Frame, Mode, REPLY, REQUEST, UNNEGOTIATED};
 use crate::{Agreement, Depths, HandshakeError, MAX_READ_DEPTH, Policy, Role, Rtr};
 
+/// siw takes 256 bytes, with the IRD and ORD. A longer reply crashes its kernel in Linux 6.12.
+const SIW_PRIVATE_DATA: usize = 252;
+
 /// Reads an initiator's request.
 #[derive(Debug, Default)]
 pub struct RequestParser(Collector);
@@ -86,6 +89,10 @@ impl Request {
         enhancement: (Mode, Depths),
         private_data: &[u8],
     ) -> Result<Vec<u8>, HandshakeError> {
+        let may_be_siw = self.0.enhancement.is_some() && self.0.peer_to_peer().is_none();
+        if may_be_siw && private_data.len() > SIW_PRIVATE_DATA {
+            return Err(HandshakeError::PrivateDataTooLong(private_data.len()));
+        }
         let enhancement = self.0.enhancement.and(Some(enhancement));
         let (revision, private_data) = (self.0.revision, private_data.to_vec());
         Frame { flags, revision, enhancement, private_data }.emit(REPLY)

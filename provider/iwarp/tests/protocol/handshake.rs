@@ -107,7 +107,6 @@ fn bad_frames_are_refused_with_the_reason() {
     assert_eq!(error(&frame("Rep", "40010000")), HandshakeError::NotMpa);
     assert_eq!(error(&frame("Req", "40030000")), HandshakeError::Revision(3));
     assert_eq!(error(&frame("Req", "40010201")), HandshakeError::PrivateDataTooLong(513));
-    assert_eq!(error(&frame("Req", "50020002 0000")), HandshakeError::MissingDepths);
     let long = Offer { private_data: vec![0; MAX_PRIVATE_DATA + 1], ..offer(STANDARD) };
     assert_eq!(long.request(), Err(HandshakeError::PrivateDataTooLong(509)));
 }
