@@ -69,12 +69,15 @@ impl<K: Kernel> Cache<K> {
         self.members_changed |=
             old.as_ref().and_then(|it| it.master).is_some() != new.master.is_some();
         let Some(old) = old else { return };
-        if old.mac != new.mac && !self.flows.is_empty() {
+        let restored =
+            new.up && (!old.up || old.carrier_ups != new.carrier_ups || new.arp != old.arp);
+        // A router that lost us during a long outage asks again only once a second.
+        if (old.mac != new.mac || restored) && !self.flows.is_empty() {
             for address in self.host.addresses_on(index) {
                 self.announcements.start(Hop { interface: index, address }, self.now);
             }
         }
-        if new.up && (!old.up || old.carrier_ups != new.carrier_ups || new.arp != old.arp) {
+        if restored {
             self.announcements.resume(index, self.now);
             self.neighbours.link_restored(index, self.now);
             for id in self.flows.sending(|dst| dst.interface == index) {

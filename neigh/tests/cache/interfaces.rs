@@ -69,6 +69,14 @@ fn a_mac_set_while_the_link_is_down_is_announced_when_it_comes_up() {
 }
 
 #[test]
+fn our_address_is_announced_when_the_link_comes_back() {
+    let (mut s, id) = Script::new();
+    s.notify(Notice::Interface(Interface { up: false, ..ethernet(ETH) }));
+    assert_eq!(s.notify(Notice::Interface(ethernet(ETH))), [changed(id, DST, Cause::Restored)]);
+    assert_eq!(s.kernel().announced, [(ETH, mac(1), OURS)]);
+}
+
+#[test]
 fn with_arp_off_frames_go_to_our_own_mac_as_the_kernels_do() {
     let (mut s, _) = Script::new();
     s.notify(Notice::Interface(Interface { arp: false, ..ethernet(ETH) }));
