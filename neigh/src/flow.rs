@@ -66,6 +66,13 @@ pub struct FlowId {
     pub(crate) serial: u64,
 }
 
+impl FlowId {
+    /// A small number that no other tracked flow has, for a table. A later flow may get it again.
+    pub fn index(self) -> usize {
+        self.slot
+    }
+}
+
 /// Whether a flow can send, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {

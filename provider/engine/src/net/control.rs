@@ -1,6 +1,5 @@
 //! The control plane: who holds which port, and who follows which path.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{SocketAddr, SocketAddrV6};
 use std::ops::{Deref, DerefMut};
@@ -18,7 +17,7 @@ use crate::cm::Listener;
 use crate::{Device, Error, Result, device};
 
 /// How long path changes are passed on between two looks at the frames, which they cause.
-const CHANGE_BATCH: Duration = Duration::from_micros(500);
+const CHANGE_BATCH: Duration = Duration::from_micros(200);
 
 /// Something that holds a dst. It is called with no lock held.
 pub(crate) trait Follower: Send + Sync {
@@ -30,7 +29,8 @@ pub(crate) trait Follower: Send + Sync {
 pub(crate) struct Control {
     pub(super) tracker: Tracker,
     pub(super) ports: Ports,
-    followers: HashMap<FlowId, Weak<dyn Follower>>,
+    /// By [`FlowId::index`], since a change visits thousands in that order.
+    followers: Vec<Option<Weak<dyn Follower>>>,
     sweep_is_set: bool,
 }
 
@@ -48,7 +48,7 @@ impl Control {
         Ok(Self {
             tracker: Tracker::new()?,
             ports: Ports::new(u16::from_ne_bytes(device::random()?)),
-            followers: HashMap::new(),
+            followers: Vec::new(),
             sweep_is_set: false,
         })
     }
@@ -66,12 +66,22 @@ impl Control {
     }
 
     pub(crate) fn follow(&mut self, flow: FlowId, follower: Weak<dyn Follower>) {
-        self.followers.insert(flow, follower);
+        self.followers.resize(self.followers.len().max(flow.index() + 1), None);
+        self.followers[flow.index()] = Some(follower);
     }
 
     pub(crate) fn untrack(&mut self, flow: FlowId) {
-        self.followers.remove(&flow);
+        // A flow that was untracked before may have left its index to another.
+        if self.tracker.path(flow) != Path::Broken(Reason::Untracked)
+            && let Some(follower) = self.followers.get_mut(flow.index())
+        {
+            *follower = None;
+        }
         self.tracker.untrack(flow);
+    }
+
+    fn follower(&self, flow: FlowId) -> Option<Arc<dyn Follower>> {
+        self.followers.get(flow.index())?.as_ref()?.upgrade()
     }
 
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Listener>> {
@@ -137,12 +147,12 @@ impl Network {
         let mut batch_end = now + CHANGE_BATCH;
         loop {
             let mut control = self.control();
-            let Some(event) = control.tracker.poll_event() else { break };
+            let Some(event) = control.tracker.poll_event() else { return };
             let (Event::Changed { flow, .. } | Event::SourceGone(flow)) = event else {
                 let _ = control.set_filter();
                 continue;
             };
-            let Some(follower) = control.followers.get(&flow).and_then(Weak::upgrade) else {
+            let Some(follower) = control.follower(flow) else {
                 continue;
             };
             drop(control);
@@ -156,7 +166,6 @@ impl Network {
                 batch_end = Instant::now() + CHANGE_BATCH;
             }
         }
-        self.progress();
     }
 }
 

@@ -7,6 +7,7 @@ mod dial;
 mod directory;
 mod exit;
 mod handover;
+mod idlers;
 mod link;
 mod ports;
 mod progress;
@@ -28,6 +29,7 @@ use crossbeam::queue::SegQueue;
 use directory::Directory;
 use exit::Exit;
 use handover::Handover;
+use idlers::Idlers;
 pub(crate) use link::Link;
 pub(crate) use ports::Lease;
 use progress::Inlet;
@@ -52,6 +54,7 @@ pub(crate) struct Network {
     paths_descriptor: OwnedFd,
     strangers: Strangers,
     sweeper: Arc<Sweeper>,
+    idlers: Arc<Idlers>,
     timers: Mutex<Timers>,
     /// Links with frames or an ACK left for the next round of progress.
     deferred: SegQueue<Arc<Link>>,
@@ -80,6 +83,7 @@ impl Network {
             control: Mutex::new(control),
             strangers: Strangers::default(),
             sweeper: Arc::new(Sweeper(device)),
+            idlers: Idlers::new(device),
             timers: Mutex::new(Timers::new(Instant::now())),
             deferred: SegQueue::new(),
             handover: Handover::new()?,

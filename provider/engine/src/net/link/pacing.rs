@@ -45,6 +45,11 @@ impl Pacing {
         }
     }
 
+    /// Whether data has arrived in the last `time`, and only a bare ACK has answered it.
+    pub(super) fn is_unanswered_within(&self, time: Duration, now: Instant) -> bool {
+        self.unanswered_since.is_some_and(|since| now < since + time)
+    }
+
     fn is_late(&self, now: Instant) -> bool {
         self.unanswered_since.is_none_or(|since| now >= since + ACK_DELAY)
     }
@@ -69,7 +74,7 @@ impl Link {
     }
 
     #[inline]
-    pub(super) fn defer(&self, state: &mut State) {
+    fn defer(&self, state: &mut State) {
         if !state.pacing.queued
             && let Some(link) = self.this.upgrade()
         {

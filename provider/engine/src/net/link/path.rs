@@ -1,6 +1,6 @@
 //! A link's dst, and the one place where a change of it takes effect.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use neigh::{Cause, Dst, Path, Reason};
 use tcp_offload::{Notice, NoticeKind, State};
@@ -10,16 +10,21 @@ use crate::CmEvent;
 use crate::net::Follower;
 use crate::session::End;
 
+/// The ACK of data that is younger than this may have been lost on the old path.
+const RECENT: Duration = Duration::from_secs(1);
+
 pub(super) struct Route {
     dst: Dst,
     broken: bool,
+    /// The link is among the network's idlers.
+    lined_up: bool,
     pub(super) changes: u64,
     pub(super) last_change: Option<(Cause, Instant)>,
 }
 
 impl Route {
     pub(super) fn new(dst: Dst) -> Self {
-        Self { dst, broken: false, changes: 0, last_change: None }
+        Self { dst, broken: false, lined_up: false, changes: 0, last_change: None }
     }
 
     /// The dst, unless the host's routing says that nothing may go.
@@ -49,11 +54,15 @@ impl Follower for Link {
                 state.notify_connected(CmEvent::AddressChanged);
             }
         }
-        // A frame costs many times as much as a rewrite, so the idle wait until all are rewritten.
-        if state.session.tcp.sent() > state.session.tcp.acknowledged() {
+        let tcp = &state.session.tcp;
+        let idle = tcp.state() == State::Established
+            && tcp.sent() == tcp.acknowledged()
+            && !state.pacing.is_unanswered_within(RECENT, now);
+        if !idle {
             self.settle(state, now);
-        } else {
-            self.defer(&mut state);
+        } else if !std::mem::replace(&mut state.route.lined_up, true) {
+            drop(state);
+            self.network.line_up(self.this.clone(), now);
         }
     }
 
@@ -64,6 +73,13 @@ impl Follower for Link {
 }
 
 impl Link {
+    /// Sends the ACK by which an idle link shows the peer its new path.
+    pub(in crate::net) fn try_path(&self, now: Instant) {
+        let mut state = self.state.lock();
+        state.route.lined_up = false;
+        self.settle(state, now);
+    }
+
     /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
     pub(in crate::net) fn handle_notice(&self, notice: &Notice, now: Instant) {
         let state = self.state.lock();
