@@ -46,24 +46,35 @@ impl Change {
         self.families.iter().flat_map(|&family| Side::BOTH.map(|side| (family, side)))
     }
 
-    /// Checks in every variant that uwarp's traffic survives intact, that the programs hear
-    /// nothing of it, and that the status names the cause.
-    pub fn prove(&self, programs: &Programs, outage: Duration) -> Result<()> {
-        self.variants().try_for_each(|(family, side)| {
-            let check = || {
-                let mut trial = Trial::start(self, programs, family, side)?;
-                let stall = trial.stall(outage, lab::PATIENCE)?;
-                println!("{}, {family:?}, {side:?}: {stall:?}", self.name);
-                ensure!(stall.is_some(), "the traffic did not resume");
-                let events = trial.traffic.events();
-                ensure!(events.is_empty(), "the subject was told {events:?}");
-                let cause = trial.scene.connection()?.last_dst_change.map(|change| change.cause);
-                let fits = self.causes.iter().any(|it| Some(it.to_string()) == cause);
-                ensure!(fits || self.causes.is_empty(), "the last cause is {cause:?}");
-                Ok(())
-            };
-            check().with_context(|| format!("{}, {family:?}, {side:?}", self.name))
-        })
+    /// Checks that uwarp's traffic survives intact, that the program hears nothing of it, and that
+    /// the status names the cause.
+    pub fn prove(
+        &self,
+        programs: &Programs,
+        (family, side): (Family, Side),
+        outage: Duration,
+    ) -> Result<()> {
+        let title = format!("{}, {family:?}, {side:?}", self.name);
+        let check = || {
+            let mut trial = Trial::start(self, programs, family, side)?;
+            let stall =
+                trial.stall(outage, lab::PATIENCE)?.context("the traffic did not resume")?;
+            println!("{title}: {stall:.1?}");
+            let events = trial.traffic.events();
+            ensure!(events.is_empty(), "the subject was told {events:?}");
+            let cause = trial.scene.connection()?.last_dst_change.map(|change| change.cause);
+            let fits = self.causes.iter().any(|it| Some(it.to_string()) == cause);
+            ensure!(fits || self.causes.is_empty(), "the last cause is {cause:?}");
+            Ok(())
+        };
+        check().context(title)
+    }
+}
+
+impl Row {
+    /// Each of its changes in each variant.
+    pub fn cases(&self) -> impl Iterator<Item = (&'static Change, (Family, Side))> {
+        self.changes.iter().flat_map(|change| change.variants().map(move |it| (change, it)))
     }
 }
 

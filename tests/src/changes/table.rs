@@ -86,6 +86,8 @@ const BOND: &str = "
     subject await eth1";
 const ETH0_IS_ACTIVE: &str = "subject link set bond0 type bond active_slave eth0";
 const UNPLUG: &str = "switch link set port0 down";
+/// As the router would in the course of a long outage.
+const FORGET_US: &str = "new neigh flush dev eth0";
 
 const fn change(
     name: &'static str,
@@ -194,8 +196,9 @@ pub const UNANNOUNCED: Row = within(250, &[
 pub const OUTAGES: Row = within(50, &[
     change("link down", &["subject sysctl net.ipv6.conf.eth0.keep_addr_on_down 1"],
         &["subject link set eth0 up", REROUTE], &[Route, Restored])
-        .repairing(&["subject link set eth0 down", CUT]),
-    change("carrier lost", &[], &["switch link set port0 up"], &[]).repairing(&[UNPLUG]),
+        .repairing(&["subject link set eth0 down", CUT, FORGET_US]),
+    change("carrier lost", &[], &["switch link set port0 up"], &[])
+        .repairing(&[UNPLUG, FORGET_US]),
     change("no route", &[], &[REROUTE], &[Route]).repairing(&["subject route del default", CUT]),
     change("no route at the router", &[], &["old route del blackhole $PEER"], &[])
         .repairing(&[CUT]),

@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use uwarp_tests::changes::table::*;
-use uwarp_tests::changes::{Programs, Row, Side, Trial};
+use uwarp_tests::changes::{Programs, Row, Scene, Side, Trial};
+use uwarp_tests::client::{Crowd, PORT};
 use uwarp_tests::*;
 
 /// Long enough for the retransmission timer to back off as far as it goes.
 const OUTAGE: Duration = Duration::from_millis(200);
+const A_MINUTE: Duration = Duration::from_mins(1);
 
 fn survives(row: Row) -> Result<()> {
     let programs = Programs::of_this_test()?;
-    row.changes.iter().try_for_each(|change| change.prove(&programs, OUTAGE))
+    row.cases().try_for_each(|(change, variant)| change.prove(&programs, variant, OUTAGE))
 }
 
 macro_rules! rows {
@@ -40,14 +42,13 @@ rows! {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes over a minute"]
 fn soak_traffic_resumes_after_a_minute_of_outage() -> Result<()> {
     let programs = &Programs::of_this_test()?;
     std::thread::scope(|scope| {
-        let prove = |change: &'static changes::Change| {
-            scope.spawn(|| change.prove(programs, Duration::from_mins(1)))
-        };
-        let proofs: Vec<_> = OUTAGES.changes.iter().map(prove).collect();
+        let proofs: Vec<_> = (OUTAGES.cases())
+            .map(|(change, it)| scope.spawn(move || change.prove(programs, it, A_MINUTE)))
+            .collect();
         proofs.into_iter().try_for_each(|proof| proof.join().expect("no panic"))
     })
 }
@@ -66,4 +67,27 @@ fn a_change_whose_notice_the_kernel_dropped_is_found() -> Result<()> {
         traffic.flows()?;
     }
     Ok(())
+}
+
+#[test]
+fn hundreds_of_connections_on_one_next_hop_all_move() -> Result<()> {
+    let address = (Routed::SERVER.v4, PORT).into();
+    let use_each_in_turn = || {
+        let mut crowd = Crowd::new()?;
+        crowd.connect(address, 300)?;
+        loop {
+            crowd.exercise()?;
+            println!("lap");
+        }
+    };
+    let roles =
+        Roles::new(&[("server", &|| Crowd::new()?.serve(address)), ("client", &use_each_in_turn)]);
+    let mut scene = Scene::new(Family::V4, Side::Active)?;
+    let _server = roles.serve(&uwarp(), &scene.net.server, "server")?;
+    let client = roles.spawn(&uwarp(), &scene.net.client, "client")?;
+    client.wait_for_output("lap")?;
+    scene.play(&[CUT, REROUTE])?;
+    let laps = || client.stdout().matches("lap").count();
+    let before = laps();
+    client.wait_for("a whole lap on the new path", || Ok(laps() > before + 1))
 }
