@@ -6,6 +6,7 @@
 mod detail;
 mod guest;
 mod loss;
+mod paths;
 mod probes;
 mod race;
 mod report;
@@ -48,6 +49,8 @@ enum Section {
     Loss,
     /// Thousands of connections: set-up, memory, latency and leaks
     Scale,
+    /// Stalls when a route, a neighbour or an interface changes
+    Paths,
 }
 
 impl Section {
@@ -58,6 +61,7 @@ impl Section {
             Self::Guest => guest::measure(),
             Self::Loss => loss::measure(),
             Self::Scale => scale::measure(),
+            Self::Paths => paths::measure(),
         }
     }
 

@@ -20,6 +20,10 @@ pub(crate) enum Probe {
     Crowd { count: usize, server_pid: u32 },
     #[command(hide = true)]
     Cycles { count: usize, server_pid: u32 },
+    #[command(hide = true)]
+    Traffic,
+    #[command(hide = true)]
+    Idle { count: Option<usize> },
 }
 
 impl Probe {
@@ -30,6 +34,8 @@ impl Probe {
             Self::Serve => return crowd::serve(),
             Self::Crowd { count, server_pid } => json!(crowd::gather(count, server_pid)?),
             Self::Cycles { count, server_pid } => json!(crowd::cycle(count, server_pid)?),
+            Self::Traffic => return uwarp_tests::changes::traffic::play(),
+            Self::Idle { count } => return crate::paths::idle(count),
         };
         println!("{figures}");
         Ok(())
