@@ -13,6 +13,10 @@ use crate::Parameters;
 const ORPHAN_WAIT: Duration = Duration::from_secs(3);
 const ORPHAN_WAIT_BUSY: Duration = Duration::from_millis(700);
 
+/// A peer takes our ACKs for deliveries. One that sends this much into a close has not heard of it,
+/// perhaps because our FIN waits behind its stall, and gets RST.
+const MOST_DISCARDED: u64 = 1 << 20;
+
 pub(super) struct Discard;
 
 impl Reader for Discard {
@@ -72,11 +76,19 @@ impl Session {
         if !segment.payload.is_empty() {
             self.data_moved(now);
         }
+        let discards = matches!(self.phase, Phase::Closing) && !segment.payload.is_empty();
+        let before = discards.then(|| self.tcp.info().bytes_received);
         let mut input = Input { phase: &mut self.phase, host, frame: None };
         self.tcp.handle_segment(segment, now, &mut input);
         if let Some(frame) = input.frame {
             self.handle_frame(frame, host, now);
             self.resume(host, now);
+        }
+        if let Some(before) = before {
+            self.discarded += self.tcp.info().bytes_received - before;
+            if self.discarded > MOST_DISCARDED {
+                self.tcp.abort();
+            }
         }
         self.review(host, now);
     }

@@ -46,6 +46,8 @@ pub(crate) struct Session {
     trim_at: Option<Instant>,
     /// Data has moved since `trim_at` was set.
     used: bool,
+    /// Payload that has arrived since the close began.
+    discarded: u64,
     reports: VecDeque<Report>,
 }
 
@@ -89,6 +91,7 @@ impl Session {
             last_acknowledged: 0,
             trim_at: None,
             used: false,
+            discarded: 0,
             reports: VecDeque::new(),
         }
     }
