@@ -5,8 +5,14 @@ use uwarp_tests::Pings;
 use crate::prelude::*;
 
 /// Fair scheduling lets the background thread run beside a caller that polls.
-const VALGRIND: &str = "valgrind --fair-sched=yes --num-callers=30 --leak-check=full \
-    --show-leak-kinds=definite --xml=yes --xml-fd=2";
+const VALGRIND: &str = "valgrind --fair-sched=yes --num-callers=30 --track-origins=yes \
+    --leak-check=full --show-leak-kinds=definite --xml=yes --xml-fd=2";
+
+/// The tools hand us undefined bytes to send, which is the fault of whoever made them.
+fn is_ours(error: &str) -> bool {
+    let origin = error.split_once("Uninitialised value was created").map(|(_, stack)| stack);
+    origin.unwrap_or(error).contains("libuwarp_verbs")
+}
 
 /// Returns the client's output. The tools have errors of their own, which are not ours to judge.
 fn is_clean(server: &str, client: &str) -> Result<String> {
@@ -17,7 +23,7 @@ fn is_clean(server: &str, client: &str) -> Result<String> {
     for log in [client.stderr(), server.stderr()] {
         assert!(log.contains("</valgrindoutput>"), "valgrind did not finish:\n{log}");
         let errors = log.split("<error>").skip(1).filter_map(|rest| rest.split("</error>").next());
-        let ours: Vec<_> = errors.filter(|error| error.contains("libuwarp_verbs")).collect();
+        let ours: Vec<_> = errors.filter(|error| is_ours(error)).collect();
         assert!(ours.is_empty(), "{}", ours.concat());
     }
     Ok(output)

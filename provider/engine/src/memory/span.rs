@@ -28,7 +28,10 @@ impl Span {
         if length == 0 {
             return Ok(Self { start: ptr::dangling_mut(), length });
         }
-        let page = start.map_addr(|address| address & !(rustix::param::page_size() - 1));
+        // rustix's `page_size` follows addresses from the kernel that are void under valgrind.
+        // SAFETY: the call has no preconditions.
+        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = start.map_addr(|address| address & !(page_size - 1));
         let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
         // SAFETY: populating changes no byte, and the kernel checks the range.
         if unsafe { libc::madvise(page.cast(), end - page.addr(), advice) } != 0 {

@@ -3,13 +3,12 @@
 //! The engine's observers take the registry's lock, so nothing here calls the engine under it.
 
 use std::collections::{HashMap, VecDeque};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::MutexGuard;
 use std::time::Duration;
 
 use engine::{CmId, Parameters};
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::{Pid, gettid};
 use slab::Slab;
@@ -142,6 +141,17 @@ pub(super) fn await_event_thread(channel: Channel) {
     }
 }
 
+/// libc's call is a cancellation point, and rustix's leaves an argument undefined, which valgrind
+/// reports.
+fn next_hangup(hangups: &OwnedFd) -> Option<Inode> {
+    let mut event = libc::epoll_event { events: 0, u64: 0 };
+    let (fd, no_mask) = (hangups.as_raw_fd(), std::ptr::null::<libc::sigset_t>());
+    // SAFETY: there is room for the one event that is asked for.
+    let count =
+        unsafe { libc::syscall(libc::SYS_epoll_pwait, fd, &raw mut event, 1, 0, no_mask, 0usize) };
+    (count == 1).then_some(Inode(event.u64))
+}
+
 fn unknown_id() -> Errno {
     refusal(libc::ENOENT, "the channel has no such id")
 }
@@ -168,10 +178,7 @@ impl Registry {
     }
 
     fn close_one(&mut self) -> Option<Doomed> {
-        let mut room = [MaybeUninit::uninit()];
-        let (closed, _) =
-            epoll::wait(self.hangups.as_ref()?, &mut room, Some(&Timespec::default())).ok()?;
-        let inode = Inode({ closed.first()?.data }.u64());
+        let inode = next_hangup(self.hangups.as_ref()?)?;
         let events = self.mailboxes.remove(&inode)?.events;
         let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
         let left = left.map(|(index, _)| Handle(index as u32));
