@@ -17,14 +17,16 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
     let method = format!(
         "Stock perftest under `uwarp run` with default settings, so with CRC on. One veth pair at \
          MTU 1500, one core an end, {ROUNDS} interleaved rounds. UCX runs over TCP with 256 KiB \
-         segments, and iperf3 with CUBIC. Latency is one way, except for Reads. A veth pair is not \
-         a NIC: these figures compare the cost of software."
+         segments, and iperf3 with CUBIC. Latency is one way, except for Reads. `ucp_get` \
+         flatters us, since its target polls only once a millisecond; two `tag_lat` messages are \
+         the fair peer for a Read. A veth pair is not a NIC: these figures compare the \
+         cost of software."
     );
     let rows = latency(&course).into_iter().chain(throughput(&course)).collect();
     Ok(vec![Table { title: "The race", method, rows }])
 }
 
-fn latency(course: &Course) -> [Row; 4] {
+fn latency(course: &Course) -> [Row; 5] {
     let ours = |tool| Ok(course.latency(&format!("{tool} -s 64 -n 20000"))?.median);
     let ucx = |test| course.ucx_latency(&format!("{test} -s 64 -n 10000"));
     let [tcp, send, tag, write, put, read, get] = interleave(
@@ -36,10 +38,11 @@ fn latency(course: &Course) -> [Row; 4] {
             &|| ours("ib_write_lat"),
             &|| ucx("ucp_put_lat"),
             &|| ours("ib_read_lat"),
-            &|| ucx("ucp_get"),
+            &|| course.ucx_latency("ucp_get -s 64 -n 200"),
         ],
     );
     let row = |tool, samples| Row::new(format!("`{tool}`, 64 B"), Unit::MICROSECONDS, samples);
+    let round_trip = tag.map(|one_way| 2.0 * one_way);
     let one_sided = |row: Row| row.must(Times(1.3)).aim(Times(2.0));
     [
         row("ib_send_lat", send.clone())
@@ -48,7 +51,8 @@ fn latency(course: &Course) -> [Row; 4] {
             .aim(Times(3.0)),
         row("ib_send_lat", send).beside("busy-polling kernel TCP", tcp).aim(Times(2.0)),
         one_sided(row("ib_write_lat", write).beside("UCX `ucp_put_lat`", put)),
-        one_sided(row("ib_read_lat", read).beside("UCX `ucp_get`", get)),
+        one_sided(row("ib_read_lat", read.clone()).beside("UCX `ucp_get`", get)),
+        one_sided(row("ib_read_lat", read).beside("UCX `tag_lat`, there and back", round_trip)),
     ]
 }
 
