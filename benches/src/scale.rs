@@ -1,5 +1,7 @@
 //! Thousands of connections in one process, and many more that come and go.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use lab::Pair;
 use serde::de::DeserializeOwned;
@@ -12,6 +14,7 @@ use crate::tools::Course;
 
 const ROUNDS: usize = 2;
 const CYCLES: usize = 100_000;
+const LIMIT: Duration = Duration::from_mins(5);
 const A_SECOND: Unit = Unit::MoreIsBetter("/s");
 const COUNT: Unit = Unit::LessIsBetter("");
 const PERCENT_OF_A_CORE: Unit = Unit::LessIsBetter("%");
@@ -38,9 +41,9 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
 
 fn probe<T: DeserializeOwned>(course: &Course, name: &str, count: usize) -> Result<T> {
     let server = course.serve(&crate::probes::line("serve")?)?;
-    let mut client =
-        course.spawn(&crate::probes::line(&format!("{name} {count} {}", server.id()))?)?;
-    let output = client.succeed().map_err(|error| error.context(server.to_string()))?;
+    let client = course.spawn(&crate::probes::line(&format!("{name} {count} {}", server.id()))?)?;
+    let output =
+        client.within(LIMIT).succeed().map_err(|error| error.context(server.to_string()))?;
     Ok(serde_json::from_str(&output)?)
 }
 

@@ -9,9 +9,11 @@ const VALGRIND: &str = "valgrind --fair-sched=yes --num-callers=30 --track-origi
     --leak-check=full --show-leak-kinds=definite --xml=yes --xml-fd=2";
 
 /// The tools hand us undefined bytes to send, which is the fault of whoever made them.
+/// perftest also opens a device that it never closes.
 fn is_ours(error: &str) -> bool {
     let origin = error.split_once("Uninitialised value was created").map(|(_, stack)| stack);
-    origin.unwrap_or(error).contains("libuwarp_verbs")
+    let left_open = error.contains("Leak_") && error.contains("verbs_open_device");
+    origin.unwrap_or(error).contains("libuwarp_verbs") && !left_open
 }
 
 /// Returns the client's output. The tools have errors of their own, which are not ours to judge.
