@@ -77,7 +77,7 @@ fn share(course: &Course) -> Result<f64> {
     };
     transfer.client.wait_for("data", || Ok(received()? > 1_000_000))?;
     let (before, start) = (received()?, Instant::now());
-    let kernel = course.iperf3("-t 4")?.bytes_a_second;
+    let kernel = course.iperf3("-t 6")?.bytes_a_second;
     let ours = (received()? - before) as f64 / start.elapsed().as_secs_f64();
     Ok(100.0 * ours / (ours + kernel))
 }
