@@ -168,6 +168,8 @@ impl Neighbours {
         let old = std::mem::replace(&mut neighbour.entry, entry);
         let Some(entry) = entry else {
             if old.is_some() {
+                // This is news and no mere doubt, so an earlier doubt must not hold the probe back.
+                neighbour.last_doubt = None;
                 self.doubt(hop, now);
             }
             return;

@@ -115,3 +115,12 @@ fn dead_neighbours_do_not_delay_a_live_one() {
     s.cache.process(s.now);
     assert_eq!(s.cache.poll_event(), Some(changed(id, MOVED, Cause::NeighbourMac)));
 }
+
+#[test]
+fn a_deleted_entry_is_probed_at_once_however_recent_the_last_doubt() {
+    let (mut s, id) = Script::new();
+    assert_eq!((s.suspect(id), s.wait(ms(1))), (vec![], vec![]));
+    s.kernel().alive.insert(GATEWAY, mac(9));
+    let events = s.notify(Notice::Neighbour(hop(GATEWAY), None));
+    assert_eq!(events, [changed(id, MOVED, Cause::NeighbourMac)]);
+}
