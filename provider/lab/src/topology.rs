@@ -57,17 +57,27 @@ impl Switch {
     /// Drops `percent` of the frames to and from the host that was plugged last, at random.
     /// A frame is many segments, unless its sender has segmentation offload off.
     pub fn lose(&self, percent: u8) -> Result<()> {
-        let port = self.last_port()?;
-        let chains = ["ingress", "egress"].map(|hook| {
-            format!(
-                "chain {hook}_loss {{ type filter hook {hook} device {port} priority 0; \
-                 numgen random mod 100 < {percent} counter drop; }};"
-            )
-        });
-        self.host.run(&format!("nft 'table netdev {port} {{ {} }}'", chains.concat())).map(drop)
+        self.discard(&[&format!("numgen random mod 100 < {percent}")])
     }
 
-    /// How many frames [`Switch::lose`] has dropped.
+    /// Drops the frames to and from that host that match one of these nftables expressions, and
+    /// no others.
+    pub fn discard(&self, matching: &[&str]) -> Result<()> {
+        let port = self.last_port()?;
+        let rules = matching.iter().map(|frames| format!("{frames} counter drop;"));
+        let rules = rules.collect::<Vec<_>>().concat();
+        let chains = ["ingress", "egress"].map(|hook| {
+            format!(
+                "chain {hook}_loss {{ type filter hook {hook} device {port} priority 0; {rules} }};"
+            )
+        });
+        let (table, chains) = (format!("table netdev {port}"), chains.concat());
+        self.host
+            .run(&format!("nft 'add {table}; delete {table}; {table} {{ {chains} }}'"))
+            .map(drop)
+    }
+
+    /// How many frames to and from that host have been dropped.
     pub fn lost(&self) -> Result<u64> {
         let table = self.host.run(&format!("nft list table netdev {}", self.last_port()?))?;
         let counts = table.split("packets ").skip(1).filter_map(|rest| rest.split(' ').next());

@@ -148,7 +148,9 @@ impl Qp {
 
     pub fn query(&self) -> io::Result<(ibv_qp_attr, ibv_qp_init_attr)> {
         let (mut attr, mut init) = (zeroed(), zeroed());
-        check(ffi!(ibv_query_qp(self.0.raw(), &raw mut attr, -1, &raw mut init)))?;
+        // Every attribute that the kernel's providers can be asked for.
+        let mask = ibv_qp_attr_mask::IBV_QP_RATE_LIMIT.0 as i32 - 1;
+        check(ffi!(ibv_query_qp(self.0.raw(), &raw mut attr, mask, &raw mut init)))?;
         Ok((attr, init))
     }
 

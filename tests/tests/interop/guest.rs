@@ -54,3 +54,11 @@ fn a_role_in_the_guest_builds_networks_with_bonds_and_vlans() -> Result<()> {
     let roles = Roles::new(&[("connect", &connect)]);
     Guest::take()?.run(&roles.line("connect")?).map(drop)
 }
+
+#[test]
+fn uwarp_in_the_guest_pings_uwarp_outside() -> Result<()> {
+    let guest = Guest::take()?;
+    let pings = Pings::to(Guest::HOST.v4);
+    let mut server = uwarp().serve(&guest.host, &pings.server())?;
+    pings.check(&guest.spawn(&Guest::under_uwarp(&pings.client())?)?.succeed_with(&mut server)?)
+}
