@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use uwarp_tests::Guest;
 
 use crate::report::Goal::Times;
@@ -25,7 +25,7 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
     // The guest reads each file from the host once, slowly.
     let under_uwarp = format!("env UWARP_CRC=off {}", Guest::under_uwarp("")?);
     rig.guest.run(&format!("ibv_devinfo; {under_uwarp} ibv_devinfo"))?;
-    Ok(vec![rig.inside(&under_uwarp), rig.outside()])
+    Ok(vec![rig.inside(&under_uwarp), rig.outside()?])
 }
 
 impl Rig {
@@ -60,13 +60,16 @@ impl Rig {
         Table { title: "Against kernel siw", method, rows }
     }
 
-    fn outside(&self) -> Table {
+    fn outside(&self) -> Result<Table> {
+        // perftest's server listens anew during set-up, and the host gets there before the guest.
+        // Without siw's refusal, the client's TCP tries again.
+        self.guest.lan().discard(&["tcp flags rst tcp sequence 0"])?;
         let run = || {
             let line = self.line("ib_write_bw -s 64 -t 1 -Q 1 -N -n 500").0;
-            let mut server = self.guest.serve(&line)?;
+            let server = self.guest.serve(&line)?;
             let client = format!("{line} {}", Guest::SIW.v4);
             let mut client = uwarp_tests::uwarp().spawn(&self.guest.host, &client)?;
-            throughput(&client.succeed_with(&mut server)?)
+            throughput(&client.succeed().with_context(|| server.to_string())?)
         };
         let runs: Samples<_> = (0..3).map(|_| run()).collect();
         let work = "One-way Writes at depth 1, post to completion";
@@ -74,7 +77,7 @@ impl Rig {
             vec![Row::new(work, Unit::MICROSECONDS, runs.map(Throughput::microseconds_each))];
         let method = "64 B, from uwarp on the host to siw in the guest. A Write completes when it \
             is acknowledged, and Linux would delay a lone ACK by 40,000 µs.";
-        Table { title: "To kernel siw", method: method.to_owned(), rows }
+        Ok(Table { title: "To kernel siw", method: method.to_owned(), rows })
     }
 
     fn line(&self, tool: &str) -> (String, u16) {
