@@ -5,6 +5,7 @@
 //! and any number of networks can exist at once.
 //!
 //! ```no_run
+//! # use uwarp_lab as lab;
 //! # fn main() -> anyhow::Result<()> {
 //! let uwarp = lab::Uwarp::at("/usr/bin/uwarp");
 //! let net = lab::Pair::new()?;

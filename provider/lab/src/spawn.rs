@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::{getpid, getppid};
 
 type Order = (Command, Sender<io::Result<Child>>);
@@ -53,6 +53,9 @@ pub(crate) fn tethered(mut command: Command) -> Result<Child> {
     let parent = getpid();
     let tether = move || {
         set_pdeathsig(Signal::SIGKILL)?;
+        // A shell has its background jobs ignore SIGINT, and they pass that on.
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
         if getppid() == parent { Ok(()) } else { Err(Errno::ESRCH.into()) }
     };
     // SAFETY: the closure only makes system calls.
