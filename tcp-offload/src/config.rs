@@ -21,6 +21,8 @@ pub struct Config {
     pub time_wait: Duration,
     /// The most bytes that the peer may send ahead of the reader.
     pub receive_window: u32,
+    /// The most bytes that the caller must keep for resending, whatever window the peer offers.
+    pub send_window: u32,
     /// Bounds the stalled and out-of-order bytes of all connections that share it.
     pub budget: Budget,
 }
@@ -35,6 +37,7 @@ impl Default for Config {
             connect_timeout: Duration::from_secs(10),
             time_wait: Duration::from_secs(60),
             receive_window: 8 << 20,
+            send_window: 8 << 20,
             budget: Budget::new(256 << 20),
         }
     }

@@ -15,6 +15,12 @@ pub trait Outgoing {
     /// Zero declines the limit. TCP then waits for more room or asks again with more. If it has no
     /// more to offer and nothing else would make progress, it cuts at the limit.
     fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize;
+
+    /// Likewise for one segment that tries whether the path carries `size` bytes, and so should
+    /// come as near to that as it may.
+    fn cut_probe(&self, start: Offset, size: usize) -> usize {
+        self.cut(start, size, size)
+    }
 }
 
 /// A stream that ends here and may be cut anywhere.

@@ -9,10 +9,11 @@ use crate::flow::is_link_local;
 use crate::kernel::{Hop, Kernel};
 use crate::{Dst, Flow, FlowId, Mtu};
 
-// The lifetimes and the IPv4 floor are Linux's defaults.
+// The lifetimes are Linux's defaults.
 const REDIRECT_LIFE: Duration = Duration::from_secs(300);
 const MTU_LIFE: Duration = Duration::from_secs(600);
-const IPV4_FLOOR: Mtu = Mtu(552);
+/// Every host takes datagrams of this size (RFC 791 §3.1).
+const IPV4_FLOOR: Mtu = Mtu(576);
 /// No link is smaller than these (RFC 791 §3.2, RFC 8200 §5), so a report of less is false.
 const IPV4_MINIMUM: Mtu = Mtu(68);
 const IPV6_MINIMUM: Mtu = Mtu(1280);
@@ -100,7 +101,7 @@ impl<K: Kernel> Cache<K> {
     ///
     /// The caller has checked that it quotes the flow's addresses, ports and sequence window. It
     /// holds for ten minutes, for each flow between the same addresses through the same next hop.
-    /// An IPv4 path is never taken to be narrower than 552 bytes.
+    /// An IPv4 path is never taken to be narrower than 576 bytes.
     pub fn too_big(&mut self, id: FlowId, mtu: Mtu, now: Instant) -> bool {
         self.now = now;
         let Some(tracked) = self.flows.get(id) else { return false };

@@ -74,5 +74,5 @@ fn too_big_never_raises_the_mtu_nor_takes_it_below_the_floor() {
         assert!(!s.cache.too_big(id, Mtu(mtu), s.now), "{mtu}");
     }
     assert!(s.cache.too_big(id, Mtu(68), s.now));
-    assert_eq!(s.wait(ms(0)), [changed(id, Dst { mtu: Mtu(552), ..DST }, Cause::Mtu)]);
+    assert_eq!(s.wait(ms(0)), [changed(id, Dst { mtu: Mtu(576), ..DST }, Cause::Mtu)]);
 }

@@ -14,6 +14,6 @@ pub const SGES: usize = 16;
 /// Inline bytes in one request. Every queue pair gets this much.
 pub const INLINE: usize = 512;
 /// Reads and atomics outstanding on a queue pair, in either direction.
-pub const READ_DEPTH: u8 = 128;
+pub const READ_DEPTH: u8 = iwarp::MAX_READ_DEPTH as u8;
 /// Bytes in one message.
-pub const MESSAGE: u32 = 1 << 31;
+pub const MESSAGE: u32 = iwarp::MAX_MESSAGE;

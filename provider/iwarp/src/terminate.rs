@@ -215,6 +215,9 @@ impl Terminate {
 pub(crate) struct Complaint {
     pub(crate) cause: Cause,
     pub(crate) header: Option<Header>,
+    /// That segment's payload was at least so long. It is less than the truth for siw, which
+    /// leaves the header out of the length that it echoes.
+    pub(crate) least_payload: u16,
     pub(crate) read: Option<ReadRequest>,
 }
 
@@ -224,7 +227,7 @@ impl Complaint {
     pub(crate) fn parse(payload: &[u8]) -> Self {
         let mut fields = Fields(payload);
         let Ok([mut kind, code, mut flags, _]) = fields.bytes() else {
-            return Self { cause: Cause::MALFORMED, header: None, read: None };
+            return Self { cause: Cause::MALFORMED, header: None, least_payload: 0, read: None };
         };
         // siw lays out its bit fields from the other end of each byte. With no flag set, it
         // shows only in a cause that does not exist in RFC order.
@@ -240,6 +243,10 @@ impl Complaint {
         let (header, rest) = echo.and_then(|echo| Header::parse(echo).ok()).unzip();
         let read = rest.filter(|_| flags & HAS_READ_HEADER != 0);
         let read = read.and_then(|rest| ReadRequest::parse(rest.get(..ReadRequest::LENGTH)?).ok());
-        Self { cause, header, read }
+        let length = fields.bytes().ok().filter(|_| flags & HAS_LENGTH != 0);
+        let least_payload = length.zip(header).map_or(0, |(length, header)| {
+            u16::from_be_bytes(length).saturating_sub(header.length() as u16)
+        });
+        Self { cause, header, least_payload, read }
     }
 }

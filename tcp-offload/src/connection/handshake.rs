@@ -112,6 +112,7 @@ impl Connection {
             reset_due: None,
             keepalive_due: false,
             expecting_answer: false,
+            send_window: config.send_window,
             timeout: config.timeout.min(LONGEST),
             keepalive: config.keepalive.min(LONGEST),
             time_wait: config.time_wait.min(LONGEST),

@@ -164,7 +164,7 @@ impl Connection {
 
     pub(super) fn peer_window(&self, segment: &Segment) -> u64 {
         let shift = self.agreed.peer_shift.filter(|_| !segment.flags.contains(Flags::SYN));
-        u64::from(segment.window) << shift.unwrap_or(0)
+        (u64::from(segment.window) << shift.unwrap_or(0)).min(self.send_window.into())
     }
 
     /// The time before which we sent the timestamp that `segment` echoes.

@@ -47,6 +47,7 @@ pub struct Connection {
     keepalive_due: bool,
     expecting_answer: bool,
 
+    send_window: u32,
     timeout: Duration,
     keepalive: Duration,
     time_wait: Duration,
@@ -90,12 +91,6 @@ impl Connection {
         self.sender.max_frame()
     }
 
-    /// The offset up to which the windows allow sending now. Have the stream reach *beyond* it
-    /// whenever there is more to send: TCP probes a shut window only for bytes that it can see.
-    pub fn sendable(&self) -> Offset {
-        Offset(self.sender.sendable())
-    }
-
     /// The end of what has been sent at least once.
     pub fn sent(&self) -> Offset {
         Offset(self.sender.data_end())
@@ -113,9 +108,10 @@ impl Connection {
         self.state != State::Closed && live.contains(&seq.since(self.sender.unacknowledged_seq()))
     }
 
-    /// Whether the reader has declined bytes, so that only [`resume`](Self::resume) delivers more.
-    pub fn is_stalled(&self) -> bool {
-        self.receiver.is_stalled()
+    /// Says whether to keep bytes that are out of order or that the reader declines, as is done
+    /// at first. A peer that has yet to prove itself need not be lent memory: it resends them.
+    pub fn lend_memory(&mut self, lend: bool) {
+        self.receiver.lend_memory(lend);
     }
 
     /// Ends a stall: offers the held bytes again, and reopens the window.

@@ -3,10 +3,9 @@
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use neigh::IfIndex;
-use parking_lot::Mutex;
 use rustix::net::{SendFlags, SocketAddrAny};
 use smallvec::SmallVec;
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
@@ -110,7 +109,7 @@ impl Sender {
         ports: impl IntoIterator<Item = u16>,
         ignored: &[IfIndex],
     ) -> io::Result<()> {
-        let mut filter = self.filter.lock();
+        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(new) = filter.revised(ports, ignored) {
             self.socket.attach_filter(&new.program())?;
             *filter = new;

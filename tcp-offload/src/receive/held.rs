@@ -20,8 +20,13 @@ pub(super) struct Held {
 
 impl Held {
     pub(super) fn new(window: u32, budget: Budget) -> Self {
-        let limit = 2 * window as usize + OVERHEAD;
-        Self { chunks: BTreeMap::new(), charged: 0, limit, budget }
+        let mut held = Self { chunks: BTreeMap::new(), charged: 0, limit: 0, budget };
+        held.set_window(window);
+        held
+    }
+
+    pub(super) fn set_window(&mut self, window: u32) {
+        self.limit = 2 * window as usize + OVERHEAD;
     }
 
     pub(super) fn is_empty(&self) -> bool {

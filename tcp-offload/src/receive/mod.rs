@@ -109,6 +109,10 @@ impl Receiver {
         self.held.charged()
     }
 
+    pub(crate) fn lend_memory(&mut self, lend: bool) {
+        self.held.set_window(if lend { self.capacity } else { 0 });
+    }
+
     pub(crate) fn is_stalled(&self) -> bool {
         self.stalled
     }

@@ -20,12 +20,6 @@ pub(crate) enum Piece {
 }
 
 impl Sender {
-    /// The offset up to which the windows allow new data now.
-    pub(crate) fn sendable(&self) -> u64 {
-        let room = self.congestion_room().saturating_sub(self.board.lost());
-        self.fin.unwrap_or((self.next + room).min(self.window_end()).max(self.next))
-    }
-
     /// Whether the next new data has to carry CWR.
     pub(crate) fn take_reduction(&mut self) -> bool {
         std::mem::take(&mut self.announce_reduction)
@@ -97,7 +91,7 @@ impl Sender {
             if room < size as u64 {
                 return None;
             }
-            let len = out.cut(Offset(start), size, size).min(size) as u64;
+            let len = out.cut_probe(Offset(start), size).min(size) as u64;
             if len >= segment + 4 {
                 self.sizing.probe_sent(start..start + len);
                 self.record(len, now);

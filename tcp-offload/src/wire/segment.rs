@@ -22,7 +22,7 @@ impl Tuple {
 }
 
 /// A sequence number. It wraps, so it has no order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SeqNumber(pub u32);
 
 impl SeqNumber {
@@ -132,7 +132,7 @@ impl Segment<'_> {
     }
 
     /// Whether RST is set.
-    pub fn is_reset(&self) -> bool {
+    pub(crate) fn is_reset(&self) -> bool {
         self.flags.contains(Flags::RST)
     }
 

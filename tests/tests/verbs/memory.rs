@@ -99,7 +99,7 @@ fn a_peer_reaches_no_byte_that_it_was_not_granted() -> Result<()> {
             }),
         ];
         let requests: [fn(ibv_sge, Remote) -> Work; 3] = [
-            |sge, to| Work::write(&[sge], to).unsignalled(),
+            |sge, to| Work::write(&[sge], to),
             |sge, from| Work::read(&[sge], from),
             |sge, at| Work::fetch_add(sge, at, 1),
         ];
@@ -112,10 +112,7 @@ fn a_peer_reaches_no_byte_that_it_was_not_granted() -> Result<()> {
             a.memory.write(0, &[1; 8]);
             a.qp.post(request(a.memory.sge(0..8), remote))?;
             a.events.expect(RDMA_CM_EVENT_DISCONNECTED)?;
-            // A Write is complete once TCP has delivered it, so only the others must fail.
-            if index > 0 {
-                assert_eq!(a.sent.any()?.status, IBV_WC_REM_ACCESS_ERR, "{name}, request {index}");
-            }
+            assert_eq!(a.sent.any()?.status, IBV_WC_REM_ACCESS_ERR, "{name}, request {index}");
             assert_eq!(
                 (region.read(0..64), a.memory.read(0..8)),
                 (vec![0; 64], vec![1; 8]),

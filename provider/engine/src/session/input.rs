@@ -62,10 +62,8 @@ impl<H: Host> Reader for Input<'_, H> {
     /// the order of the two events.
     #[inline]
     fn acknowledged(&mut self, up_to: tcp_offload::Offset) {
-        if let Phase::Streaming(stream) = self.phase
-            && stream.awaits_ack()
-        {
-            stream.acknowledged(iwarp::Offset(up_to.0), self.host);
+        if let Phase::Streaming(stream) = self.phase {
+            stream.acknowledging(iwarp::Offset(up_to.0));
         }
     }
 }
@@ -146,7 +144,9 @@ impl Session {
                     self.end(End::Terminated(failure), host, now);
                 } else if peer_gone && stream.is_stalled() {
                     let busy = stream.outstanding() > 0;
-                    let until = now + if busy { ORPHAN_WAIT_BUSY } else { ORPHAN_WAIT };
+                    let wait = if busy { ORPHAN_WAIT_BUSY } else { ORPHAN_WAIT };
+                    // A peer that sent no FIN has been dead for as long as our probe took to go.
+                    let until = now + if self.tcp.fin_arrived() { wait } else { wait / 2 };
                     self.deadline = Some(self.deadline.map_or(until, |set| set.min(until)));
                 } else if peer_gone {
                     self.end(self.why_gone(), host, now);

@@ -76,7 +76,8 @@ impl Session {
     }
 
     /// Waits for the request of the peer that `tcp` has answered.
-    pub(crate) fn respond(tcp: Connection, now: Instant) -> Self {
+    pub(crate) fn respond(mut tcp: Connection, now: Instant) -> Self {
+        tcp.lend_memory(false);
         Self::new(tcp, Phase::AwaitingRequest(RequestParser::default()), now + REQUEST_TIMEOUT)
     }
 
@@ -147,6 +148,7 @@ impl Session {
 
     fn establish(&mut self, agreement: Agreement, peer: Parameters, now: Instant) {
         self.phase = Phase::Streaming(Box::new(Stream::new(&agreement, now)));
+        self.tcp.lend_memory(true);
         if agreement.large_fpdus {
             self.tcp.expect_prompt_acks();
         }

@@ -19,6 +19,10 @@ impl Outgoing for Framed<'_> {
     fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize {
         self.0.cut(iwarp::Offset(start.0), limit, segment)
     }
+
+    fn cut_probe(&self, start: Offset, size: usize) -> usize {
+        self.0.cut_latest(iwarp::Offset(start.0), size)
+    }
 }
 
 impl Session {

@@ -75,13 +75,17 @@ fn the_window_fills_a_gigabit_path_with_a_round_trip_of_50_ms() {
     assert!(share > 0.95, "the Writes fill {share} of the path");
 }
 
-/// The longest time between two completions on a LAN, whichever end the fault strikes.
-fn stall(fault: Fault) -> Duration {
+/// A transfer on a LAN, in which a fault strikes one end.
+fn struck(side: usize, fault: Fault) -> Scenario {
     let (bits_per_second, delay) = (10_000_000_000, Duration::from_micros(20));
     let quality = Quality { bits_per_second, delay, queue: 1 << 20, ..Quality::default() };
+    Scenario { faults: vec![(40, side, fault)], ..Scenario::calm(quality, writes(100, 4096), 4) }
+}
+
+/// The longest time between two completions, whichever end the fault strikes.
+fn stall(fault: Fault) -> Duration {
     let at = |side| {
-        let faults = vec![(40, side, fault)];
-        let times = play(Scenario { faults, ..Scenario::calm(quality, writes(100, 4096), 4) });
+        let times = play(struck(side, fault));
         times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
     };
     at(0).max(at(1))
@@ -112,5 +116,16 @@ fn a_transfer_resumes_within_50_ms_of_the_end_of_an_outage() {
             let late = stall(Fault::Outage(outage, length)) - length;
             assert!(late.as_millis() < 50, "{late:?} after {outage:?} for {length:?}");
         }
+    }
+}
+
+#[test]
+fn segments_regain_their_full_size_after_an_outage() {
+    for (ipv6, full_size) in [(false, 1448), (true, 1428)] {
+        let outage = Fault::Outage(Outage::BothWays, Duration::from_millis(500));
+        let mut scenario = Scenario { ipv6, ..struck(0, outage) };
+        scenario.ends[1].policy.large_fpdus = false;
+        let outcome = World::new(scenario, Rng::with_seed(0), false).run();
+        assert_eq!(outcome.segment_size, Some(full_size));
     }
 }

@@ -37,6 +37,8 @@ pub(super) struct Outcome {
     pub(super) fulfilled: bool,
     /// When each of the initiator's requests completed.
     pub(super) completed_at: Vec<Duration>,
+    /// The initiator's, at the end.
+    pub(super) segment_size: Option<usize>,
 }
 
 pub(super) struct World {
@@ -299,11 +301,12 @@ impl World {
                 "a close lost what had succeeded"
             );
         }
+        let segment_size = self.nodes[0].session.as_ref().map(|it| it.tcp.segment_size());
         for mut node in self.nodes {
             assert_eq!(node.session.take().is_some(), node.ended.is_some(), "an unreported end");
             assert_eq!(node.config.budget.available(), node.setup.budget, "held bytes leaked");
         }
         let fulfilled = self.ledgers.iter().all(Ledger::is_fulfilled);
-        Outcome { fulfilled, completed_at: self.completed_at }
+        Outcome { fulfilled, completed_at: self.completed_at, segment_size }
     }
 }

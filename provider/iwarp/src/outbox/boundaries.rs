@@ -46,12 +46,13 @@ impl Boundaries {
     /// Where a frame from `start` should end, at `end` or before.
     pub(super) fn cut(&self, start: Offset, end: Offset, segment: usize) -> Offset {
         let end = self.first_bad_split(start, end, segment).unwrap_or(end);
-        let Some(run) = self.run_at(end) else { return end };
-        let fpdu = run.fpdu_start(end);
-        if fpdu > start {
-            return fpdu;
-        }
-        end.min(self.last_safe(run, fpdu))
+        let fpdu = self.run_at(end).map_or(end, |run| run.fpdu_start(end));
+        if fpdu > start { fpdu } else { self.latest_cut(end) }
+    }
+
+    /// The last place, at `end` or before, that is not in a trailer.
+    pub(super) fn latest_cut(&self, end: Offset) -> Offset {
+        self.run_at(end).map_or(end, |run| end.min(self.last_safe(run, run.fpdu_start(end))))
     }
 
     fn first_bad_split(&self, start: Offset, end: Offset, segment: usize) -> Option<Offset> {

@@ -118,6 +118,11 @@ impl Outbox {
         self.boundaries.cut(start, self.end.min(start + limit), segment) - start
     }
 
+    /// Like [`cut`](Self::cut) for a single segment, which may end in the middle of an FPDU.
+    pub fn cut_latest(&self, start: Offset, limit: usize) -> usize {
+        self.boundaries.latest_cut(self.end.min(start + limit)) - start
+    }
+
     /// Frees the memory that is not in use.
     pub fn trim(&mut self) {
         self.spare = Vec::new();

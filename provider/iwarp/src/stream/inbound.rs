@@ -96,6 +96,9 @@ impl Parts<'_> {
             }
         };
         let untagged = Untagged { slot, last, payload };
+        if slot.queue == Queue::Send {
+            self.requester.complete_before_answer(host).map_err(|_| Cause::LOCAL)?;
+        }
         match (slot.queue, opcode) {
             (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => self.receiver.skip(untagged)?,
             (Queue::Send, _) if opcode.is_send() => {

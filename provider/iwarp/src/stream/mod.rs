@@ -74,6 +74,13 @@ impl Stream {
         self.requester.outstanding()
     }
 
+    /// Notes the acknowledgement on the TCP segment that [`receive`](Self::receive) gets next. If
+    /// the segment holds an answer, the requests complete before it does, as on a NIC.
+    #[inline]
+    pub fn acknowledging(&mut self, up_to: Offset) {
+        self.requester.acknowledging(up_to);
+    }
+
     /// Completes the requests that waited for TCP to have the bytes before `up_to` acknowledged.
     ///
     /// Call it after [`receive`](Self::receive) for the same TCP segment, which may hold a

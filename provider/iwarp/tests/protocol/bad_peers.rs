@@ -171,6 +171,16 @@ fn a_terminate_picks_the_guilty_request_although_tcp_acknowledges_it() {
 }
 
 #[test]
+fn a_terminate_spares_a_shorter_write_to_the_same_place() {
+    let (mut a, mut b) = End::pair(TERMS);
+    for length in [8, 100] {
+        a.post(Operation::Write(at(OPEN, END - 8)), &[sge(PRIVATE, 0, length)]);
+    }
+    settle(&mut a, &mut b);
+    assert_eq!(a.flush(), [Success, RemoteAccess]);
+}
+
+#[test]
 fn nothing_succeeds_on_an_ack_that_follows_a_terminate() {
     let mut end = End::new(TERMS);
     end.post(PLAIN_SEND, &[]);

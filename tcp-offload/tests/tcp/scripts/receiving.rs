@@ -195,3 +195,17 @@ fn echoes_a_congestion_mark_until_the_peer_reacts() {
     ",
     );
 }
+
+#[test]
+fn bytes_behind_a_gap_are_kept_only_while_memory_is_lent() {
+    established().run(
+        "
+        lend false
+        < . 101:201 ack 1
+        > . 1 ack 1
+        lend true
+        < . 201:301 ack 1
+        > . 1 ack 1 sack 201:301
+    ",
+    );
+}

@@ -5,7 +5,7 @@
 //! | `< FLAGS START:END ack N OPTIONS` | The peer sends this. `<<` adds to the batch, so we do not answer yet |
 //! | `> ...` | We send this next. Options that the line leaves out are not checked, except `sack` |
 //! | `+N` | N milliseconds pass |
-//! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
+//! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `lend B`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
 //! | `ask` | The application prompts for an ACK, as soon as it may |
 //! | `state S`, `read N`, `error E`, `cwnd N`, `suspect B`, `finished B` | These must hold |
 //!
@@ -154,6 +154,7 @@ impl Script {
                 self.now = tcp.prompt_deadline().map_or(self.now, |due| due.max(self.now));
                 tcp.prompt_ack(self.now);
             }
+            "lend" => tcp.lend_memory(value == "true"),
             "close" => tcp.close(),
             "abort" => tcp.abort(),
             "flush" => tcp.ack_now(),

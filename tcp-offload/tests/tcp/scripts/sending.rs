@@ -1,6 +1,6 @@
 //! The windows, loss recovery and a change of path.
 
-use super::{Script, established, established_with_timestamps};
+use super::{Script, established, established_with, established_with_timestamps};
 
 #[test]
 fn starts_with_ten_segments_and_doubles() {
@@ -39,6 +39,21 @@ fn resends_only_the_holes_and_reduces_the_window_once() {
         > . 5001:6001 ack 1
         cwnd 7000
         < . 1 ack 10001
+    ",
+    );
+}
+
+#[test]
+fn a_peer_that_withholds_its_ack_gets_no_more_than_the_send_window() {
+    let mut script = Script::new();
+    script.config.send_window = 5000;
+    established_with(script).run(
+        "
+        write 100000
+        > . 1:5001 ack 1
+        < . 1 ack 1 sack 1001:5001
+        > . 1:1001 ack 1
+        < . 1 ack 1 sack 1001:5001
     ",
     );
 }

@@ -49,6 +49,8 @@ pub(super) struct Requester {
     request_msn: Msn,
     response_msn: Msn,
     acknowledged: Offset,
+    /// What the segment at hand acknowledges, which counts only if it holds no Terminate.
+    acknowledging: Offset,
     /// The end of the last Send or Write, and of the last that holds up a visible completion.
     last_end: Offset,
     wanted: Offset,
@@ -72,6 +74,18 @@ impl Requester {
 
     pub(super) fn acknowledged(&mut self, up_to: Offset) {
         self.acknowledged = self.acknowledged.max(up_to);
+    }
+
+    #[inline]
+    pub(super) fn acknowledging(&mut self, up_to: Offset) {
+        self.acknowledging = up_to;
+    }
+
+    /// Completes the requests that the segment at hand acknowledges.
+    #[inline]
+    pub(super) fn complete_before_answer(&mut self, host: &mut impl Host) -> Result<(), Failed> {
+        self.acknowledged(self.acknowledging);
+        self.complete(host)
     }
 
     #[inline]
@@ -162,9 +176,11 @@ impl Entry {
                 Target::Tagged(echo),
                 Operation::Write(remote) | Operation::WriteImmediate { remote, .. },
             ) => {
+                let offset = echo.address.wrapping_sub(remote.address);
                 header.opcode == Opcode::Write
                     && echo.stag == remote.stag
-                    && echo.address.wrapping_sub(remote.address) < self.length.into()
+                    && offset.saturating_add(complaint.least_payload.max(1).into())
+                        <= self.length.into()
             }
             (Target::Tagged(_), _) => false,
             (Target::Untagged(slot), _) => {
