@@ -50,7 +50,7 @@ impl Device {
         let (raw, flags) = (Some(rustix::net::ipproto::RAW), SocketFlags::CLOEXEC);
         let probe = rustix::net::socket_with(AddressFamily::INET, SocketType::RAW, flags, raw);
         if let Err(errno @ (Errno::PERM | Errno::ACCESS)) = probe {
-            return Err(refuse(control::NEEDS_CAP_NET_RAW.trim_start_matches("uwarp: "), errno));
+            return Err(refuse(control::NEEDS_CAP_NET_RAW, errno));
         }
         Ok(process::install(Self {
             settings,

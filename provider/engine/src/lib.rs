@@ -9,8 +9,8 @@
 //!
 //! # Lock order
 //!
-//! CM id, QP's link, frame receiver, control (ports and paths), link, regions, then the leaves:
-//! listener, receive queue, completion queue, timers.
+//! CM id, QP's link, frame receiver, control (ports and paths), link, regions, listener, receive
+//! queue, completion queue. Any other lock is taken last, or just before that of the timers.
 
 #![deny(unsafe_code)]
 

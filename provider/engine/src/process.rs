@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{MutexGuard, Once};
+use std::sync::{MutexGuard, Once, mpsc};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
@@ -32,9 +32,6 @@ pub(crate) fn install(device: Device) -> &'static Device {
     // SAFETY: the handlers are ours, and the library is never unloaded.
     HOOKS.call_once(|| unsafe {
         libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-        // These run in reverse order, each on whichever exiting thread comes to it first.
-        libc::atexit(hold_a_second_exit);
-        libc::atexit(at_exit);
     });
     let device: &'static Device = Box::leak(Box::new(device));
     DEVICE.store(ptr::from_ref(device).cast_mut(), Ordering::Release);
@@ -65,8 +62,16 @@ extern "C" fn in_child() {
     }
 }
 
+/// As the library's destructor it runs after the program's `atexit` handlers and static
+/// destructors, which may still use their connections.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = at_exit;
+
 extern "C" fn at_exit() {
     if let Some(network) = device().and_then(Device::started_network) {
+        // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
+        unsafe { libc::atexit(hold_a_second_exit) };
         LINGERING.store(true, Ordering::Release);
         network.linger();
         LINGERING.store(false, Ordering::Release);
@@ -84,11 +89,13 @@ extern "C" fn hold_a_second_exit() {
 }
 
 /// Starts a thread that takes none of the program's signals, and runs soon after it wakes.
-pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// It runs `body` on what is sent to it, and ends if nothing is.
+pub(crate) fn spawn<T: Send + 'static>(body: fn(T)) -> io::Result<mpsc::Sender<T>> {
     let builder = thread::Builder::new().name("uwarp".into());
+    let (sender, argument) = mpsc::channel();
     let start = move || {
         ask_for_prompt_wakeups();
-        body();
+        argument.recv().map(body)
     };
     // SAFETY: the sets are plain data, and the mask is restored once the thread has inherited it.
     let spawned = unsafe {
@@ -99,7 +106,7 @@ pub(crate) fn spawn(body: impl FnOnce() + Send + 'static) -> io::Result<()> {
         libc::pthread_sigmask(libc::SIG_SETMASK, &old, ptr::null_mut());
         spawned
     };
-    spawned.map(drop)
+    spawned.map(|_| sender)
 }
 
 /// A short slice lets the thread preempt a program that spins on its core. Kernels before 6.12

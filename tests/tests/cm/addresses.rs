@@ -83,6 +83,17 @@ fn an_ipv6_wildcard_takes_ipv4_too_unless_afonly_is_set() -> Result<()> {
 }
 
 #[test]
+fn an_id_on_one_familys_wildcard_cannot_reach_the_other_family() -> Result<()> {
+    alone(|| {
+        let id = Channel::new()?.id()?;
+        id.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+        let other = (Ipv6Addr::LOCALHOST, PORT).into();
+        assert_eq!(errno(id.resolve_address(None, other)), libc::EINVAL);
+        Ok(id.resolve_address(None, LOOPBACK)?)
+    })
+}
+
+#[test]
 fn link_local_addresses_connect_on_the_named_link() -> Result<()> {
     let server = || {
         let link = ffi!(libc::if_nametoindex(c"eth0".as_ptr()));

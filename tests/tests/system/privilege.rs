@@ -15,7 +15,7 @@ fn without_cap_net_raw_one_line_gives_the_cause_and_other_programs_are_unharmed(
     let refused = outcome(&uwarp, "run -- rping -s")?;
     assert!(!refused.status.success());
     let ours: Vec<_> = refused.stderr.lines().filter(|line| line.contains("uwarp")).collect();
-    assert_eq!(ours, [control::NEEDS_CAP_NET_RAW], "{refused:?}");
+    assert_eq!(ours, [format!("uwarp: {}", control::NEEDS_CAP_NET_RAW)], "{refused:?}");
 
     let unharmed = outcome(&uwarp, "run -- sh -c 'id -u'")?;
     assert_eq!((&*unharmed.stdout, &*unharmed.stderr), ("65534\n", ""));

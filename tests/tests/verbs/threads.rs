@@ -116,3 +116,30 @@ fn threads_post_poll_deregister_and_destroy_at_once() -> Result<()> {
         })
     })
 }
+
+#[test]
+fn a_post_that_races_the_peers_disconnect_is_flushed_and_not_refused() -> Result<()> {
+    alone(|| {
+        for _ in 0..200 {
+            let (a, b) = connected()?;
+            let write = || Work::write(&[a.memory.sge(0..8)], b.memory.remote(0));
+            let started = AtomicBool::new(false);
+            on_threads(2, |index| {
+                if index == 0 {
+                    eventually("a Write", || Ok(started.load(Relaxed).then_some(())))?;
+                    return Ok(b.id().disconnect()?);
+                }
+                while a.qp.state()? != IBV_QPS_ERR {
+                    a.qp.post(write())?;
+                    a.sent.any()?;
+                    a.qp.post(write())?;
+                    a.sent.any()?;
+                    started.store(true, Relaxed);
+                }
+                Ok(())
+            })?;
+            a.destroy().and(b.destroy())?;
+        }
+        Ok(())
+    })
+}

@@ -20,10 +20,9 @@ const ENOUGH_DESCRIPTORS: u64 = 1024;
 pub(super) fn privilege() -> Finding {
     match socket(AddressFamily::PACKET, SocketType::RAW, None) {
         Ok(_) => Finding::Fine("may open packet sockets".into()),
-        Err(Errno::PERM | Errno::ACCESS) => Finding::failure(
-            "may not open packet sockets",
-            NEEDS_CAP_NET_RAW.trim_start_matches("uwarp: "),
-        ),
+        Err(Errno::PERM | Errno::ACCESS) => {
+            Finding::failure("may not open packet sockets", NEEDS_CAP_NET_RAW)
+        }
         Err(errno) => Finding::failure(
             format!("cannot open a packet socket: {errno}"),
             "use a kernel with CONFIG_PACKET, and allow AF_PACKET in any sandbox",

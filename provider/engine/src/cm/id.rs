@@ -136,7 +136,8 @@ impl CmId {
 
         let mut local = network.control().source_for(&flow)?;
         local.set_port(match state.lease {
-            Some(lease) => lease.address.port(),
+            Some(lease) if lease.covers(local.ip()) => lease.address.port(),
+            Some(_) => return Err(Error::Invalid("the id is bound in another address family")),
             None => state.bind(network, local)?.address.port(),
         });
         (flow.local, flow.local_port) = (Some(local.ip()), local.port());

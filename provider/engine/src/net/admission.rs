@@ -12,7 +12,7 @@ use tcp_offload::{Config, Connection, Segment, reset_for};
 use super::control::{Locked, scoped};
 use super::dial::first_dst;
 use super::link::{Holdings, Stage, Start};
-use super::ports::{LINGER, Lease, PortId, Reached};
+use super::ports::{Lease, PortId, Reached};
 use super::{Link, Network};
 use crate::cm::Listener;
 use crate::session::Session;
@@ -40,45 +40,17 @@ impl Drop for Ticket {
     }
 }
 
-/// The SYNs that reached a port after its listener closed, oldest first.
-///
-/// perftest's client races its server's second listen, and pairs queue pairs by their order of
-/// arrival. Left to be sent again, an early SYN would be overtaken by a later one.
-#[derive(Default)]
-pub(super) struct EarlySyns(Vec<(Segment<'static>, IfIndex, Instant)>);
-
-impl EarlySyns {
-    /// Says whether `syn` may wait. One that is sent again after [`LINGER`] has waited enough.
-    fn keeps(&mut self, syn: &Segment, interface: IfIndex, now: Instant) -> bool {
-        let is_fresh = |(.., arrived): &(_, _, Instant)| now < *arrived + LINGER;
-        let first = self.0.iter().find(|(kept, ..)| (kept.tuple, kept.seq) == (syn.tuple, syn.seq));
-        if let Some(first) = first {
-            return is_fresh(first);
-        }
-        if self.0.len() == MOST_STRANGERS {
-            self.0.retain(is_fresh);
-        }
-        let has_room = self.0.len() < MOST_STRANGERS;
-        if has_room {
-            self.0.push((Segment { payload: &[], ..*syn }, interface, now));
-        }
-        has_room
-    }
-}
-
 impl Network {
     /// Has `listener` take the connections to its lease, those that came early first.
     pub(crate) fn listen(&'static self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
         let _no_newer_frames = self.inlet.lock();
         let mut control = self.control();
         control.ports.listen(lease, listener)?;
-        let EarlySyns(early) = std::mem::take(control.ports.early_syns(lease.port));
+        let early = std::mem::take(control.ports.early_syns(lease.port));
         drop(control);
         let now = Instant::now();
-        for (syn, interface, arrived) in early {
-            if now < arrived + LINGER
-                && self.links.find(&syn.tuple).is_none_or(|old| old.link.gives_way(Some(&syn)))
-            {
+        for (syn, interface) in early.into_fresh(now) {
+            if self.links.find(&syn.tuple).is_none_or(|old| old.link.gives_way(Some(&syn))) {
                 self.handle_stray(&syn, interface, now);
             }
         }

@@ -5,6 +5,7 @@ mod background;
 mod control;
 mod dial;
 mod directory;
+mod early;
 mod exit;
 mod handover;
 mod idlers;
@@ -72,6 +73,8 @@ pub(crate) struct Frozen(&'static Network, MutexGuard<'static, Control>);
 impl Network {
     /// Opens the sockets and starts the background thread. Both last as long as the process.
     pub(crate) fn start(device: &'static Device) -> io::Result<&'static Self> {
+        // First, since nothing can fail once the network is leaked.
+        let thread = process::spawn(background::run)?;
         let (receiver, sender) = port::open(RING_SLOTS)?;
         let control = Control::new()?;
         let network = Box::leak(Box::new(Self {
@@ -98,7 +101,7 @@ impl Network {
             secret: Secret::new(device::random()?, Instant::now()),
         }));
         let network = &*network;
-        process::spawn(move || background::run(network))?;
+        let _received = thread.send(network);
         Ok(network)
     }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use slab::Slab;
 use tcp_offload::port::{Guard, GuardOptions};
 
-use super::admission::EarlySyns;
+use super::early::EarlySyns;
 use crate::cm::Listener;
 use crate::{Error, Result};
 
@@ -34,11 +34,19 @@ pub(crate) struct PortId(usize);
 pub(crate) struct Lease {
     pub(crate) address: SocketAddr,
     pub(crate) port: PortId,
+    scope: Scope,
     binding: usize,
 }
 
+impl Lease {
+    /// Whether the port is ours at this address.
+    pub(crate) fn covers(&self, address: IpAddr) -> bool {
+        self.scope.covers(address)
+    }
+}
+
 /// The addresses that a bind takes in.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Scope {
     address: IpAddr,
     v6_only: bool,
@@ -141,7 +149,7 @@ impl Ports {
         let port = &mut self.held[id.0];
         address.set_port(port.number);
         let binding = Binding { scope, shared: options.reuse_address, listener: None };
-        Ok(Lease { address, port: id, binding: port.bindings.insert(binding) })
+        Ok(Lease { address, port: id, scope, binding: port.bindings.insert(binding) })
     }
 
     fn take(&mut self, address: SocketAddr, scope: Scope, options: GuardOptions) -> Result<PortId> {
@@ -216,7 +224,7 @@ impl Ports {
 
     pub(super) fn listen(&mut self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
         let bindings = &mut self.held[lease.port.0].bindings;
-        let scope = bindings[lease.binding].scope;
+        let scope = lease.scope;
         if bindings.iter().any(|(key, other)| key != lease.binding && other.scope.overlaps(scope)) {
             return Err(Error::os(libc::EADDRINUSE));
         }

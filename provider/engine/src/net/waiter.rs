@@ -25,6 +25,8 @@ const SOURCES: usize = 4;
 pub(super) struct Waiter<'a> {
     descriptors: [BorrowedFd<'a>; SOURCES],
     ring: Option<IoUring>,
+    /// A ring that fails stays open, since a forked child will close its descriptor.
+    failed: bool,
     armed: Sources,
 }
 
@@ -45,7 +47,7 @@ fn is_under_valgrind() -> bool {
 impl<'a> Waiter<'a> {
     pub(super) fn new(descriptors: [BorrowedFd<'a>; SOURCES]) -> Self {
         let ring = if is_under_valgrind() { None } else { open_ring() };
-        Self { descriptors, ring, armed: Sources::empty() }
+        Self { descriptors, ring, failed: false, armed: Sources::empty() }
     }
 
     pub(super) fn descriptor(&self) -> Option<RawFd> {
@@ -54,10 +56,12 @@ impl<'a> Waiter<'a> {
 
     /// Sleeps until one of `wanted` is readable or the time is up, and says which are readable.
     pub(super) fn wait(&mut self, wanted: Sources, timeout: Duration) -> Sources {
-        if let Some(ready) = self.wait_on_ring(wanted, timeout) {
+        if !self.failed
+            && let Some(ready) = self.wait_on_ring(wanted, timeout)
+        {
             return ready;
         }
-        self.ring = None;
+        self.failed = true;
         self.wait_in_poll(wanted, timeout)
     }
 

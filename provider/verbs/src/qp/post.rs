@@ -135,8 +135,10 @@ unsafe fn post_sends(pair: &engine::Qp, cursor: &mut *mut ibv_send_wr) -> Result
         while !cursor.is_null() {
             // SAFETY: the verb's contract.
             unsafe {
+                // A failed queue pair completes it at once, and another thread may then reuse it.
+                let next = (**cursor).next;
                 post_one(queue, *cursor)?;
-                *cursor = (**cursor).next;
+                *cursor = next;
             }
         }
         Ok(())

@@ -47,20 +47,18 @@ impl Link {
     pub(crate) fn accept(&self, queues: Arc<Queues>, parameters: &Parameters) -> Result<()> {
         let now = Instant::now();
         let mut state = self.state.lock();
+        self.handle_reports(&mut state, now);
         let accepted = state.session.accept(self.network.policy(), parameters, now);
         decided(accepted, &state.stage)?;
         state.attachment = Some(Attachment::new(queues));
-        {
-            let (session, mut host) = self.parts(&mut state);
-            session.resume(&mut host, now);
-        }
-        self.settle(state, now);
+        self.act_on(state, now, |session, host| session.resume(host, now));
         Ok(())
     }
 
     pub(crate) fn reject(&self, private_data: &[u8]) -> Result<()> {
         let now = Instant::now();
         let mut state = self.state.lock();
+        self.handle_reports(&mut state, now);
         decided(state.session.reject(private_data, now), &state.stage)?;
         self.settle(state, now);
         Ok(())
@@ -91,11 +89,7 @@ impl Link {
         let now = Instant::now();
         let mut state = self.state.lock();
         (state.attachment, state.observer) = (None, None);
-        {
-            let (session, mut host) = self.parts(&mut state);
-            session.end(End::Local, &mut host, now);
-        }
-        self.settle(state, now);
+        self.act_on(state, now, |session, host| session.end(End::Local, host, now));
         matches!(self.state.lock().session.tcp.state(), FinWait2 | TimeWait | Closed)
     }
 

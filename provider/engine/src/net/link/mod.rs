@@ -97,7 +97,15 @@ impl Link {
 
     /// Changes the session, and sees the consequences through.
     fn act(&self, now: Instant, change: impl FnOnce(&mut Session, &mut Host<'_>)) {
-        let mut state = self.state.lock();
+        self.act_on(self.state.lock(), now, change);
+    }
+
+    fn act_on(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        now: Instant,
+        change: impl FnOnce(&mut Session, &mut Host<'_>),
+    ) {
         {
             let (session, mut host) = self.parts(&mut state);
             change(session, &mut host);
@@ -112,6 +120,8 @@ impl Link {
         let state = &mut *guard;
         let Some((stream, attachment)) = state.session.stream().zip(state.attachment.as_mut())
         else {
+            // A segment may have ended the stream a moment ago, and the queue pair not know yet.
+            self.settle(guard, Instant::now());
             return fill(None);
         };
         let (earlier, mut signalled) = (stream.outstanding(), false);
@@ -205,11 +215,7 @@ impl Alarm for Link {
         if let Some(timer) = state.timer.take() {
             self.network.cancel_timer(timer);
         }
-        {
-            let (session, mut host) = self.parts(&mut state);
-            session.handle_timeout(&mut host, now);
-        }
-        self.settle(state, now);
+        self.act_on(state, now, |session, host| session.handle_timeout(host, now));
     }
 }
 
