@@ -1,6 +1,6 @@
 //! The `uwarp` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod demo;
 mod doctor;
@@ -11,6 +11,8 @@ mod programs;
 mod route;
 mod run;
 mod runtime;
+#[allow(unsafe_code)]
+mod sigpipe;
 mod status;
 mod style;
 

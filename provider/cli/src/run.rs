@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use control::Settings;
 
 use crate::runtime::Runtime;
-use crate::{help, style};
+use crate::{help, sigpipe, style};
 
 /// The statuses that a shell gives in the same cases.
 const NOT_FOUND: u8 = 127;
@@ -28,7 +28,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     check_settings()?;
     let (program, arguments) = args.command.split_first().context("no program to run")?;
     let variables = Runtime::prepare()?.variables(std::env::var_os("LD_PRELOAD"));
-    let error = Command::new(program).args(arguments).envs(variables).exec();
+    let error = sigpipe::pass_on(Command::new(program).args(arguments).envs(variables)).exec();
     let (cause, status) = match error.kind() {
         ErrorKind::NotFound => ("no such program".to_owned(), NOT_FOUND),
         _ => (error.to_string(), NOT_EXECUTABLE),

@@ -39,7 +39,7 @@ unsafe fn open_with<F: Copy>(
 }
 
 unsafe fn stat_with(next: &Next<next::Stat>, path: *const c_char, out: *mut libc::stat) -> c_int {
-    let Some(stat) = next.get() else { return fail(libc::ENOSYS) };
+    let stat = next.get().unwrap_or(next::bare_stat);
     // SAFETY: `stat` takes a C string and room for the answer.
     unsafe {
         match Device::at(path) {
@@ -53,7 +53,7 @@ unsafe fn stat_with(next: &Next<next::Stat>, path: *const c_char, out: *mut libc
 }
 
 unsafe fn fstat_with(next: &Next<next::Fstat>, fd: c_int, out: *mut libc::stat) -> c_int {
-    let Some(fstat) = next.get() else { return fail(libc::ENOSYS) };
+    let fstat = next.get().unwrap_or(next::bare_fstat);
     // SAFETY: `fstat` takes room for the answer.
     unsafe {
         match Device::behind(fd) {

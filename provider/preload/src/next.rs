@@ -49,6 +49,18 @@ pub(crate) static FSTAT: Next<Fstat> = Next::new(c"fstat");
 pub(crate) static FSTAT64: Next<Fstat> = Next::new(c"fstat64");
 pub(crate) static SOCKET: Next<Socket> = Next::new(c"socket");
 
+/// For a glibc before 2.33, which does not export `stat`. The kernel's struct is the same.
+pub(crate) unsafe extern "C" fn bare_stat(path: *const c_char, out: *mut libc::stat) -> c_int {
+    // SAFETY: the caller keeps the contract of `stat`.
+    unsafe { libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path, out, 0) as c_int }
+}
+
+/// Likewise for `fstat`.
+pub(crate) unsafe extern "C" fn bare_fstat(fd: c_int, out: *mut libc::stat) -> c_int {
+    // SAFETY: the caller keeps the contract of `fstat`.
+    unsafe { libc::syscall(libc::SYS_fstat, fd, out) as c_int }
+}
+
 /// Programs call these from signal handlers, where `dlsym` is not safe, so look them up at load.
 extern "C" fn look_up_all() {
     let _ = (OPEN.get(), OPEN64.get(), OPEN_2.get(), OPEN64_2.get(), WRITE.get(), SOCKET.get());
@@ -58,3 +70,23 @@ extern "C" fn look_up_all() {
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = look_up_all;
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::MetadataExt;
+
+    #[test]
+    fn the_bare_calls_fill_in_libcs_struct() {
+        let file = std::fs::File::open("/dev/null").unwrap();
+        let known = file.metadata().unwrap();
+        // SAFETY: the struct is plain data, and each call gets room for one.
+        let answers = unsafe {
+            let [mut by_path, mut by_fd] = std::mem::zeroed::<[libc::stat; 2]>();
+            super::bare_stat(c"/dev/null".as_ptr(), &raw mut by_path);
+            super::bare_fstat(file.as_raw_fd(), &raw mut by_fd);
+            [by_path, by_fd].map(|it| (it.st_mode, it.st_rdev, it.st_mtime))
+        };
+        assert_eq!(answers, [(known.mode(), known.rdev(), known.mtime()); 2]);
+    }
+}

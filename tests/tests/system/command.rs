@@ -37,6 +37,16 @@ fn colour_follows_the_terminal_and_no_color() -> Result<()> {
 }
 
 #[test]
+fn the_program_ignores_the_signals_that_it_would_without_uwarp() -> Result<()> {
+    let report = "grep SigIgn /proc/self/status";
+    for launcher in ["env --ignore-signal=PIPE", "env --default-signal=PIPE"] {
+        let direct = Host::here().run(&format!("{launcher} {report}"))?;
+        assert_eq!(output(&uwarp().through(launcher), &format!("run -- {report}"))?, direct);
+    }
+    Ok(())
+}
+
+#[test]
 fn bad_input_is_named_and_starts_nothing() -> Result<()> {
     let cases = [
         (uwarp(), "run -- no-such-program", 127, "no-such-program"),
