@@ -7,6 +7,9 @@ use std::sync::{MutexGuard, Once, mpsc};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::process::{Resource, getrlimit};
+
 use crate::Device;
 use crate::net::Frozen;
 use crate::sync::Mutex;
@@ -19,6 +22,7 @@ pub(crate) static STARTING: Mutex<()> = Mutex::new(());
 static LINGERING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
+    static OURS: Cell<bool> = const { Cell::new(false) };
     static FORKING: Cell<Option<(MutexGuard<'static, ()>, Option<Frozen>)>> = const { Cell::new(None) };
 }
 
@@ -94,6 +98,7 @@ pub(crate) fn spawn<T: Send + 'static>(body: fn(T)) -> io::Result<mpsc::Sender<T
     let builder = thread::Builder::new().name("uwarp".into());
     let (sender, argument) = mpsc::channel();
     let start = move || {
+        OURS.set(true);
         ask_for_prompt_wakeups();
         argument.recv().map(body)
     };
@@ -107,6 +112,20 @@ pub(crate) fn spawn<T: Send + 'static>(body: fn(T)) -> io::Result<mpsc::Sender<T
         spawned
     };
     spawned.map(|_| sender)
+}
+
+/// Whether [`spawn`] started this thread.
+pub(crate) fn is_our_thread() -> bool {
+    OURS.get()
+}
+
+/// Makes the table of descriptors large enough for thousands of guards. Once a process has a
+/// second thread, each doubling of it waits some 15 ms for an RCU grace period.
+pub(crate) fn make_room_for_descriptors() {
+    const ROOM: u64 = 16384;
+    let room = getrlimit(Resource::Nofile).current.map_or(ROOM, |limit| limit.min(ROOM));
+    let _ = eventfd(0, EventfdFlags::CLOEXEC)
+        .and_then(|any| rustix::io::fcntl_dupfd_cloexec(any, room as RawFd - 1));
 }
 
 /// A short slice lets the thread preempt a program that spins on its core. Kernels before 6.12

@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{self, Arc, MutexGuard, PoisonError, RwLockReadGuard, RwLockWriteGuard};
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -18,6 +19,19 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Spins for a while before it sleeps.
+    #[cold]
+    pub(crate) fn lock_after_spinning(&self, time: Duration) -> MutexGuard<'_, T> {
+        let start = Instant::now();
+        while start.elapsed() < time {
+            (0..8).for_each(|_| std::hint::spin_loop());
+            if let Some(guard) = self.try_lock() {
+                return guard;
+            }
+        }
+        self.lock()
     }
 
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {

@@ -17,8 +17,9 @@ pub use guard::{Guard, GuardOptions};
 use libc::c_int;
 use neigh::IfIndex;
 pub use ring::{Frame, Receiver};
+use rustix::net::addr::{SocketAddrArg, SocketAddrLen, SocketAddrOpaque};
 pub use sender::{Sender, Via};
-use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 /// The length of `struct virtio_net_hdr`, which precedes each frame and describes its offloads.
 const VNET_HEADER_LEN: usize = 10;
@@ -40,19 +41,34 @@ pub fn open(slots: usize) -> io::Result<(Receiver, Sender)> {
     }
     let receiver = Receiver::new(Arc::clone(&socket), slots)?;
     let sender = Sender::new(Arc::clone(&socket))?;
-    socket.bind(&link_address(IfIndex(0), libc::ETH_P_ALL))?;
+    rustix::net::bind(&*socket, &LinkAddress::new(IfIndex(0), libc::ETH_P_ALL))?;
     Ok((receiver, sender))
 }
 
-fn link_address(interface: IfIndex, protocol: c_int) -> SockAddr {
-    let mut storage = SockAddrStorage::zeroed();
-    // SAFETY: `sockaddr_ll` is one of the platform's socket address types.
-    let address = unsafe { storage.view_as::<libc::sockaddr_ll>() };
-    address.sll_family = libc::AF_PACKET as u16;
-    address.sll_protocol = (protocol as u16).to_be();
-    address.sll_ifindex = interface.0 as c_int;
-    // SAFETY: the storage holds an address of that family and length.
-    unsafe { SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as libc::socklen_t) }
+struct LinkAddress(libc::sockaddr_ll);
+
+impl LinkAddress {
+    fn new(interface: IfIndex, protocol: c_int) -> Self {
+        Self(libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: (protocol as u16).to_be(),
+            sll_ifindex: interface.0 as c_int,
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        })
+    }
+}
+
+// SAFETY: the pointer and the length are those of a whole address, which outlives the call.
+unsafe impl SocketAddrArg for LinkAddress {
+    unsafe fn with_sockaddr<R>(
+        &self,
+        call: impl FnOnce(*const SocketAddrOpaque, SocketAddrLen) -> R,
+    ) -> R {
+        call(std::ptr::from_ref(&self.0).cast(), size_of_val(&self.0) as SocketAddrLen)
+    }
 }
 
 /// Sets an option whose value holds no pointer.

@@ -107,14 +107,11 @@ impl Receiver {
     pub fn has_frame(&self) -> bool {
         // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
         let status = unsafe { AtomicU32::from_ptr(self.slot().as_ptr().cast()) };
-        let waiting = status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0;
-        if waiting {
-            self.prefetch();
-        }
-        waiting
+        self.prefetch();
+        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
     }
 
-    /// Another core wrote the frame. Parsing would wait for its cache lines one after another.
+    /// Another core writes the frame before its status, so a poller can have it on its way by then.
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
         for offset in (64..320).step_by(64) {

@@ -6,13 +6,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use neigh::IfIndex;
-use rustix::net::{SendFlags, SocketAddrAny};
+use rustix::net::{SendFlags, sendmsg_addr, sendto};
 use smallvec::SmallVec;
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::Filter;
-use super::{VNET_HEADER_LEN, link_address};
+use super::{LinkAddress, VNET_HEADER_LEN};
 use crate::wire::{ETHERNET_LEN, Family};
 use crate::{Flags, Transmit};
 
@@ -71,17 +71,20 @@ impl Sender {
             Family::V4 => libc::ETH_P_IP,
             Family::V6 => libc::ETH_P_IPV6,
         };
-        let address = link_address(transmit.interface, protocol);
+        let address = LinkAddress::new(transmit.interface, protocol);
         let offloads = vnet_header(transmit);
         let headers = [IoSlice::new(&offloads), IoSlice::new(transmit.header())];
-        let pieces = headers.iter().chain(payload);
+        let (pieces, flags) = (headers.iter().chain(payload), SendFlags::empty());
         if VNET_HEADER_LEN + transmit.header().len() + transmit.payload_len() <= SMALL_FRAME {
-            let mut frame = SmallVec::<[u8; SMALL_FRAME]>::new();
-            pieces.for_each(|piece| frame.extend_from_slice(piece));
-            rustix::net::sendto(&self.socket, &frame, SendFlags::empty(), &raw_address(&address))?;
+            let (mut frame, mut len) = ([0; SMALL_FRAME], 0);
+            for piece in pieces {
+                frame[len..][..piece.len()].copy_from_slice(piece);
+                len += piece.len();
+            }
+            sendto(&self.socket, &frame[..len], flags, &address)?;
         } else {
-            let pieces: SmallVec<[IoSlice; 256]> = pieces.copied().collect();
-            self.socket.send_to_vectored(&pieces, &address)?;
+            let pieces: SmallVec<[IoSlice; 8]> = pieces.copied().collect();
+            sendmsg_addr(&self.socket, &address, &pieces, &mut Default::default(), flags)?;
         }
         Ok(())
     }
@@ -148,10 +151,4 @@ fn vnet_header(transmit: &Transmit) -> [u8; VNET_HEADER_LEN] {
         [transmit.header().len(), segment_size, transmit.family.tcp_start(), TCP_CHECKSUM_OFFSET];
     let [[a, b], [c, d], [e, f], [g, h]] = words.map(|word| (word as u16).to_ne_bytes());
     [NEEDS_CHECKSUM, kind, a, b, c, d, e, f, g, h]
-}
-
-/// For a direct system call, which skips libc's two atomic steps for thread cancellation.
-fn raw_address(address: &socket2::SockAddr) -> SocketAddrAny {
-    // SAFETY: the pointer and length are those of an initialised address.
-    unsafe { SocketAddrAny::read(address.as_ptr().cast(), address.len()) }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
 /// This many empty polls show a caller that spins. One that is about to sleep makes one or two.
@@ -39,8 +40,8 @@ pub(super) struct Handover {
     epoch: Instant,
     /// Empty polls since callers last slept or stayed away.
     empty_polls: AtomicU32,
-    /// Only a hint, since callers overwrite each other's.
-    callers: AtomicU8,
+    /// Only a hint, since callers overwrite each other's. Each poll writes it.
+    callers: CachePadded<AtomicU8>,
     parked: AtomicBool,
     /// When the thread wakes by itself, in nanoseconds from `epoch`. Zero while it is awake.
     asleep_until: AtomicU64,
@@ -52,7 +53,7 @@ impl Handover {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             epoch: Instant::now(),
             empty_polls: AtomicU32::new(0),
-            callers: AtomicU8::new(ABSENT),
+            callers: AtomicU8::new(ABSENT).into(),
             parked: AtomicBool::new(false),
             asleep_until: AtomicU64::new(0),
         })

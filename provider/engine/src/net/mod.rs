@@ -27,6 +27,7 @@ pub(crate) use control::Follower;
 use control::{Control, Sweeper};
 use crossbeam::atomic::AtomicCell;
 use crossbeam::queue::SegQueue;
+use crossbeam::utils::CachePadded;
 use directory::Directory;
 use exit::Exit;
 use handover::Handover;
@@ -47,7 +48,7 @@ const RING_SLOTS: usize = 256;
 
 pub(crate) struct Network {
     device: &'static Device,
-    inlet: Mutex<Inlet>,
+    inlet: CachePadded<Mutex<Inlet>>,
     sender: Sender,
     links: Directory,
     control: Mutex<Control>,
@@ -73,13 +74,14 @@ pub(crate) struct Frozen(&'static Network, MutexGuard<'static, Control>);
 impl Network {
     /// Opens the sockets and starts the background thread. Both last as long as the process.
     pub(crate) fn start(device: &'static Device) -> io::Result<&'static Self> {
+        process::make_room_for_descriptors();
         // First, since nothing can fail once the network is leaked.
         let thread = process::spawn(background::run)?;
         let (receiver, sender) = port::open(RING_SLOTS)?;
         let control = Control::new()?;
         let network = Box::leak(Box::new(Self {
             device,
-            inlet: Mutex::new(Inlet::new(receiver)),
+            inlet: Mutex::new(Inlet::new(receiver)).into(),
             sender,
             links: Directory::default(),
             paths_descriptor: control.tracker.as_fd().try_clone_to_owned()?,

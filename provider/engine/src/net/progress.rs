@@ -58,7 +58,7 @@ impl Run {
     #[inline]
     fn answer(&mut self, now: Instant) {
         if let (Some(_), Some(last)) = (self.unanswered.take(), &self.last) {
-            last.link.flush(now);
+            last.link.answer(now);
         }
     }
 }
@@ -162,14 +162,18 @@ impl Network {
     }
 
     #[inline]
-    fn serve_deferred(&self) -> Remaining {
+    fn serve_deferred(&'static self) -> Remaining {
         if self.deferred.is_empty() {
             return Remaining::Nothing;
         }
         let waiting = self.deferred.len();
         let mut more = waiting > TURNS;
         for link in std::iter::from_fn(|| self.deferred.pop()).take(waiting.min(TURNS)) {
-            more |= link.take_turn(Instant::now());
+            if link.take_turn(Instant::now()) {
+                more = true;
+                // Its ACKs free buffers that the next link can fill while they are in the cache.
+                self.try_read_frames();
+            }
         }
         match (more, self.deferred.is_empty()) {
             (true, _) => Remaining::Work,

@@ -42,6 +42,15 @@ impl Session {
         self.tcp.poll_transmit(now, &Framed(&self.outbox))
     }
 
+    /// Whether an ACK that may wait is all that there is to send or to report.
+    #[inline]
+    pub(crate) fn owes_only_an_ack(&self) -> bool {
+        self.tcp.owes_ack()
+            && self.acknowledged.0 == self.outbox.end().0
+            && self.reports.is_empty()
+            && matches!(&self.phase, Phase::Streaming(stream) if !stream.has_work())
+    }
+
     #[inline]
     pub(crate) fn payload(&self, transmit: &Transmit) -> impl Iterator<Item = &[u8]> {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);

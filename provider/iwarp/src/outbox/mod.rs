@@ -1,11 +1,13 @@
 //! The outgoing byte stream, kept until TCP has it acknowledged.
 
 mod boundaries;
+mod pool;
 
 use std::collections::VecDeque;
 use std::ops::{Add, AddAssign, Range, Sub};
 
 use boundaries::Boundaries;
+use pool::CHUNK;
 
 /// A position in the outgoing stream, counted from the first byte of the handshake.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,8 +39,6 @@ impl Sub for Offset {
     }
 }
 
-/// Holds the largest FPDU, so that none is split, and stays below malloc's threshold for `mmap`.
-const CHUNK: usize = 65 << 10;
 /// Enough for a connection that only ever has a few small messages in flight.
 const SMALL_CHUNK: usize = 2 << 10;
 
@@ -58,7 +58,7 @@ impl Chunk {
 #[derive(Debug, Default)]
 pub struct Outbox {
     chunks: VecDeque<Chunk>,
-    /// A stack, so that the buffer used next is the one most likely to be in the cache.
+    /// Small buffers, and those that the pool has no room for.
     spare: Vec<Vec<u8>>,
     released: Offset,
     end: Offset,
@@ -92,7 +92,7 @@ impl Outbox {
             let outgrown = chunk.bytes.capacity() < CHUNK && !self.chunks.is_empty();
             if !outgrown {
                 chunk.bytes.clear();
-                self.spare.push(chunk.bytes);
+                self.spare.extend(pool::give(chunk.bytes));
             }
         }
     }
@@ -158,7 +158,8 @@ impl Outbox {
         if !self.chunks.back().is_some_and(|chunk| fits(&chunk.bytes)) {
             let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
             let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
-            let bytes = self.spare.pop().filter(fits).unwrap_or_else(fresh);
+            let pooled = if small || length > CHUNK { None } else { pool::take() };
+            let bytes = pooled.or_else(|| self.spare.pop().filter(fits)).unwrap_or_else(fresh);
             self.chunks.push_back(Chunk { start: self.end, bytes });
         }
         let last = self.chunks.len() - 1;

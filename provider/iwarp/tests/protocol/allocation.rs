@@ -46,7 +46,8 @@ fn carry(from: &mut End, to: &mut End) {
 
 #[test]
 fn a_warm_stream_allocates_nothing_and_a_trimmed_one_holds_nothing() {
-    for large_fpdus in [false, true] {
+    // The first pair fills the pool that the thread keeps.
+    for (large_fpdus, is_first) in [(false, true), (false, false), (true, false)] {
         let (mut a, mut b) = End::pair(Agreement { large_fpdus, ..TERMS });
         a.host.sent.reserve(100);
         b.host.received.reserve(100);
@@ -68,6 +69,6 @@ fn a_warm_stream_allocates_nothing_and_a_trimmed_one_holds_nothing() {
             end.stream.trim();
             end.outbox.trim();
         }
-        assert_eq!(HELD.get(), held);
+        assert!(is_first || HELD.get() == held, "{} bytes are held", HELD.get() - held);
     }
 }

@@ -46,7 +46,7 @@ impl State {
 impl Link {
     pub(crate) fn accept(&self, queues: Arc<Queues>, parameters: &Parameters) -> Result<()> {
         let now = Instant::now();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         self.handle_reports(&mut state, now);
         let accepted = state.session.accept(self.network.policy(), parameters, now);
         decided(accepted, &state.stage)?;
@@ -57,7 +57,7 @@ impl Link {
 
     pub(crate) fn reject(&self, private_data: &[u8]) -> Result<()> {
         let now = Instant::now();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         self.handle_reports(&mut state, now);
         decided(state.session.reject(private_data, now), &state.stage)?;
         self.settle(state, now);
@@ -78,7 +78,7 @@ impl Link {
 
     /// Disconnects for an id that is going, and so hears no more.
     pub(crate) fn disown(&self) {
-        self.state.lock().observer = None;
+        self.lock().observer = None;
         self.disconnect();
     }
 
@@ -87,10 +87,10 @@ impl Link {
     pub(in crate::net) fn close_for_exit(&self) -> bool {
         use tcp_offload::State::{Closed, FinWait2, TimeWait};
         let now = Instant::now();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         (state.attachment, state.observer) = (None, None);
         self.act_on(state, now, |session, host| session.end(End::Local, host, now));
-        matches!(self.state.lock().session.tcp.state(), FinWait2 | TimeWait | Closed)
+        matches!(self.lock().session.tcp.state(), FinWait2 | TimeWait | Closed)
     }
 
     /// Drops a connection that nobody has accepted, to make room.
@@ -105,7 +105,7 @@ impl Link {
     /// The listener has room in its backlog, or has closed.
     pub(crate) fn offer_again(&self) {
         let now = Instant::now();
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         self.offer(&mut state, now);
         self.settle(state, now);
     }

@@ -6,7 +6,7 @@ mod path;
 mod status;
 
 use std::sync::{Arc, MutexGuard, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(super) use lifecycle::Stage;
 use neigh::{Dst, FlowId};
@@ -20,7 +20,7 @@ use super::{Alarm, Network, Timer};
 use crate::queues::{Attachment, Host, Posting, Queues};
 use crate::session::Session;
 use crate::sync::Mutex;
-use crate::{CmObserver, Endpoints};
+use crate::{CmObserver, Endpoints, process};
 
 pub(crate) struct Link {
     network: &'static Network,
@@ -77,16 +77,27 @@ impl Link {
         Arc::new_cyclic(|this| Self { network, this: this.clone(), tuple, endpoints, state })
     }
 
+    /// Between threads that poll, the holder soon lets go, and falling asleep takes longer. The
+    /// background thread often shares its core with the other party, so nobody spins with it.
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        const SPIN: Duration = Duration::from_micros(20);
+        self.state.try_lock().unwrap_or_else(|| {
+            let spins = self.network.handover.is_parked() && !process::is_our_thread();
+            self.state.lock_after_spinning(if spins { SPIN } else { Duration::ZERO })
+        })
+    }
+
     pub(crate) fn endpoints(&self) -> Endpoints {
         self.endpoints
     }
 
     pub(crate) fn has_queue_pair(&self) -> bool {
-        self.state.lock().attachment.is_some()
+        self.lock().attachment.is_some()
     }
 
     pub(crate) fn read_depths(&self) -> (u8, u8) {
-        let state = self.state.lock();
+        let state = self.lock();
         state.session.agreement().map_or((0, 0), |terms| (terms.ird as u8, terms.ord as u8))
     }
 
@@ -97,7 +108,7 @@ impl Link {
 
     /// Changes the session, and sees the consequences through.
     fn act(&self, now: Instant, change: impl FnOnce(&mut Session, &mut Host<'_>)) {
-        self.act_on(self.state.lock(), now, change);
+        self.act_on(self.lock(), now, change);
     }
 
     fn act_on(
@@ -116,7 +127,7 @@ impl Link {
     /// Has `fill` queue requests on the stream, if there is one, and sets them going.
     #[inline]
     pub(crate) fn post<T>(&self, fill: impl FnOnce(Option<Posting<'_>>) -> T) -> T {
-        let mut guard = self.state.lock();
+        let mut guard = self.lock();
         let state = &mut *guard;
         let Some((stream, attachment)) = state.session.stream().zip(state.attachment.as_mut())
         else {
@@ -133,10 +144,10 @@ impl Link {
         outcome
     }
 
-    /// Takes in a segment. The caller ends each batch of them with [`flush`](Self::flush).
+    /// Takes in a segment. The caller ends each batch of them with [`answer`](Self::answer).
     #[inline]
     pub(super) fn handle_segment(&self, segment: &Segment, now: Instant) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if !segment.payload.is_empty() {
             state.pacing.data_arrived(now);
         }
@@ -146,7 +157,7 @@ impl Link {
 
     /// Sends whatever is due.
     pub(super) fn flush(&self, now: Instant) {
-        self.settle(self.state.lock(), now);
+        self.settle(self.lock(), now);
     }
 
     /// A receive was posted for the message that waits.
@@ -203,7 +214,7 @@ impl Link {
 
     /// Whether a new connection may take the tuple: ours, or the peer's that `syn` opens.
     pub(super) fn gives_way(&self, syn: Option<&Segment>) -> bool {
-        let session = &self.state.lock().session;
+        let session = &self.lock().session;
         let closed = session.tcp.state() == tcp_offload::State::Closed;
         session.is_over() && (closed || syn.is_none_or(|syn| session.tcp.accepts_new_syn(syn)))
     }
@@ -211,7 +222,7 @@ impl Link {
 
 impl Alarm for Link {
     fn ring(&self, now: Instant) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         if let Some(timer) = state.timer.take() {
             self.network.cancel_timer(timer);
         }

@@ -63,7 +63,7 @@ impl Link {
         let pacing = &mut state.pacing;
         let ends_run = signalled && pacing.silent_run >= SILENT_RUN;
         pacing.silent_run = if signalled { 0 } else { pacing.silent_run + 1 };
-        let streaming = earlier >= STREAMING || pacing.batching && !signalled;
+        let streaming = earlier >= STREAMING || pacing.batching && (earlier > 0 || !signalled);
         let holds =
             streaming && !ends_run && pacing.held_back < BATCH && self.network.handover.is_parked();
         if holds {
@@ -71,6 +71,19 @@ impl Link {
             self.defer(state);
         }
         holds
+    }
+
+    /// Sends what a batch of segments has made due. If that is only an ACK which may wait, the
+    /// program gets its completion first.
+    #[inline]
+    pub(in crate::net) fn answer(&self, now: Instant) {
+        let mut state = self.lock();
+        let may_wait = state.pacing.conversational && !state.pacing.is_late(now);
+        if may_wait && state.session.owes_only_an_ack() {
+            self.defer(&mut state);
+        } else {
+            self.settle(state, now);
+        }
     }
 
     #[inline]
@@ -85,11 +98,11 @@ impl Link {
 
     /// The turn that [`defer`](Self::defer) asked for. Says whether it left frames to send.
     pub(in crate::net) fn take_turn(&self, now: Instant) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         state.pacing.queued = false;
         let sent = state.session.tcp.sent();
         self.settle(state, now);
-        let state = self.state.lock();
+        let state = self.lock();
         state.pacing.queued && state.session.tcp.sent() > sent
     }
 

@@ -41,7 +41,7 @@ impl Route {
 impl Follower for Link {
     fn path_changed(&self, path: Path, cause: Cause, now: Instant) {
         log::info!("{self}: {cause}: {path}");
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         // While a neighbour is being asked, the old one may still deliver.
         state.route.broken = matches!(path, Path::Broken(reason) if reason != Reason::NoAnswer);
         let Path::Ready(dst) = path else { return };
@@ -68,21 +68,21 @@ impl Follower for Link {
 
     fn source_gone(&self) {
         log::warn!("{self}: the local address has left this host");
-        self.state.lock().notify_connected(CmEvent::AddressChanged);
+        self.lock().notify_connected(CmEvent::AddressChanged);
     }
 }
 
 impl Link {
     /// Sends the ACK by which an idle link shows the peer its new path.
     pub(in crate::net) fn try_path(&self, now: Instant) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         state.route.lined_up = false;
         self.settle(state, now);
     }
 
     /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
     pub(in crate::net) fn handle_notice(&self, notice: &Notice, now: Instant) {
-        let state = self.state.lock();
+        let state = self.lock();
         let tcp = &state.session.tcp;
         let Some(holdings) = state.holdings.filter(|_| tcp.is_in_flight(notice.seq)) else {
             return;

@@ -14,7 +14,7 @@ impl Link {
         name: impl Fn(IfIndex) -> String,
         now: Instant,
     ) -> Connection {
-        let state = self.state.lock();
+        let state = self.lock();
         let tcp = state.session.tcp.info();
         let queues = state.attachment.as_ref().map(|attachment| &attachment.queues);
         Connection {
