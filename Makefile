@@ -52,8 +52,9 @@ bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections
 	$(call need,$(bench-packages))
 	$(CARGO) run $(as-root) --locked -p uwarp-benches -- --output $(RELEASE)/../bench $(ONLY)
 
-microbench: toolchain ## Run the criterion benchmarks of the parts
-	$(CARGO) bench $(as-root) --locked --bench '*'
+microbench: build ## Run the criterion benchmarks of the parts
+	$(call need,$(demo-packages) $(binding-packages))
+	$(CARGO) bench $(as-root) --locked --workspace --exclude uwarp-fuzz --bench '*'
 
 soak: simulate build ## Run the long tests, which `make test` leaves out
 	$(call need,$(test-packages) valgrind)

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use lab::Pair;
 
-use crate::probes::{self, echo};
+use crate::probes;
+use crate::probes::echo::{self, Waiting};
 use crate::report::{Row, Table, Unit};
 use crate::samples::interleave;
 use crate::tools::{Course, MIB, Throughput, cpu_seconds_a_gigabyte};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const THOUSANDS_A_SECOND: Unit = Unit::MoreIsBetter("k/s");
 
 pub(crate) fn measure() -> Result<Vec<Table>> {
@@ -25,10 +26,11 @@ fn latency(course: &Course) -> Table {
         }],
     );
     let lone = || course.throughput("ib_write_bw -s 64 -t 1 -Q 1 -N -n 20000");
-    let [floor, ucx_tail, lone] = interleave(
+    let [floor, sleeping, ucx_tail, lone] = interleave(
         ROUNDS,
         [
             &|| echo::bare_frames(course),
+            &|| echo::kernel_tcp(course, Waiting::Sleeps),
             &|| course.ucx_latency("tag_lat -s 64 -n 10000 -R 99"),
             &|| Ok(lone()?.microseconds_each()),
         ],
@@ -37,7 +39,8 @@ fn latency(course: &Course) -> Table {
     let rows = vec![
         row("`ib_send_lat`, median", polled.map(|l| l.median)).beside("a bare frame echo", floor),
         row("`ib_send_lat`, p99", polled.map(|l| l.p99)).beside("UCX `tag_lat`, p99", ucx_tail),
-        row("`ib_send_lat -e`, median", woken.map(|l| l.median)),
+        row("`ib_send_lat -e`, median", woken.map(|l| l.median))
+            .beside("blocking kernel TCP", sleeping),
         row("`ib_send_lat -e`, p99", woken.map(|l| l.p99)),
         row("One-way Writes at depth 1, post to completion", lone),
     ];

@@ -11,7 +11,7 @@ use crate::samples::{Samples, interleave};
 use crate::tools::Throughput;
 use crate::tools::perftest::{FLAGS, latency, throughput};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 
 struct Rig {
     guest: Guest,

@@ -3,13 +3,13 @@
 use anyhow::Result;
 use lab::Pair;
 
-use crate::probes::echo;
+use crate::probes::echo::{self, Waiting};
 use crate::report::Goal::Times;
 use crate::report::{Row, Table, Unit};
 use crate::samples::{Samples, interleave};
 use crate::tools::{Course, Throughput};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 pub(crate) fn measure() -> Result<Vec<Table>> {
     let net = Pair::new()?;
@@ -32,7 +32,7 @@ fn latency(course: &Course) -> [Row; 5] {
     let [tcp, send, tag, write, put, read, get] = interleave(
         ROUNDS,
         [
-            &|| echo::kernel_tcp(course),
+            &|| echo::kernel_tcp(course, Waiting::Spins),
             &|| ours("ib_send_lat"),
             &|| ucx("tag_lat"),
             &|| ours("ib_write_lat"),
@@ -59,12 +59,13 @@ fn latency(course: &Course) -> [Row; 5] {
 fn throughput(course: &Course) -> Vec<Row> {
     let without_crc = course.with("UWARP_CRC", "off");
     let bulk = |course: &Course, tool| course.throughput(&format!("{tool} -s 1048576 -n 2500"));
-    let [small, small_tag, tag, write, read, iperf3, bare_write, bare_read] = interleave(
+    let [small, small_tag, tag, put, write, read, iperf3, bare_write, bare_read] = interleave(
         ROUNDS,
         [
             &|| course.throughput("ib_write_bw -s 64 -n 2000000"),
             &|| course.ucx_throughput("tag_bw -s 64 -n 50000"),
-            &|| course.ucx_throughput("tag_bw -s 1048576 -n 2500"),
+            &|| course.ucx_throughput("tag_bw -s 1048576 -n 1500"),
+            &|| course.ucx_throughput("ucp_put_bw -s 1048576 -n 2500"),
             &|| bulk(course, "ib_write_bw"),
             &|| bulk(course, "ib_read_bw"),
             &|| course.iperf3("-t 1"),
@@ -85,6 +86,7 @@ fn throughput(course: &Course) -> Vec<Row> {
         rows.extend([
             row(&work, &on, "iperf3", &iperf3).must(Times(1.0)).aim(Times(1.25)),
             row(&work, &on, "UCX `tag_bw`", &tag).aim(Times(1.0)),
+            row(&work, &on, "UCX `ucp_put_bw`", &put).aim(Times(1.0)),
             row(&(work + ", CRC off"), &off, "iperf3", &iperf3).must(Times(1.2)).aim(Times(1.5)),
         ]);
     }

@@ -12,7 +12,7 @@ use crate::report::{Row, Table, Unit};
 use crate::samples::{Samples, interleave};
 use crate::tools::Course;
 
-const ROUNDS: usize = 2;
+const ROUNDS: usize = 3;
 const CYCLES: usize = 100_000;
 const LIMIT: Duration = Duration::from_mins(5);
 const A_SECOND: Unit = Unit::MoreIsBetter("/s");

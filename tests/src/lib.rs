@@ -22,6 +22,6 @@ pub use lab::{
     Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Pings, Process, Routed, Signal, Switch, Tap,
     Transfer, Uwarp, perftest, wait_until,
 };
-pub use product::{repository, uwarp};
+pub use product::{BUILT, repository, uwarp};
 pub use roles::Roles;
 pub use usage::Usage;

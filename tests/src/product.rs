@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use lab::Uwarp;
 
 /// Names an executable to test in place of building one.
-pub(crate) const BUILT: &str = "TEST_UWARP";
+pub const BUILT: &str = "TEST_UWARP";
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use lab::Family;
 pub(crate) use rewrite::idle;
-use uwarp_tests::changes::table::{NOTHING, ROWS};
-use uwarp_tests::changes::{Change, Programs, Side, Trial};
-use uwarp_tests::uwarp;
+use serde::{Deserialize, Serialize};
+use uwarp_tests::changes::table::{BONDS, NOTHING, ROWS};
+use uwarp_tests::changes::{self, Change, Programs, Side, Stall, Target, Trial};
+use uwarp_tests::{BUILT, Guest, uwarp};
 
 use crate::probes;
 use crate::report::{Goal, Row, Table, Unit};
@@ -20,15 +21,13 @@ const OUTAGE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(2);
 const VARIANTS: [(Family, Side); 2] = [(Family::V4, Side::Active), (Family::V6, Side::Passive)];
 
+/// One change under uwarp and under kernel TCP. `None` is a run that outlasted our patience.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Contest([Result<Option<Stall>, String>; 2]);
+
 pub(crate) fn measure() -> Result<Vec<Table>> {
     let line = probes::line("traffic")?;
-    let mut rows = vec![compare(&NOTHING, &line)];
-    for row in ROWS {
-        rows.extend(row.changes.iter().map(|change| match row.target {
-            Some(target) => compare(change, &line).must(Goal::AtMost(milliseconds(target))),
-            None => compare(change, &line),
-        }));
-    }
+    let cases = cases(&ROWS).map(|case| (case, Contest::hold(case.0, &line)));
     let method = format!(
         "Two programs trade checked 16 kB messages across a router, and sleep while they wait. The \
          old path is cut, and the change follows at once from an `ip` that is already running. \
@@ -36,30 +35,67 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
          the kernel takes over the change. After an outage, which lasts {OUTAGE:?}, it is the time \
          from the start of the repair to the next message. Each figure is the worse of \
          two runs: IPv4 with the change on the active side, and IPv6 with it on the passive side. \
-         Kernel TCP is given {PATIENCE:?}, and is marked where it had not resumed by then. Bonds \
-         are tested, but not timed."
+         Kernel TCP is given {PATIENCE:?}, and is marked where it had not resumed by then. Where \
+         the kernel passes nothing during the commands, the bound includes their time."
     );
-    Ok(vec![Table { title: "Stalls when a path changes", method, rows }, rewrite::measure()])
+    let stalls =
+        Table { title: "Stalls when a path changes", method, rows: cases.map(row).collect() };
+    Ok(vec![stalls, rewrite::measure(), bonds()?])
 }
 
-fn compare(change: &Change, line: &str) -> Row {
-    let programs = |uwarp| Programs { line: line.to_owned(), uwarp };
-    let ours = longest_stall(change, &programs(Some(uwarp())));
-    let kernels = longest_stall(change, &programs(None));
+fn bonds() -> Result<Table> {
+    let line = probes::line("bonds")?;
+    let output = Guest::take()?.run(&format!("{BUILT}='{}' {line}", uwarp().path().display()))?;
+    let contests: Vec<Contest> = serde_json::from_str(&output).context(output)?;
+    let method = "The same in the QEMU guest, whose emulated CPU adds to every stall. The bound is \
+        the time of the commands, 10 ms for the bond's monitor, and 10 ms more.";
+    let rows = cases(&[BONDS]).zip(contests).map(row).collect();
+    Ok(Table { title: "Bond failover", method: method.to_owned(), rows })
+}
+
+/// For the guest to run.
+pub(crate) fn bond_contests() -> Result<Vec<Contest>> {
+    let line = probes::line("traffic")?;
+    Ok(cases(&[BONDS]).map(|(change, _)| Contest::hold(change, &line)).collect())
+}
+
+type Case = (&'static Change, Option<Target>);
+
+/// Each change with its target, after the one that shows what the machine itself adds.
+fn cases(rows: &[changes::Row]) -> impl Iterator<Item = Case> {
+    let all = rows.iter().flat_map(|row| row.changes.iter().map(|change| (change, row.target)));
+    [(&NOTHING, None)].into_iter().chain(all)
+}
+
+impl Contest {
+    fn hold(change: &Change, line: &str) -> Self {
+        let stall = |uwarp| longest_stall(change, &Programs { line: line.to_owned(), uwarp });
+        Self([Some(uwarp()), None].map(|uwarp| stall(uwarp).map_err(|why| format!("{why:#}"))))
+    }
+}
+
+fn row(((change, target), Contest(stalls)): (Case, Contest)) -> Row {
+    let [ours, kernels] = stalls.map(|stall| stall.map_err(anyhow::Error::msg));
     let peer = if matches!(kernels, Ok(None)) { "kernel TCP, cut short" } else { "kernel TCP" };
     let ours = ours.and_then(|stall| stall.context("the traffic did not resume"));
-    let kernels = kernels.map(|stall| stall.unwrap_or(PATIENCE));
-    let [ours, kernels] = [ours, kernels].map(|it| [it.map(milliseconds)].into_iter().collect());
-    Row::new(change.name, MILLISECONDS, ours).beside(peer, kernels)
+    let bound = target.map(|target| match target {
+        Target::Within(time) => time,
+        Target::AfterCommands(time) => {
+            time + ours.as_ref().map_or(Duration::ZERO, |it| it.commands)
+        }
+    });
+    let lengths = [ours.map(|it| it.length), kernels.map(|it| it.map_or(PATIENCE, |it| it.length))];
+    let [ours, kernels] = lengths.map(|it| [it.map(milliseconds)].into_iter().collect());
+    let row = Row::new(change.name, MILLISECONDS, ours).beside(peer, kernels);
+    bound.into_iter().fold(row, |row, bound| row.must(Goal::AtMost(milliseconds(bound).floor())))
 }
 
-/// `None` if a run outlasts our patience.
-fn longest_stall(change: &Change, programs: &Programs) -> Result<Option<Duration>> {
-    let mut longest = Duration::ZERO;
+fn longest_stall(change: &Change, programs: &Programs) -> Result<Option<Stall>> {
+    let mut longest = Stall::default();
     for (family, side) in change.variants().filter(|variant| VARIANTS.contains(variant)) {
         let mut trial = Trial::start(change, programs, family, side)?;
         let Some(stall) = trial.stall(OUTAGE, PATIENCE)? else { return Ok(None) };
-        longest = longest.max(stall);
+        longest = std::cmp::max_by_key(longest, stall, |stall| stall.length);
     }
     Ok(Some(longest))
 }

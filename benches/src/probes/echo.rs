@@ -1,4 +1,4 @@
-//! The one-way latency of 64 bytes without uwarp, with both ends spinning on a core each.
+//! The one-way latency of 64 bytes without uwarp, with the ends on a core each.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -19,7 +19,7 @@ pub(super) type Message = [u8; 64];
 
 pub(super) trait Endpoint: Send {
     fn send(&mut self, message: &Message) -> Result<()>;
-    /// Returns at once, and says whether a message had come.
+    /// Says whether a message had come.
     fn try_receive(&mut self, message: &mut Message) -> Result<bool>;
 }
 
@@ -36,14 +36,22 @@ impl Endpoint for TcpStream {
     }
 }
 
-/// The median in microseconds over non-blocking sockets.
-pub(crate) fn kernel_tcp(course: &Course) -> Result<f64> {
+/// What an end does until a message comes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Waiting {
+    Spins,
+    Sleeps,
+}
+
+/// The median in microseconds over the kernel's sockets.
+pub(crate) fn kernel_tcp(course: &Course, waiting: Waiting) -> Result<f64> {
     let listener = course.server.host.enter(|| Ok(TcpListener::bind((course.address, 0))?))?;
     let client = course.client.host.enter(|| Ok(TcpStream::connect(listener.local_addr()?)?))?;
     let (server, _) = listener.accept()?;
     for stream in [&client, &server] {
         stream.set_nodelay(true)?;
-        stream.set_nonblocking(true)?;
+        stream.set_nonblocking(waiting == Waiting::Spins)?;
+        stream.set_read_timeout(Some(LIMIT))?;
     }
     median(course, client, server)
 }

@@ -23,6 +23,8 @@ pub(crate) enum Probe {
     #[command(hide = true)]
     Traffic,
     #[command(hide = true)]
+    Bonds,
+    #[command(hide = true)]
     Idle { count: Option<usize> },
 }
 
@@ -34,6 +36,7 @@ impl Probe {
             Self::Serve => return crowd::serve(),
             Self::Crowd { count, server_pid } => json!(crowd::gather(count, server_pid)?),
             Self::Cycles { count, server_pid } => json!(crowd::cycle(count, server_pid)?),
+            Self::Bonds => json!(crate::paths::bond_contests()?),
             Self::Traffic => return uwarp_tests::changes::traffic::play(),
             Self::Idle { count } => return crate::paths::idle(count),
         };

@@ -13,14 +13,30 @@ use anyhow::{Context, Result, ensure};
 use lab::Family;
 use neigh::Cause;
 pub use scene::Scene;
+use serde::{Deserialize, Serialize};
 pub use traffic::{Programs, Side, Traffic};
 
 /// Changes of one kind.
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
-    /// The longest stall that the benchmark should find.
-    pub target: Option<Duration>,
+    pub target: Option<Target>,
     pub changes: &'static [Change],
+}
+
+/// The longest stall that the benchmark should find.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Within(Duration),
+    /// So much more than the commands take, since the kernel passes nothing meanwhile.
+    AfterCommands(Duration),
+}
+
+/// How long traffic stood still.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Stall {
+    pub length: Duration,
+    /// How long the kernel took over the commands that made the change.
+    pub commands: Duration,
 }
 
 /// One thing that can happen to a path. Afterwards only a right header gets through.
@@ -59,7 +75,7 @@ impl Change {
             let mut trial = Trial::start(self, programs, family, side)?;
             let stall =
                 trial.stall(outage, lab::PATIENCE)?.context("the traffic did not resume")?;
-            println!("{title}: {stall:.1?}");
+            println!("{title}: {:.1?}", stall.length);
             let events = trial.traffic.events();
             ensure!(events.is_empty(), "the subject was told {events:?}");
             let cause = trial.scene.connection()?.last_dst_change.map(|change| change.cause);
@@ -99,7 +115,7 @@ impl Trial {
     /// Makes the change, and returns the longest gap between two rounds from the cut on. For an
     /// outage, which lasts for `outage`, it is the time from the start of the repair to the next
     /// round. `None` if the traffic has not resumed after `patience`.
-    pub fn stall(&mut self, outage: Duration, patience: Duration) -> Result<Option<Duration>> {
+    pub fn stall(&mut self, outage: Duration, patience: Duration) -> Result<Option<Stall>> {
         self.scene.play(self.change.lead_in)?;
         if self.change.outage {
             let broken = SystemTime::now();
@@ -110,15 +126,16 @@ impl Trial {
         }
         let start = SystemTime::now();
         self.scene.play(self.change.change)?;
+        let commands = start.elapsed()?;
         if !self.traffic.flows_within(patience)? {
             return Ok(None);
         }
         let rounds = self.traffic.rounds();
         let next = rounds.partition_point(|&end| end <= start);
         if self.change.outage {
-            return Ok(Some(rounds[next].duration_since(start)?));
+            return Ok(Some(Stall { length: rounds[next].duration_since(start)?, commands }));
         }
         let gaps = rounds[next - 1..].windows(2).map(|pair| pair[1].duration_since(pair[0]));
-        Ok(gaps.flatten().max())
+        Ok(gaps.flatten().max().map(|length| Stall { length, commands }))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lab::Family;
 use neigh::Cause::{self, *};
 
-use super::{Change, Row};
+use super::{Change, Row, Target};
 
 /// The rows that any kernel can play. [`BONDS`] needs bonding and 802.1Q.
 pub const ROWS: [Row; 12] = [
@@ -116,7 +116,11 @@ impl Change {
 }
 
 const fn within(milliseconds: u64, changes: &'static [Change]) -> Row {
-    Row { target: Some(Duration::from_millis(milliseconds)), changes }
+    Row { target: Some(Target::Within(Duration::from_millis(milliseconds))), changes }
+}
+
+const fn after_commands(milliseconds: u64, changes: &'static [Change]) -> Row {
+    Row { target: Some(Target::AfterCommands(Duration::from_millis(milliseconds))), changes }
 }
 
 /// Shows what the machine itself adds to a stall.
@@ -210,18 +214,18 @@ pub const STACKED: Row = within(10, &[
     reroute!("route replaced, on a macvlan", [LEAVE_ETH0, MACVLAN, USE_TOP, AWAIT_TOP], REROUTE),
 ]);
 
-/// The kernel itself takes a while over these, and passes nothing meanwhile.
 #[rustfmt::skip]
-pub const RESTACKED: Row = Row { target: None, changes: &[
+pub const RESTACKED: Row = after_commands(10, &[
     change("our macvlan's MAC", &[LEAVE_ETH0, MACVLAN, USE_TOP, AWAIT_TOP],
         &["subject link set top address 02:00:00:00:00:bb"], &[OwnMac]),
     change("our bridge takes another port", &[LEAVE_ETH0, BRIDGE, USE_TOP, AWAIT_TOP],
         &["subject link set eth0 nomaster", "subject link set eth1 master top"], &[])
         .after(&[SECOND_PORT]),
-]};
+]);
 
+/// The bond's monitor takes up to 10 ms of the target to notice.
 #[rustfmt::skip]
-pub const BONDS: Row = Row { target: None, changes: &[
+pub const BONDS: Row = after_commands(20, &[
     change("bond failover", &[
         LEAVE_ETH0, SECOND_PORT, BOND, "subject link set bond0 up", ETH0_IS_ACTIVE,
         "subject address add $OWN/$PREFIX dev bond0",
@@ -237,7 +241,7 @@ pub const BONDS: Row = Row { target: None, changes: &[
          subject link add top link bond0 type vlan id 7",
         USE_TOP, AWAIT_TOP,
     ], &[UNPLUG], &[Failover, Restored]),
-]};
+]);
 
 #[rustfmt::skip]
 pub const ADDRESS_MOVES: Change = change("address moves to another NIC", &[SECOND_PORT],
