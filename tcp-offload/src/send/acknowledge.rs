@@ -80,6 +80,8 @@ impl Sender {
         } else if window == 0 {
             // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
             self.progress_at = now;
+        } else {
+            self.nudge(now);
         }
 
         self.review_retransmissions(&delivery, duplicate, ack.sent_before);

@@ -80,6 +80,8 @@ pub(crate) struct Sender {
     forced: bool,
     /// The timer has expired and its probe has not gone yet.
     probe_due: bool,
+    /// When a segment from the peer last drew a probe.
+    nudged_at: Option<Instant>,
     prompt: Prompt,
     /// The end of the furthest byte that was sent twice.
     resent_end: u64,
@@ -114,6 +116,7 @@ impl Sender {
             progress_at: now,
             forced: false,
             probe_due: false,
+            nudged_at: None,
             prompt: Prompt::Unused,
             resent_end: 0,
             retransmissions: 0,

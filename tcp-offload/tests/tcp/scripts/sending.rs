@@ -59,6 +59,26 @@ fn a_peer_that_withholds_its_ack_gets_no_more_than_the_send_window() {
 }
 
 #[test]
+fn word_from_the_peer_cuts_a_backoff_short() {
+    established().run(
+        "
+        prompt
+        write 100
+        > . 1:101 ack 1
+        +1
+        > . 1:101 ack 1
+        +2
+        > . 1:101 ack 1
+        < . 1 ack 1
+        +2
+        < . 1 ack 1
+        > . 1:101 ack 1
+        < . 1 ack 1
+    ",
+    );
+}
+
+#[test]
 fn a_lost_retransmission_is_found_without_a_timer() {
     established().run(
         "
