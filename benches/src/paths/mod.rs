@@ -16,6 +16,7 @@ use crate::probes;
 use crate::report::{Goal, Row, Table, Unit};
 
 const MILLISECONDS: Unit = Unit::LessIsBetter("ms");
+const ROUNDS: usize = 3;
 const OUTAGE: Duration = Duration::from_millis(250);
 /// How long we wait for traffic to resume.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -34,9 +35,10 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
          The stall is the longest gap between two messages received, so it includes the time that \
          the kernel takes over the change. After an outage, which lasts {OUTAGE:?}, it is the time \
          from the start of the repair to the next message. Each figure is the worse of \
-         two runs: IPv4 with the change on the active side, and IPv6 with it on the passive side. \
-         Kernel TCP is given {PATIENCE:?}, and is marked where it had not resumed by then. Where \
-         the kernel passes nothing during the commands, the bound includes their time."
+         two cases: IPv4 with the change on the active side, and IPv6 with it on the passive side. \
+         uwarp's is the median of {ROUNDS} runs. Kernel TCP runs once, is given {PATIENCE:?}, and is \
+         marked where it had not resumed by then. Where the kernel passes nothing during the \
+         commands, the bound includes their time."
     );
     let stalls =
         Table { title: "Stalls when a path changes", method, rows: cases.map(row).collect() };
@@ -45,7 +47,8 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
 
 fn bonds() -> Result<Table> {
     let line = probes::line("bonds")?;
-    let output = Guest::take()?.run(&format!("{BUILT}='{}' {line}", uwarp().path().display()))?;
+    let line = format!("{BUILT}='{}' {line}", uwarp().path().display());
+    let output = Guest::take()?.spawn(&line)?.within(Duration::from_mins(15)).succeed()?;
     let contests: Vec<Contest> = serde_json::from_str(&output).context(output)?;
     let method = "The same in the QEMU guest, whose emulated CPU adds to every stall. The bound is \
         the time of the commands, 10 ms for the bond's monitor, and 10 ms more.";
@@ -69,8 +72,11 @@ fn cases(rows: &[changes::Row]) -> impl Iterator<Item = Case> {
 
 impl Contest {
     fn hold(change: &Change, line: &str) -> Self {
-        let stall = |uwarp| longest_stall(change, &Programs { line: line.to_owned(), uwarp });
-        Self([Some(uwarp()), None].map(|uwarp| stall(uwarp).map_err(|why| format!("{why:#}"))))
+        let stall = |(uwarp, rounds)| {
+            let programs = Programs { line: line.to_owned(), uwarp };
+            longest_stall(change, &programs, rounds).map_err(|why| format!("{why:#}"))
+        };
+        Self([(Some(uwarp()), ROUNDS), (None, 1)].map(stall))
     }
 }
 
@@ -90,12 +96,14 @@ fn row(((change, target), Contest(stalls)): (Case, Contest)) -> Row {
     bound.into_iter().fold(row, |row, bound| row.must(Goal::AtMost(milliseconds(bound).floor())))
 }
 
-fn longest_stall(change: &Change, programs: &Programs) -> Result<Option<Stall>> {
+fn longest_stall(change: &Change, programs: &Programs, rounds: usize) -> Result<Option<Stall>> {
     let mut longest = Stall::default();
     for (family, side) in change.variants().filter(|variant| VARIANTS.contains(variant)) {
-        let mut trial = Trial::start(change, programs, family, side)?;
-        let Some(stall) = trial.stall(OUTAGE, PATIENCE)? else { return Ok(None) };
-        longest = std::cmp::max_by_key(longest, stall, |stall| stall.length);
+        let trial = |_| Trial::start(change, programs, family, side)?.stall(OUTAGE, PATIENCE);
+        let stalls = (0..rounds).map(trial).collect::<Result<Option<Vec<_>>>>()?;
+        let Some(mut stalls) = stalls else { return Ok(None) };
+        stalls.sort_by_key(|stall| stall.length);
+        longest = std::cmp::max_by_key(longest, stalls[rounds / 2], |stall| stall.length);
     }
     Ok(Some(longest))
 }

@@ -79,7 +79,7 @@ fn reroute(scene: &mut Scene, count: usize, round: usize) -> Result<Times> {
     let start = SystemTime::now();
     scene.play(&[&command])?;
     // Asking for the status any sooner would disturb what it measures.
-    thread::sleep(Duration::from_millis(20) + Duration::from_micros(150) * count as u32);
+    thread::sleep(Duration::from_millis(20) + Duration::from_micros(280) * count as u32);
     let capture = Capture::finish(tap)?;
 
     let mut ports = HashSet::new();

@@ -121,7 +121,9 @@ impl Sender {
     /// The peer was heard, but has nothing new of ours. If we have been backing off, the path may
     /// just have been repaired, so a probe need not wait for the timer.
     pub(super) fn nudge(&mut self, now: Instant) {
-        let Some(expired_at) = self.timer.filter(|_| self.sack && self.backoff >= 2) else { return };
+        let Some(expired_at) = self.timer.filter(|_| self.sack && self.backoff >= 2) else {
+            return;
+        };
         let probed_at = self.nudged_at.map_or(expired_at, |at| at.max(expired_at));
         if now >= probed_at + self.rtt.timeout().max(MIN_PROBE_TIMEOUT) {
             (self.probe_due, self.nudged_at) = (true, Some(now));
