@@ -158,8 +158,8 @@ impl Outbox {
         if !self.chunks.back().is_some_and(|chunk| fits(&chunk.bytes)) {
             let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
             let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
-            let pooled = if small || length > CHUNK { None } else { pool::take() };
-            let bytes = pooled.or_else(|| self.spare.pop().filter(fits)).unwrap_or_else(fresh);
+            let used = pool::take().or_else(|| self.spare.pop());
+            let bytes = used.filter(fits).unwrap_or_else(fresh);
             self.chunks.push_back(Chunk { start: self.end, bytes });
         }
         let last = self.chunks.len() - 1;
