@@ -91,6 +91,12 @@ impl Connection {
         self.sender.max_frame()
     }
 
+    /// The shortest round trip so far, or zero.
+    #[inline]
+    pub fn min_rtt(&self) -> Duration {
+        self.sender.min_rtt()
+    }
+
     /// The end of what has been sent at least once.
     pub fn sent(&self) -> Offset {
         Offset(self.sender.data_end())

@@ -185,6 +185,10 @@ impl Sender {
         self.rtt.smoothed()
     }
 
+    pub(crate) fn min_rtt(&self) -> Duration {
+        self.rtt.min()
+    }
+
     pub(crate) fn congestion_window(&self) -> u64 {
         self.congestion.window()
     }

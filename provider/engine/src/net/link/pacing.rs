@@ -11,6 +11,8 @@ use super::{Link, State};
 
 /// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
 pub(in crate::net) const ACK_DELAY: Duration = Duration::from_micros(40);
+/// On a slow path or machine it waits two round trips, up to this.
+const LONGEST_ACK_DELAY: Duration = Duration::from_micros(200);
 /// Frames that one link sends before the others, and arriving ACKs, get their turn.
 const BURST: usize = 4;
 /// With this many requests unfinished, the program is streaming and not waiting on each.
@@ -49,9 +51,14 @@ impl Pacing {
     pub(super) fn is_unanswered_within(&self, time: Duration, now: Instant) -> bool {
         self.unanswered_since.is_some_and(|since| now < since + time)
     }
+}
 
+impl State {
+    /// Whether the program has missed its chance to answer.
+    #[inline]
     fn is_late(&self, now: Instant) -> bool {
-        self.unanswered_since.is_none_or(|since| now >= since + ACK_DELAY)
+        let delay = (2 * self.session.tcp.min_rtt()).clamp(ACK_DELAY, LONGEST_ACK_DELAY);
+        !self.pacing.is_unanswered_within(delay, now)
     }
 }
 
@@ -78,7 +85,7 @@ impl Link {
     #[inline]
     pub(in crate::net) fn answer(&self, now: Instant) {
         let mut state = self.lock();
-        let may_wait = state.pacing.conversational && !state.pacing.is_late(now);
+        let may_wait = state.pacing.conversational && !state.is_late(now);
         if may_wait && state.session.owes_only_an_ack() {
             self.defer(&mut state);
         } else {
@@ -111,9 +118,7 @@ impl Link {
         if state.pacing.held_back > 0 {
             state.pacing.batching = std::mem::take(&mut state.pacing.held_back) >= STREAMING;
         }
-        if state.session.tcp.owes_ack()
-            && (!state.pacing.conversational || state.pacing.is_late(now))
-        {
+        if state.session.tcp.owes_ack() && (!state.pacing.conversational || state.is_late(now)) {
             state.session.tcp.ack_now();
         }
         for _ in 0..BURST {
@@ -127,12 +132,13 @@ impl Link {
                 }
                 return;
             };
-            let pacing = &mut state.pacing;
-            if transmit.payload_len() > 0 && pacing.unanswered_since.is_some() {
-                pacing.conversational = !pacing.is_late(now);
-                pacing.unanswered_since = None;
-            } else if pacing.unanswered_since.is_some() && pacing.is_late(now) {
-                pacing.conversational = false;
+            if state.pacing.unanswered_since.is_some() {
+                let late = state.is_late(now);
+                if transmit.payload_len() > 0 {
+                    (state.pacing.conversational, state.pacing.unanswered_since) = (!late, None);
+                } else if late {
+                    state.pacing.conversational = false;
+                }
             }
             self.send(state, &transmit);
         }
