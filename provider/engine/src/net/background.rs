@@ -1,17 +1,15 @@
-//! The background thread: timers and path changes always, and frames when no caller polls.
+//! The background thread: path changes always, and frames and timers when no caller polls.
 
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use super::Network;
-use super::handover::LONGEST_PARK;
 use super::link::ACK_DELAY;
+use super::park::Park;
 use super::progress::Remaining;
 use super::waiter::{Sources, Waiter};
 
-/// The first park is short, since a caller who has only just begun to poll may stop as soon.
-const SHORTEST_PARK: Duration = Duration::from_micros(60);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// How long status clients are ignored after a failure to serve one, which would only recur.
 const STATUS_PAUSE: Duration = Duration::from_millis(200);
@@ -24,12 +22,6 @@ struct Thread {
     park: Option<Park>,
     status_from: Instant,
     ready: Sources,
-}
-
-#[derive(Clone, Copy)]
-struct Park {
-    until: Instant,
-    length: Duration,
 }
 
 pub(super) fn run(network: &'static Network) {
@@ -70,17 +62,12 @@ impl Thread {
         if ready.contains(Sources::PATHS) {
             network.follow_paths(now);
         }
-        for _ in 0..TIMER_BATCH {
-            let Some(alarm) = network.timers.lock().pop_due(now) else { break };
-            if let Some(alarm) = alarm.upgrade() {
-                alarm.ring(now);
-            }
-        }
+        let timers_left = (0..TIMER_BATCH).all(|_| network.serve_timer(now));
         if ready.contains(Sources::STATUS) && network.status.serve(|| network.report()).is_err() {
             self.status_from = now + STATUS_PAUSE;
         }
         network.serve_exit();
-        self.ready = self.sleep(remaining);
+        self.ready = self.sleep(remaining, timers_left);
     }
 
     fn choose_role(&mut self, now: Instant) {
@@ -89,11 +76,11 @@ impl Thread {
         if current.is_some_and(|park| now < park.until) {
             return;
         }
-        let length = current.map_or(SHORTEST_PARK, |park| LONGEST_PARK.min(2 * park.length));
-        self.park = handover.choose_role().then_some(Park { until: now + length, length });
+        let next = current.map_or(Park::first(now), |park| park.next(now));
+        self.park = handover.choose_role().then_some(next);
     }
 
-    fn sleep(&mut self, remaining: Remaining) -> Sources {
+    fn sleep(&mut self, remaining: Remaining, timers_left: bool) -> Sources {
         let network = self.network;
         let now = Instant::now();
         let mut wanted = Sources::all();
@@ -114,7 +101,9 @@ impl Thread {
 
         // From here on, whoever adds work wakes us; so this last look misses nothing.
         network.handover.will_sleep_until(until);
-        until = network.timers.lock().next().map_or(until, |timer| timer.min(until));
+        if self.park.is_none() || timers_left {
+            until = network.timers.lock().next().map_or(until, |timer| timer.min(until));
+        }
         if self.park.is_none() && remaining == Remaining::Nothing && !network.deferred.is_empty() {
             until = now;
         }

@@ -1,4 +1,4 @@
-//! Decides who moves frames: a caller that polls, or the background thread.
+//! Decides who moves frames and serves timers: a caller that polls, or the background thread.
 //!
 //! While callers poll, the thread is *parked*: it stays off the packet socket, where every frame
 //! would pay for waking it, and only looks in now and then. When polling stops it *watches*.
@@ -15,8 +15,8 @@ use rustix::event::{EventfdFlags, eventfd};
 /// This many empty polls show a caller that spins. One that is about to sleep makes one or two.
 const SPINNING: u32 = 8;
 
-/// The longest that the parked thread stays away, and so how late a timer may be.
-pub(super) const LONGEST_PARK: Duration = Duration::from_millis(1);
+/// How late a timer may be, so that setting one rarely has to wake the thread.
+const TIMER_SLACK: Duration = Duration::from_millis(1);
 
 /// No caller has driven the network since the thread last looked.
 const ABSENT: u8 = 0;
@@ -100,9 +100,11 @@ impl Handover {
         }
     }
 
-    /// A timer was set: wakes the thread if it would oversleep.
+    /// A timer was set: wakes the thread if it would oversleep, and no caller polls.
     pub(super) fn timer_set(&self, at: Instant) {
-        self.wake_by(at + LONGEST_PARK);
+        if !self.is_parked() {
+            self.wake_by(at + TIMER_SLACK);
+        }
     }
 
     fn wake_by(&self, at: Instant) {

@@ -10,6 +10,7 @@ mod exit;
 mod handover;
 mod idlers;
 mod link;
+mod park;
 mod ports;
 mod progress;
 mod timers;
@@ -124,6 +125,13 @@ impl Network {
 
     pub(crate) fn cancel_timer(&self, timer: Timer) {
         self.timers.lock().cancel(timer);
+    }
+
+    /// Rings the earliest timer if it is due, and says whether it was.
+    fn serve_timer(&self, now: Instant) -> bool {
+        let Some(alarm) = self.timers.lock().pop_due(now) else { return false };
+        alarm.upgrade().inspect(|alarm| alarm.ring(now));
+        true
     }
 
     fn report(&'static self) -> status::Report {

@@ -20,6 +20,8 @@ const RUN: usize = 128 << 10;
 
 /// Polls in a row that find nothing, some tens of microseconds' worth, before a caller yields.
 const PATIENCE: u32 = 1024;
+/// Such polls before it looks for a timer to serve.
+const LEISURE: u32 = 64;
 
 thread_local! {
     static IDLE_POLLS: Cell<u32> = const { Cell::new(0) };
@@ -72,7 +74,9 @@ impl Network {
         let busy = (self.serve_deferred() != Remaining::Nothing) | self.try_read_frames();
         let idle = if busy { 0 } else { IDLE_POLLS.get() + 1 };
         IDLE_POLLS.set(idle % PATIENCE);
-        if idle == PATIENCE {
+        if idle % LEISURE == LEISURE - 1 {
+            self.serve_timer(Instant::now());
+        } else if idle == PATIENCE {
             // With more pollers than cores, the one that we wait for may be waiting for this core.
             std::thread::yield_now();
         }

@@ -1,4 +1,4 @@
-//! Deadlines, which the background thread serves in order.
+//! Deadlines, which are served in order.
 
 use std::collections::BTreeMap;
 use std::sync::Weak;
