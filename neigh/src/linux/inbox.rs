@@ -1,21 +1,16 @@
 //! Gathers every source of notices, and an alarm, behind one epoll descriptor.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::epoll;
+use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::feed::{Feed, Topic};
 use super::{Linux, netlink};
 use crate::Cache;
 use crate::kernel::Notice;
-
-// A feed's epoll token is its position. These follow.
-const PROBER: u64 = 3;
-const ALARM: u64 = 4;
 
 pub(crate) struct Inbox {
     epoll: OwnedFd,
@@ -35,10 +30,9 @@ impl Inbox {
             Feed::open(Topic::Neighbours)?,
         ];
         let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let prober = linux.prober.iter().flat_map(|it| it.descriptors()).map(|fd| (PROBER, fd));
-        let sources = (0..).zip(feeds.iter().map(Feed::as_fd)).chain(prober);
-        for (token, fd) in sources.chain([(ALARM, alarm.as_fd())]) {
-            epoll::add(&epoll, fd, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?;
+        let prober = linux.prober.iter().flat_map(|it| it.descriptors());
+        for fd in feeds.iter().map(Feed::as_fd).chain(prober).chain([alarm.as_fd()]) {
+            epoll::add(&epoll, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         }
         let buffer = vec![0; netlink::DATAGRAM];
         Ok(Self { epoll, feeds, alarm, alarm_at: None, buffer, notices: Vec::new() })
@@ -46,17 +40,22 @@ impl Inbox {
 
     /// Gives the cache what has arrived. If nothing has, this is one system call.
     pub(crate) fn deliver(&mut self, cache: &mut Cache<Linux>, now: Instant) {
-        let mut space = [MaybeUninit::uninit(); 8];
-        let ready = epoll::wait(&self.epoll, &mut space, Some(&Timespec::default()));
-        let ready: &[epoll::Event] = ready.map_or(&[], |(ready, _)| ready);
-        let is_ready = |token| ready.iter().any(|event| { event.data }.u64() == token);
-        for (token, feed) in (0..).zip(&mut self.feeds) {
+        // rustix's `epoll::wait` leaves a register unset, which valgrind reports to our users.
+        let probers = cache.kernel().prober.iter().flat_map(|it| it.descriptors());
+        let sources = self.feeds.iter().map(Feed::as_fd).chain(probers);
+        let mut watched: Vec<_> =
+            sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // After a failure they are still readable, so we are called again.
+        let _ = poll(&mut watched, Some(&Timespec::default()));
+        let ready: Vec<_> = watched.iter().map(|it| !it.revents().is_empty()).collect();
+        let (feeds, probers) = ready.split_at(self.feeds.len());
+        for (feed, &is_ready) in self.feeds.iter_mut().zip(feeds) {
             feed.resume(now, &mut self.notices);
-            if is_ready(token) || feed.behind_since.is_some() {
+            if is_ready || feed.behind_since.is_some() {
                 feed.read(&mut self.buffer, now, &mut self.notices);
             }
         }
-        if let Some(prober) = cache.kernel().prober.as_ref().filter(|_| is_ready(PROBER)) {
+        if let Some(prober) = cache.kernel().prober.as_ref().filter(|_| probers.contains(&true)) {
             prober.read(&mut self.buffer, &mut self.notices);
         }
         for notice in self.notices.drain(..) {
