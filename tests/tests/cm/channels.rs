@@ -26,6 +26,29 @@ fn a_channel_is_readable_exactly_while_it_has_events() -> Result<()> {
 }
 
 #[test]
+fn an_event_thread_that_saw_the_last_ids_event_still_gets_it() -> Result<()> {
+    alone(|| {
+        let channel = Channel::new()?;
+        check(ffi!(libc::fcntl(channel.fd(), libc::F_SETFL, libc::O_NONBLOCK)))?;
+        let id = channel.resolve(LOOPBACK)?;
+        id.resolve_route().and(id.resolve_route())?;
+        let saw_it = std::sync::Barrier::new(2);
+        thread::scope(|scope| {
+            let events = scope.spawn(|| {
+                let first = errno(channel.get());
+                saw_it.wait();
+                thread::sleep(Duration::from_millis(10));
+                [first, errno(channel.get())]
+            });
+            saw_it.wait();
+            id.destroy()?;
+            assert_eq!(events.join().unwrap(), [0, 0]);
+            Ok(())
+        })
+    })
+}
+
+#[test]
 fn a_signal_interrupts_the_wait_for_an_event() -> Result<()> {
     extern "C" fn ignore(_: i32) {}
     alone(|| {

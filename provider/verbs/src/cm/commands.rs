@@ -10,6 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::address;
 use super::event::Event;
+use super::last_id;
 use super::registry::{self, Channel, Handle};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
@@ -118,9 +119,10 @@ impl<'a> Request<'a> {
 
     fn destroy_id(&self, command: rdma_ucm_destroy_id) -> Result<()> {
         let response = self.response(command.response, size_of::<u32>())?;
+        last_id::before_destroy(self.channel);
         let (reported, doomed) = registry::lock().remove(self.channel, Handle(command.id))?;
         doomed.destroy();
-        registry::await_event_thread(self.channel);
+        last_id::after_destroy(self.channel);
         response.send(&reported);
         Ok(())
     }

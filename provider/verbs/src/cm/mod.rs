@@ -3,6 +3,7 @@
 mod address;
 mod commands;
 mod event;
+mod last_id;
 mod registry;
 
 use std::ffi::c_int;

@@ -5,7 +5,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::MutexGuard;
-use std::time::Duration;
 
 use engine::{CmId, Parameters};
 use rustix::event::epoll;
@@ -87,6 +86,12 @@ struct Entry {
     reported: u32,
 }
 
+pub(super) struct Backlog {
+    /// In the whole process.
+    pub(super) ids: usize,
+    pub(super) unread: usize,
+}
+
 /// Ids that the registry has let go of, and the engine has yet to.
 #[must_use]
 pub(super) struct Doomed(Vec<(Handle, CmId)>);
@@ -119,25 +124,6 @@ pub(super) fn reap() {
     loop {
         let Some(doomed) = lock().close_one() else { return };
         doomed.destroy();
-    }
-}
-
-/// After the process's last id, gives the channel's event thread time to get back to its wait.
-///
-/// Programs such as rping now close the channel under that thread, which is harmless only if it is
-/// already blocked. Our teardown never sleeps, so on a busy machine it may not even have run.
-pub(super) fn await_event_thread(channel: Channel) {
-    const LONGEST_MS: u32 = 200;
-    let is_away = || {
-        let registry = lock();
-        let mailbox = registry.mailboxes.get(&channel.inode).filter(|_| registry.ids.is_empty());
-        mailbox.is_some_and(|mailbox| {
-            mailbox.busy_reader.is_some_and(|reader| reader != mailbox.opener && reader != gettid())
-        })
-    };
-    // It polls, because a wake-up would preempt that thread just before it blocks.
-    for _ in (0..LONGEST_MS).take_while(|_| is_away()) {
-        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -277,6 +263,13 @@ impl Registry {
         let entry = self.entry(channel, owner)?;
         entry.reported = entry.reported.wrapping_add(1);
         Ok((event.into_c(owner, entry.uid.unwrap_or_default()), child))
+    }
+
+    /// What the channel's event thread has left to do, if it has one and that is away from its wait.
+    pub(super) fn backlog(&self, channel: Channel) -> Option<Backlog> {
+        let mailbox = self.mailboxes.get(&channel.inode)?;
+        mailbox.busy_reader.filter(|&reader| reader != mailbox.opener && reader != gettid())?;
+        Some(Backlog { ids: self.ids.len(), unread: mailbox.events.len() })
     }
 
     /// Takes back an id's unread events, and says how many were read.
