@@ -5,14 +5,14 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use neigh::IfIndex;
 use tcp_offload::{Segment, SeqNumber, Tuple};
 
+use super::ports::LINGER;
+
 const MOST: usize = 16384;
-/// A SYN that is sent again after so long has waited enough.
-const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct EarlySyns {
@@ -22,14 +22,15 @@ pub(super) struct EarlySyns {
 }
 
 impl EarlySyns {
-    /// Says whether `syn` may wait.
+    /// Says whether `syn` may wait. One that is sent again after [`LINGER`] has waited enough.
     pub(super) fn keeps(&mut self, syn: &Segment, interface: IfIndex, now: Instant) -> bool {
         let is_full = self.queue.len() == MOST;
-        if let Some((old, ..)) = self.queue.pop_front_if(|(.., at)| is_full && now >= *at + FRESH) {
+        if let Some((old, ..)) = self.queue.pop_front_if(|(.., at)| is_full && now >= *at + LINGER)
+        {
             self.arrivals.remove(&(old.tuple, old.seq));
         }
         match self.arrivals.entry((syn.tuple, syn.seq)) {
-            Entry::Occupied(first) => now < *first.get() + FRESH,
+            Entry::Occupied(first) => now < *first.get() + LINGER,
             Entry::Vacant(_) if self.queue.len() == MOST => false,
             Entry::Vacant(first) => {
                 first.insert(now);
@@ -44,7 +45,7 @@ impl EarlySyns {
         self,
         now: Instant,
     ) -> impl Iterator<Item = (Segment<'static>, IfIndex)> {
-        let fresh = self.queue.into_iter().filter(move |(.., at)| now < *at + FRESH);
+        let fresh = self.queue.into_iter().filter(move |(.., at)| now < *at + LINGER);
         fresh.map(|(syn, interface, _)| (syn, interface))
     }
 }

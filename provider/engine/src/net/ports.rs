@@ -224,11 +224,11 @@ impl Ports {
 
     pub(super) fn listen(&mut self, lease: &Lease, listener: Arc<Listener>) -> Result<()> {
         let bindings = &mut self.held[lease.port.0].bindings;
-        let scope = lease.scope;
-        if bindings.iter().any(|(key, other)| key != lease.binding && other.scope.overlaps(scope)) {
+        let Lease { scope, binding, .. } = *lease;
+        if bindings.iter().any(|(key, other)| key != binding && other.scope.overlaps(scope)) {
             return Err(Error::os(libc::EADDRINUSE));
         }
-        bindings[lease.binding].listener = Some(listener);
+        bindings[binding].listener = Some(listener);
         Ok(())
     }
 

@@ -88,7 +88,7 @@ impl Cq {
             return Err(Error::Overrun);
         }
         let count = limit.min(state.entries.len());
-        std::iter::from_fn(|| state.entries.pop_front()).take(count).for_each(|entry| take(&entry));
+        state.entries.drain(..count).for_each(|entry| take(&entry));
         cq.has_news.store(state.overrun || !state.entries.is_empty(), Ordering::Release);
         Ok(count)
     }

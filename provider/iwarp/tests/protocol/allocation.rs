@@ -12,6 +12,9 @@ thread_local! {
     static HELD: Cell<isize> = const { Cell::new(0) };
 }
 
+/// Sixteen buffers of 65 KiB, and the list of them.
+const FULL_POOL: isize = 16 * (65 << 10) + 1024;
+
 struct Counting;
 
 // SAFETY: the system allocator does the work.
@@ -69,6 +72,7 @@ fn a_warm_stream_allocates_nothing_and_a_trimmed_one_holds_nothing() {
             end.stream.trim();
             end.outbox.trim();
         }
-        assert!(is_first || HELD.get() == held, "{} bytes are held", HELD.get() - held);
+        let allowed = if is_first { 0..=FULL_POOL } else { 0..=0 };
+        assert!(allowed.contains(&(HELD.get() - held)), "{} bytes are held", HELD.get() - held);
     }
 }

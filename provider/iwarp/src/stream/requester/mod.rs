@@ -49,7 +49,7 @@ pub(super) struct Requester {
     request_msn: Msn,
     response_msn: Msn,
     acknowledged: Offset,
-    /// What the segment at hand acknowledges, which counts only if it holds no Terminate.
+    /// What the segment at hand acknowledges, which waits since the segment may hold a Terminate.
     acknowledging: Offset,
     /// The end of the last Send or Write, and of the last that holds up a visible completion.
     last_end: Offset,
