@@ -42,7 +42,8 @@ impl Forger {
     fn new(scene: &Scene) -> Result<Self> {
         let channel = scene.net.routers[0].enter(|| {
             let link = datalink::interfaces().into_iter().find(|link| link.name == "eth0");
-            let config = datalink::Config { read_timeout: Some(PATIENCE), ..Default::default() };
+            let config =
+                datalink::Config { read_timeout: Some(client::A_WHILE), ..Default::default() };
             Ok(datalink::channel(&link.context("no eth0")?, config)?)
         })?;
         let Channel::Ethernet(sender, receiver) = channel else { bail!("not Ethernet") };
@@ -50,10 +51,13 @@ impl Forger {
         Ok(Self { sender, receiver, gateway, other: scene.expand("$NEW_ON_LINK").parse()? })
     }
 
-    /// Waits for a segment from the subject.
-    fn overhear(&mut self) -> Result<Quote> {
+    /// Waits for a segment from the subject, but not for long: a redirect may have led it away.
+    fn overhear(&mut self) -> Result<Option<Quote>> {
         loop {
-            let frame = EthernetPacket::new(self.receiver.next()?).context("a runt")?;
+            let frame = match self.receiver.next() {
+                Err(error) if error.kind() == std::io::ErrorKind::TimedOut => return Ok(None),
+                frame => EthernetPacket::new(frame?).context("a runt")?,
+            };
             let ip = frame.payload();
             let header = match frame.get_ethertype() {
                 EtherTypes::Ipv4 => {
@@ -63,7 +67,7 @@ impl Forger {
                 _ => None,
             };
             if let Some((_, length)) = header.filter(|(protocol, _)| *protocol == Tcp) {
-                return Ok(Quote(ip[..length + 8].to_vec()));
+                return Ok(Some(Quote(ip[..length + 8].to_vec())));
             }
         }
     }
@@ -140,7 +144,7 @@ fn only_messages_that_match_the_flow_and_the_gateway_change_the_path() -> Result
 
         // The true message comes last, so its effect shows that the others have been read.
         wait_until("the true too-big message to count", || {
-            let quote = forger.overhear()?;
+            let Some(quote) = forger.overhear()? else { return Ok(false) };
             for wrong in quote.spoilt() {
                 forger.too_big(1300, &wrong)?;
                 forger.redirect(gateway, &wrong)?;
@@ -158,8 +162,9 @@ fn only_messages_that_match_the_flow_and_the_gateway_change_the_path() -> Result
         scene.play(&["new route add blackhole $OWN"])?;
         let mut forger = Forger::new(&scene)?;
         wait_until("the true redirect to count", || {
-            let quote = forger.overhear()?;
-            forger.redirect(gateway, &quote)?;
+            if let Some(quote) = forger.overhear()? {
+                forger.redirect(gateway, &quote)?;
+            }
             Ok(scene.connection()?.path.is_some_and(|path| path.next_hop == other))
         })?;
     }
