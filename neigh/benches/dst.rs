@@ -5,8 +5,9 @@
 mod lab;
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 use uwarp_neigh::{Event, Flow};
 

@@ -5,8 +5,8 @@
 //! ```
 
 use std::error::Error;
-use std::time::Instant;
 
+use clock::Instant;
 use rustix::event::{PollFd, PollFlags, poll};
 use uwarp_neigh::{Event, Flow, Tracker};
 

@@ -8,7 +8,7 @@
 //! [`Tracker`] follows the network namespace that it was made in:
 //!
 //! ```
-//! use std::time::Instant;
+//! use clock::Instant;
 //! use uwarp_neigh::{Event, Flow, Tracker};
 //!
 //! let mut tracker = Tracker::new()?;

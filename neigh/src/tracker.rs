@@ -3,7 +3,8 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::time::Instant;
+
+use clock::Instant;
 
 use crate::linux::{Inbox, Linux};
 use crate::{Cache, Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route};

@@ -14,7 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let libraries = build_libraries(&workspace)?;
         println!("cargo::rustc-cfg=embedded");
         println!("cargo::rustc-env=EMBEDDED_LIBRARIES={}", libraries.display());
-        for sources in ["Cargo.lock", "neigh", "provider", "tcp-offload"] {
+        for sources in ["Cargo.lock", "clock", "neigh", "provider", "tcp-offload"] {
             println!("cargo::rerun-if-changed={}", workspace.join(sources).display());
         }
     }

@@ -1,8 +1,9 @@
 //! The cost of TCP input and output and of a header rewrite, with no system call.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use criterion::{Criterion, criterion_group, criterion_main};
 use neigh::{Dst, IfIndex, Mac, Mtu};
 use uwarp_tcp_offload::{

@@ -1,11 +1,15 @@
 //! Initial sequence numbers and timestamp clocks that an outsider cannot guess (RFC 6528).
 
 use std::hash::{Hash, Hasher};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::{Instant, Nanos};
 use siphasher::sip::SipHasher24;
 
 use crate::{SeqNumber, Tuple};
+
+/// Of the timestamp clock.
+pub(crate) const TICK: Nanos = Nanos::millis(1);
 
 /// The key and the clock origin that all connections of a process share.
 #[derive(Clone)]
@@ -25,7 +29,7 @@ impl Secret {
         let mut hasher = SipHasher24::new_with_key(&self.key);
         tuple.hash(&mut hasher);
         let hash = hasher.finish();
-        let ticks = (now.duration_since(self.epoch).as_micros() / 4) as u32;
+        let ticks = ((now - self.epoch).as_micros() / 4) as u32;
         let clock = TimestampClock { epoch: self.epoch, offset: (hash >> 32) as u32 };
         (SeqNumber((hash as u32).wrapping_add(ticks)), clock)
     }
@@ -40,9 +44,7 @@ pub(crate) struct TimestampClock {
 
 impl TimestampClock {
     pub(crate) fn read(&self, now: Instant) -> u32 {
-        let elapsed = now.duration_since(self.epoch);
-        let millis = (elapsed.as_secs() as u32).wrapping_mul(1000);
-        millis.wrapping_add(elapsed.subsec_millis()).wrapping_add(self.offset)
+        ((now.since(self.epoch).0 / TICK.0) as u32).wrapping_add(self.offset)
     }
 
     /// The end of the tick in which we sent `echo`, unless we cannot have sent it lately.
@@ -52,8 +54,7 @@ impl TimestampClock {
         if age > OLDEST_MILLIS {
             return None;
         }
-        let into_tick = now.duration_since(self.epoch).subsec_nanos() % 1_000_000;
-        let tick_end = now + Duration::from_nanos((1_000_000 - into_tick).into());
-        tick_end.checked_sub(Duration::from_millis(age.into()))
+        let tick_end = now + Nanos(TICK.0 - now.since(self.epoch).0 % TICK.0);
+        Some(tick_end - Duration::from(TICK * age))
     }
 }

@@ -1,7 +1,9 @@
 //! Tells a link where our addresses are, which Linux does not do unless `arp_notify` is set.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::host::Host;
 use super::timers::Timers;

@@ -1,7 +1,9 @@
 //! Redirects and path MTUs for our flows, which the kernel ignores for want of a socket.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::Cache;
 use super::peers::{Peer, PeerKey};

@@ -18,7 +18,8 @@ mod timers;
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::time::Instant;
+
+use clock::Instant;
 
 use self::announcements::Announcements;
 use self::flows::Flows;

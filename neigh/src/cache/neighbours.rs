@@ -4,7 +4,9 @@
 //! that an administrator's entry always does. We never write to the kernel's table.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::host::Host;
 use super::timers::Timers;

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use ipnet::IpNet;
 
 use super::icmp::{LearntMtu, Redirect};
@@ -121,8 +122,8 @@ impl Peers {
         let Some(peer) = self.table.get_mut(&key) else { return };
         let mut at = now + peer.recheck;
         if peer.recheck == SWEEP {
-            let excess = at.duration_since(self.epoch).as_nanos() % SWEEP_GRAIN.as_nanos();
-            at -= Duration::from_nanos(excess as u64);
+            let excess = (at - self.epoch).as_nanos() % SWEEP_GRAIN.as_nanos();
+            at = at - Duration::from_nanos(excess as u64);
         }
         if let Absence::FinalAt(deadline) = peer.absence {
             at = at.min(deadline);

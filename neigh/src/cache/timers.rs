@@ -1,7 +1,8 @@
 //! At most one deadline for each key, in order of time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
+
+use clock::Instant;
 
 pub(super) struct Timers<K> {
     by_key: BTreeMap<K, Instant>,

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_ROUTE;
 

@@ -2,8 +2,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
@@ -76,9 +77,8 @@ impl Inbox {
             return;
         }
         // A wait of zero turns the timer off.
-        let wait = at.map_or(Duration::ZERO, |at| {
-            at.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1))
-        });
+        let wait =
+            at.map_or(Duration::ZERO, |at| (at - Instant::now()).max(Duration::from_nanos(1)));
         let it_value = Timespec::try_from(wait).unwrap_or_default();
         let setting = Itimerspec { it_interval: Timespec::default(), it_value };
         match time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting) {

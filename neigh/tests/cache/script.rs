@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use uwarp_neigh::kernel::{Address, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
 use uwarp_neigh::{
     Cache, Cause, Dst, Event, Flow, FlowId, IfIndex, Interface, Mac, Mtu, Path, Reason, Route,

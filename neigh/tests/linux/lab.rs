@@ -8,8 +8,9 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{Command, Output, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use uwarp_neigh::{Cause, Dst, Event, Flow, FlowId, IfIndex, Mac, Path, Reason, Tracker};
 

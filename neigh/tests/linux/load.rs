@@ -2,8 +2,9 @@
 
 use std::net::Ipv6Addr;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use uwarp_neigh::{Cause, Dst, FlowId, Path};
 
 use crate::interfaces::readable;

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clock::Instant;
 use neigh::{Cause, Event, Flow, IfIndex, Path, Tracker};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};

@@ -1,8 +1,8 @@
 //! The cost of the CRC, and of a message's way into and out of FPDUs.
 
 use std::hint::black_box;
-use std::time::Instant;
 
+use clock::Instant;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use uwarp_iwarp::crc::Crc32c;
 use uwarp_iwarp::*;

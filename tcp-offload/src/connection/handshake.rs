@@ -1,12 +1,14 @@
 //! Opening a connection, and the options that both ends agree on.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::{Dst, Mtu};
 
 use super::timers::{LONGEST, Suspicion};
 use super::{Connection, Error, State};
 use crate::receive::Receiver;
+use crate::secret::TICK;
 use crate::send::{Sender, Terms};
 use crate::wire::{Family, Header, MAX_PAYLOAD, TCP_LEN, TIMESTAMPS_LEN, Template};
 use crate::{Config, Flags, Options, Secret, Segment, Transmit, Tuple};
@@ -219,11 +221,10 @@ impl Connection {
     /// `segment` acknowledges our SYN.
     pub(super) fn establish(&mut self, segment: &Segment, now: Instant) {
         let rtt = if self.handshake.attempts == 1 {
-            Some(now.duration_since(self.handshake.sent_at))
+            Some(now.since(self.handshake.sent_at))
         } else {
             // The start of the echoed tick, so that the estimate errs on the long side.
-            self.echoed(segment, now)
-                .map(|sent| (now + Duration::from_millis(1)).duration_since(sent))
+            self.echoed(segment, now).map(|sent| (now + TICK).since(sent))
         };
         self.sender.open(self.peer_window(segment), rtt);
         self.heard_at = now;

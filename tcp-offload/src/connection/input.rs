@@ -1,6 +1,8 @@
 //! The checks and steps for an arriving segment (RFC 9293 §3.10.7.4, RFC 5961, RFC 7323 §5).
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::{Connection, Error, State};
 use crate::send::Ack;

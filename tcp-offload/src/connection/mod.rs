@@ -6,8 +6,9 @@ mod output;
 mod status;
 mod timers;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::{Instant, Nanos};
 use handshake::{Agreed, Handshake};
 use neigh::{Dst, Mac, Mtu};
 pub use status::{Error, Info, State};
@@ -93,7 +94,7 @@ impl Connection {
 
     /// The shortest round trip so far, or zero.
     #[inline]
-    pub fn min_rtt(&self) -> Duration {
+    pub fn min_rtt(&self) -> Nanos {
         self.sender.min_rtt()
     }
 
@@ -210,7 +211,7 @@ impl Connection {
     pub fn info(&self) -> Info {
         Info {
             state: self.state,
-            srtt: self.sender.smoothed_rtt(),
+            srtt: self.sender.smoothed_rtt().into(),
             cwnd: self.sender.congestion_window(),
             send_window: self.sender.peer_window(),
             receive_window: self.receiver.window(),

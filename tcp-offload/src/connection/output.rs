@@ -1,6 +1,6 @@
 //! Puts headers on whatever the connection has to say.
 
-use std::time::Instant;
+use clock::Instant;
 
 use super::{Connection, State};
 use crate::send::Piece;

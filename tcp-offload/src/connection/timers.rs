@@ -1,6 +1,8 @@
 //! A connection's deadlines, and its doubts about the path.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::{Connection, Error, State};
 
@@ -77,7 +79,7 @@ impl Connection {
             if self.keepalives > 0 {
                 self.suspicion.raise(now);
             }
-            let overdue = now.duration_since(self.first_keepalive());
+            let overdue = now - self.first_keepalive();
             self.keepalives = (overdue.as_millis() / KEEPALIVE_RETRY.as_millis()) as u32 + 1;
             self.keepalive_due = true;
             self.sender.shrink();

@@ -3,8 +3,9 @@
 mod held;
 mod islands;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use held::Held;
 use islands::Islands;
 

@@ -1,18 +1,18 @@
 //! What the sender learns from an ACK.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+
+use clock::{Instant, Nanos};
 
 use super::Sender;
 use super::prompt::Prompt;
 use super::recovery::Phase;
 use super::scoreboard::Run;
+use crate::secret::TICK;
 use crate::{SackBlock, SeqNumber};
 
 /// RFC 5681 §3.2.
 pub(super) const DUPLICATE_THRESHOLD: u64 = 3;
-/// Of the timestamp clock.
-const TICK: Duration = Duration::from_millis(1);
 
 /// The parts of a segment that concern the sender.
 pub(crate) struct Ack<'a> {
@@ -33,7 +33,7 @@ pub(super) struct Delivery {
     pub(super) bytes: u64,
     /// The first resent run that was acknowledged had arrived before it was resent.
     pub(super) original_arrived: Option<bool>,
-    rtt: Option<Duration>,
+    rtt: Option<Nanos>,
     furthest: u64,
 }
 
@@ -110,7 +110,7 @@ impl Sender {
         let min_rtt = self.rtt.min();
         let (mut any_resent, mut echoed_rtt) = (false, None);
         let mut note = |run: &Run, cumulative: bool| {
-            let rtt = now.duration_since(run.sent_at);
+            let rtt = now.since(run.sent_at);
             delivery.bytes += run.len();
             delivery.furthest = delivery.furthest.max(run.end);
             if !run.resent {
@@ -124,7 +124,7 @@ impl Sender {
             if cumulative && delivery.original_arrived.is_none() {
                 delivery.original_arrived = Some(earlier.is_some());
                 // RFC 7323 §4.1: the echo says which copy arrived, so a resent run can be timed.
-                let echoed = ack.sent_before.map(|sent| now.duration_since(sent));
+                let echoed = ack.sent_before.map(|sent| now.since(sent));
                 let of_this_copy = echoed.map(|echoed| rtt.min(echoed + TICK));
                 echoed_rtt = earlier.and(echoed).or(of_this_copy.filter(|&rtt| rtt >= min_rtt));
             }

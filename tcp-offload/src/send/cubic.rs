@@ -1,6 +1,6 @@
 //! The congestion window: CUBIC (RFC 9438), with slow start that ends when delay grows.
 
-use std::time::{Duration, Instant};
+use clock::{Instant, Nanos};
 
 const BETA: f64 = 0.7;
 const C: f64 = 0.4;
@@ -47,18 +47,18 @@ impl Cubic {
     }
 
     /// Leaves the first slow start once a queue builds, before it overflows.
-    pub(super) fn observe_delay(&mut self, rtt: Duration, min_rtt: Duration) {
+    pub(super) fn observe_delay(&mut self, rtt: Nanos, min_rtt: Nanos) {
         if self.threshold.is_finite() {
             return;
         }
-        let margin = (min_rtt / 2).max(Duration::from_millis(4));
+        let margin = (min_rtt / 2).max(Nanos::millis(4));
         self.slow_samples = if rtt > min_rtt + margin { self.slow_samples + 1 } else { 0 };
         if self.slow_samples == SLOW_SAMPLES {
             self.threshold = self.window;
         }
     }
 
-    pub(super) fn grow(&mut self, acknowledged: u64, segment: u64, rtt: Duration, now: Instant) {
+    pub(super) fn grow(&mut self, acknowledged: u64, segment: u64, rtt: Nanos, now: Instant) {
         let (acknowledged, segment) = (acknowledged as f64, segment as f64);
         if self.in_slow_start() {
             self.window = (self.window + acknowledged).min(self.threshold);
@@ -69,7 +69,7 @@ impl Cubic {
             self.plateau = self.plateau.max(self.window);
             (now, ((self.plateau - self.window) / segment / C).cbrt())
         });
-        let past_plateau = (now.duration_since(start) + rtt).as_secs_f64() - to_plateau;
+        let past_plateau = (now.since(start) + rtt).0 as f64 / 1e9 - to_plateau;
         let cubic = self.plateau + C * past_plateau.powi(3) * segment;
         let target = cubic.clamp(self.window, 1.5 * self.window);
         let share = (acknowledged / self.window).min(1.0);

@@ -10,9 +10,8 @@ mod schedule;
 mod scoreboard;
 mod sizing;
 
-use std::time::{Duration, Instant};
-
 pub(crate) use acknowledge::Ack;
+use clock::{Instant, Nanos};
 use cubic::Cubic;
 use prompt::Prompt;
 use rack::Rack;
@@ -124,7 +123,7 @@ impl Sender {
     }
 
     /// Takes the window and the round trip of the handshake.
-    pub(crate) fn open(&mut self, window: u64, rtt: Option<Duration>) {
+    pub(crate) fn open(&mut self, window: u64, rtt: Option<Nanos>) {
         (self.window, self.max_window) = (window, window);
         if let Some(rtt) = rtt {
             self.rtt.sample(rtt);
@@ -181,11 +180,11 @@ impl Sender {
         MAX_PAYLOAD - MAX_PAYLOAD % self.segment_size()
     }
 
-    pub(crate) fn smoothed_rtt(&self) -> Duration {
+    pub(crate) fn smoothed_rtt(&self) -> Nanos {
         self.rtt.smoothed()
     }
 
-    pub(crate) fn min_rtt(&self) -> Duration {
+    pub(crate) fn min_rtt(&self) -> Nanos {
         self.rtt.min()
     }
 

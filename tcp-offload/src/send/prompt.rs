@@ -4,12 +4,12 @@
 //! probe to two a second, but not those to data. The byte is in no flight, so neither its loss nor
 //! the report of its duplicate counts as congestion.
 
-use std::time::{Duration, Instant};
+use clock::{Instant, Nanos};
 
 use super::Sender;
 
 /// What a peer that is about to answer may take, beyond the round trip.
-const PATIENCE: Duration = Duration::from_micros(200);
+const PATIENCE: Nanos = Nanos::micros(200);
 
 /// There is one prompt at most between two ACKs of new data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Loss detection by time: a segment is lost once a later one has arrived (RFC 8985 §6).
 
-use std::time::{Duration, Instant};
+use clock::{Instant, Nanos};
 
 use super::rtt::Rtt;
 use super::scoreboard::{Run, Scoreboard, SendOrder};
@@ -12,7 +12,7 @@ const PERSISTENCE: u8 = 16;
 pub(super) struct Rack {
     /// The last-sent run that has arrived, and its round trip.
     newest: SendOrder,
-    rtt: Duration,
+    rtt: Nanos,
     /// The end of the furthest byte that has arrived.
     furthest: u64,
     reordering_seen: bool,
@@ -23,7 +23,7 @@ pub(super) struct Rack {
 }
 
 impl Rack {
-    pub(super) fn delivered(&mut self, run: &Run, rtt: Duration) {
+    pub(super) fn delivered(&mut self, run: &Run, rtt: Nanos) {
         if run.order() > self.newest {
             (self.newest, self.rtt) = (run.order(), rtt);
         }
@@ -58,7 +58,7 @@ impl Rack {
         now: Instant,
     ) {
         let window = if confident && !self.reordering_seen {
-            Duration::ZERO
+            Nanos::ZERO
         } else {
             (rtt.min() / 4 * (u32::from(self.widening) + 1)).min(rtt.smoothed())
         };

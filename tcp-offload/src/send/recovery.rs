@@ -4,7 +4,8 @@
 //! one segment as a probe (RFC 8985 §7), and leave the window alone.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+
+use clock::{Instant, Nanos};
 
 use super::Sender;
 use super::acknowledge::{DUPLICATE_THRESHOLD, Delivery};
@@ -12,17 +13,17 @@ use super::cubic::Cubic;
 use super::prompt::Prompt;
 
 /// At least one tick of the timestamp clock, so that an echo tells a probe from its original.
-const MIN_PROBE_TIMEOUT: Duration = Duration::from_millis(1);
+const MIN_PROBE_TIMEOUT: Nanos = Nanos::millis(1);
 /// Silence shorter than this may be a peer that is waiting for a processor.
-const MIN_RETRANSMISSION_TIMEOUT: Duration = Duration::from_millis(20);
+const MIN_RETRANSMISSION_TIMEOUT: Nanos = Nanos::millis(20);
 /// Backoff stops here on a short path, so that a repair is noticed soon.
-const MAX_BACKOFF: Duration = Duration::from_millis(40);
+const MAX_BACKOFF: Nanos = Nanos::millis(40);
 /// Where only backoff can find a round trip that has grown.
-const MAX_SLOW_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_SLOW_BACKOFF: Nanos = Nanos::millis(1000);
 /// Between probes of a shut window, which also find out that the peer has died.
-const MAX_PERSIST: Duration = Duration::from_millis(500);
+const MAX_PERSIST: Nanos = Nanos::millis(500);
 /// Silence this long, over several expiries, may be a path that drops large frames.
-const BLACK_HOLE_SILENCE: Duration = Duration::from_millis(100);
+const BLACK_HOLE_SILENCE: Nanos = Nanos::millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -71,7 +72,7 @@ impl Sender {
         timer.into_iter().chain(self.rack.deadline()).min()
     }
 
-    fn interval(&self) -> Duration {
+    fn interval(&self) -> Nanos {
         let floor = if self.sack { MIN_PROBE_TIMEOUT } else { MIN_RETRANSMISSION_TIMEOUT };
         let base = self.rtt.timeout().max(floor);
         let blocked = self.outstanding() == 0 || self.window == 0;
@@ -80,9 +81,8 @@ impl Sender {
             (false, true) => MAX_BACKOFF,
             (false, false) => MAX_SLOW_BACKOFF,
         };
-        let backed_off = base
-            .saturating_mul(1 << self.backoff.min(16))
-            .min(cap.max(base).max(2 * self.rtt.min()));
+        let backed_off =
+            (base * (1 << self.backoff.min(16))).min(cap.max(base).max(self.rtt.min() * 2));
         if !blocked && self.is_lone() && !self.has_resent() && self.prompt == Prompt::Unused {
             return backed_off.max(base + self.rtt.ack_allowance(self.sack));
         }
@@ -104,7 +104,7 @@ impl Sender {
             self.probe_due = true;
             return false;
         }
-        let silence = now.duration_since(self.progress_at);
+        let silence = now.since(self.progress_at);
         let early = self.backoff <= 2 || silence < MIN_RETRANSMISSION_TIMEOUT;
         let restarted = self.window_collapsed();
         if self.sack && early && !restarted && self.board.in_flight() > 0 {

@@ -1,7 +1,8 @@
 //! Chooses the next frame: a probe, then what was lost, then new data, then the FIN.
 
 use std::ops::Range;
-use std::time::Instant;
+
+use clock::Instant;
 
 use super::Sender;
 use super::recovery::{Phase, TailProbe};

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+
+use clock::{Instant, Nanos};
 
 /// Beyond this many runs, SACK blocks split no more of them and new data waits.
 const MAX_RUNS: usize = 16_384;
@@ -147,7 +148,7 @@ impl Scoreboard {
     pub(super) fn mark_overdue(
         &mut self,
         newest: SendOrder,
-        patience: Duration,
+        patience: Nanos,
         now: Instant,
     ) -> Option<Instant> {
         let mut next: Option<Instant> = None;

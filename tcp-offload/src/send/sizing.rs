@@ -1,7 +1,9 @@
 //! The segment size, and the search for it on a path that drops large frames silently (RFC 4821).
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 /// The search ends when it has narrowed to this many bytes.
 const PRECISION: usize = 16;

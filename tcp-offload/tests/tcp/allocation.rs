@@ -1,7 +1,6 @@
 //! A connection that loses nothing allocates nothing.
 
-use std::time::Instant;
-
+use clock::Instant;
 use uwarp_tcp_offload::{Checksum, Config, Flags, SeqNumber};
 
 use crate::common::{pattern, segment, v4};

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::{Dst, IfIndex, Mac, Mtu};
 use uwarp_tcp_offload::{
     Checksum, Connection, Offset, Outgoing, Packet, Reader, Secret, Segment, Transmit, Tuple, parse,

@@ -1,8 +1,8 @@
 //! The parser and the emitted frames, each against pnet.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::{Dst, IfIndex, Mac, Mtu};
 use pnet::packet::Packet as _;
 use pnet::packet::ip::IpNextHeaderProtocols::{Icmp, Icmpv6};

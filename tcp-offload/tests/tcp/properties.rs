@@ -1,7 +1,8 @@
 //! No frame and no series of segments makes the TCP panic, spin or outgrow its budget.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::{Dst, Mtu};
 use proptest::collection::vec;
 use proptest::prelude::*;

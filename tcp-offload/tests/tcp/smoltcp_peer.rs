@@ -1,7 +1,8 @@
 //! Transfers against smoltcp's TCP socket, in virtual time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use smoltcp::iface::{self, Interface, SocketSet};
 use smoltcp::phy::{self, Device, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp;

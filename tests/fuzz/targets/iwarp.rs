@@ -4,9 +4,9 @@
 #![no_main]
 
 use std::ops::Range;
-use std::time::Instant;
 
 use arbitrary::Arbitrary;
+use clock::Instant;
 use iwarp::crc::Crc32c;
 use iwarp::*;
 

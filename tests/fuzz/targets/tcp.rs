@@ -5,9 +5,10 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arbitrary::Arbitrary;
+use clock::Instant;
 use neigh::{Dst, IfIndex, Mac, Mtu};
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
 use tcp_offload::{Budget, Checksum, Config, Connection, Offset, Packet, Reader, Secret, Tuple};

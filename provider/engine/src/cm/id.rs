@@ -2,8 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::Flow;
 use tcp_offload::port::GuardOptions;
 

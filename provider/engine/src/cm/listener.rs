@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::{Cause, Flow, FlowId, Path};
 
 use super::{CmEvent, CmObserver};

@@ -1,8 +1,9 @@
 //! Waits for an id's next hop to answer, and keeps it fresh until the id connects.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::{Cause, Flow, FlowId, Path, Reason};
 
 use super::{CmEvent, CmObserver};

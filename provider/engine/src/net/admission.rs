@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::{Flow, IfIndex, Mac};
 use tcp_offload::port::{Via, kernel_owns};
 use tcp_offload::{Config, Connection, Segment, reset_for};

@@ -2,7 +2,9 @@
 
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::Network;
 use super::link::ACK_DELAY;
@@ -107,7 +109,7 @@ impl Thread {
         if self.park.is_none() && remaining == Remaining::Nothing && !network.deferred.is_empty() {
             until = now;
         }
-        let ready = self.waiter.wait(wanted, until.saturating_duration_since(now));
+        let ready = self.waiter.wait(wanted, until - now);
         network.handover.woke(ready.contains(Sources::WAKE));
         ready
     }

@@ -5,8 +5,9 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
 use std::sync::{Arc, MutexGuard, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::{Cause, Event, Flow, FlowId, Path, Reason, Tracker};
 use tcp_offload::port::GuardOptions;
 

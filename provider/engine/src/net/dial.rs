@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
 
+use clock::Instant;
 use iwarp::{Offer, Revision};
 use neigh::{Dst, Flow, Path, Reason};
 use tcp_offload::{Config, Connection, Tuple};

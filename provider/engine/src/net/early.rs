@@ -5,8 +5,8 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::IfIndex;
 use tcp_offload::{Segment, SeqNumber, Tuple};
 

@@ -4,7 +4,9 @@
 //! a call that holds one of our locks, so it only waits, and not for long.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use super::Network;
 

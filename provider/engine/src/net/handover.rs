@@ -7,8 +7,9 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use crossbeam::utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -120,7 +121,7 @@ impl Handover {
     }
 
     fn nanoseconds(&self, at: Instant) -> u64 {
-        at.saturating_duration_since(self.epoch).as_nanos() as u64
+        at.since(self.epoch).0
     }
 
     /// For the thread: parks if callers spin and have come since it last asked, and says whether

@@ -5,8 +5,9 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use smallvec::SmallVec;
 
 use super::{Alarm, Link, Network};

@@ -20,7 +20,8 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, MutexGuard, Weak};
-use std::time::Instant;
+
+use clock::Instant;
 
 use ::control::status;
 use admission::Strangers;

@@ -3,7 +3,9 @@
 //! Work waits so long if they stop. But each look takes a pinned caller's core, for tens of
 //! microseconds in a virtual machine.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 /// A caller who has only just begun to poll may stop as soon.
 const SHORTEST: Duration = Duration::from_micros(60);

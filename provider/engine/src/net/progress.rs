@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::IfIndex;
 use tcp_offload::port::Receiver;
 use tcp_offload::{Packet, Segment, parse};

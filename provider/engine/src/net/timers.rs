@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Weak;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 /// Deadlines at least this far off are put back to the next tick. The probes of thousands of idle
 /// connections then share their wake-ups, which cost more than the probes do.

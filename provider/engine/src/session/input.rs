@@ -1,7 +1,8 @@
 //! What arrives: bytes go to the phase that expects them, and TCP's news moves the phase on.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use iwarp::{HandshakeError, Host, Reply, Request};
 use tcp_offload::{Error, Reader, Segment, State};
 

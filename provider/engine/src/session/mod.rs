@@ -8,8 +8,9 @@ mod prompt;
 mod report;
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use iwarp::{
     Agreement, HandshakeError, Host, Offer, Outbox, Policy, ReplyParser, Request, RequestParser,
     Stream,

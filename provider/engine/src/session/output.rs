@@ -1,7 +1,6 @@
 //! What leaves: FPDUs are framed one TCP frame ahead, so that they are sent while in the cache.
 
-use std::time::Instant;
-
+use clock::Instant;
 use iwarp::{Host, Limits, Outbox};
 use tcp_offload::{Offset, Outgoing, Transmit};
 

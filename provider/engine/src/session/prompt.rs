@@ -4,8 +4,7 @@
 //! segment for 40 ms. TCP can prompt the peer with a byte that is already acknowledged, and that
 //! the outbox has therefore let go. Another uwarp needs no prompting.
 
-use std::time::Instant;
-
+use clock::Instant;
 use tcp_offload::Transmit;
 
 use super::{Phase, Session};

@@ -1,7 +1,8 @@
 //! The program at one end: it posts its requests and receives, each in its own time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use fastrand::Rng;
 
 use super::ledger::Rnic;

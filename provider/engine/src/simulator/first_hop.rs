@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use fastrand::Rng;
 use neigh::kernel::{Address, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
 use neigh::{Flow, IfIndex, Interface, Mac, Mtu, Reason, Route};

@@ -1,7 +1,6 @@
 //! Takes one end's frames to the other, through whatever faults are in force.
 
-use std::time::Instant;
-
+use clock::Instant;
 use fastrand::Rng;
 use neigh::Mtu;
 use tcp_offload::{Checksum, Packet, Transmit};

@@ -1,8 +1,8 @@
 //! One host: a session and its path cache, joined as a link and the control plane join them.
 
 use std::net::SocketAddr;
-use std::time::Instant;
 
+use clock::Instant;
 use control::Settings;
 use fastrand::Rng;
 use iwarp::{Offer, Revision};

@@ -1,8 +1,9 @@
 //! One direction of the network between the two gateways: a queue, a link, and what they do wrong.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use fastrand::Rng;
 use tcp_offload::Checksum;
 

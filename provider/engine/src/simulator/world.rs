@@ -1,8 +1,9 @@
 //! Plays a scenario: moves time from event to event, lets the faults strike, and judges the end.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use fastrand::Rng;
 use iwarp::Status;
 use tcp_offload::{Checksum, Ecn, Packet, Segment, Tuple};

@@ -7,7 +7,7 @@ mod requester;
 mod responder;
 mod startup;
 
-use std::time::Instant;
+use clock::Instant;
 
 use crate::mpa::deframer::Deframer;
 use crate::mpa::framer::Framer;

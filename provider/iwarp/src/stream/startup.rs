@@ -1,6 +1,8 @@
 //! The first moments of a stream: who may speak when, and the empty messages that say so.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 use crate::{Agreement, Cause, Role, Rtr};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::time::Instant;
 
+use clock::Instant;
 use uwarp_iwarp::*;
 
 use crate::wire;

@@ -3,8 +3,9 @@
 use std::io::IoSlice;
 use std::process::Command;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use neigh::IfIndex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::thread::{UnshareFlags, unshare_unsafe};
@@ -149,7 +150,7 @@ impl Host {
                 }
                 deadline = deadline.min(running.tcp.poll_timeout().unwrap());
             }
-            self.wait(deadline.saturating_duration_since(Instant::now()));
+            self.wait(deadline - Instant::now());
         }
     }
 

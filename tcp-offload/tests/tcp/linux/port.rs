@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
 
+use clock::Instant;
 use rustix::io::{FdFlags, fcntl_getfd};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use socket2::{Domain, Protocol, Socket, Type};

@@ -12,8 +12,8 @@
 //! Numbers count from each side's SYN. Anything that we send must be on a `>` line.
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
+use clock::Instant;
 use neigh::{Dst, Mtu};
 use uwarp_tcp_offload::{Checksum, Config, Connection, Ecn, Flags, Segment};
 

@@ -1,7 +1,9 @@
 //! One direction of an unreliable path, in virtual time.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use clock::Instant;
 
 /// How a path treats frames. Chances are from 0 to 1.
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,8 @@
 //! Two of our connections joined by two links.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 use uwarp_tcp_offload::{Checksum, Config, Connection, Options, Segment, State, reset_for};
 
 use super::link::{Link, Path};

@@ -1,8 +1,8 @@
 //! A link's life as the connection manager sees it, from SYN to DISCONNECTED.
 
 use std::sync::Arc;
-use std::time::Instant;
 
+use clock::Instant;
 use iwarp::{Class, HandshakeError, Offer, Revision};
 use tcp_offload::Error as TcpError;
 

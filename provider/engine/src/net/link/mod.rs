@@ -6,8 +6,9 @@ mod path;
 mod status;
 
 use std::sync::{Arc, MutexGuard, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use clock::Instant;
 pub(super) use lifecycle::Stage;
 use neigh::{Dst, FlowId};
 pub(super) use pacing::ACK_DELAY;

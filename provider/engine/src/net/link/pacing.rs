@@ -1,8 +1,8 @@
 //! When frames leave: a lone request at once, a run of them together, and an ACK with the answer.
 
 use std::io::IoSlice;
-use std::time::{Duration, Instant};
 
+use clock::{Instant, Nanos};
 use smallvec::SmallVec;
 use tcp_offload::Transmit;
 use tcp_offload::port::Via;
@@ -10,9 +10,9 @@ use tcp_offload::port::Via;
 use super::{Link, State};
 
 /// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
-pub(in crate::net) const ACK_DELAY: Duration = Duration::from_micros(40);
+pub(in crate::net) const ACK_DELAY: Nanos = Nanos::micros(40);
 /// On a slow path or machine it waits two round trips, up to this.
-const LONGEST_ACK_DELAY: Duration = Duration::from_micros(200);
+const LONGEST_ACK_DELAY: Nanos = Nanos::micros(200);
 /// Frames that one link sends before the others, and arriving ACKs, get their turn.
 const BURST: usize = 4;
 /// With this many requests unfinished, the program is streaming and not waiting on each.
@@ -48,7 +48,7 @@ impl Pacing {
     }
 
     /// Whether data has arrived in the last `time`, and only a bare ACK has answered it.
-    pub(super) fn is_unanswered_within(&self, time: Duration, now: Instant) -> bool {
+    pub(super) fn is_unanswered_within(&self, time: Nanos, now: Instant) -> bool {
         self.unanswered_since.is_some_and(|since| now < since + time)
     }
 }
@@ -57,7 +57,7 @@ impl State {
     /// Whether the program has missed its chance to answer.
     #[inline]
     fn is_late(&self, now: Instant) -> bool {
-        let delay = (2 * self.session.tcp.min_rtt()).clamp(ACK_DELAY, LONGEST_ACK_DELAY);
+        let delay = (self.session.tcp.min_rtt() * 2).clamp(ACK_DELAY, LONGEST_ACK_DELAY);
         !self.pacing.is_unanswered_within(delay, now)
     }
 }

@@ -1,7 +1,6 @@
 //! A link's dst, and the one place where a change of it takes effect.
 
-use std::time::{Duration, Instant};
-
+use clock::{Instant, Nanos};
 use neigh::{Cause, Dst, Path, Reason};
 use tcp_offload::{Notice, NoticeKind, State};
 
@@ -11,7 +10,7 @@ use crate::net::Follower;
 use crate::session::End;
 
 /// The ACK of data that is younger than this may have been lost on the old path.
-const RECENT: Duration = Duration::from_secs(1);
+const RECENT: Nanos = Nanos::millis(1000);
 
 pub(super) struct Route {
     dst: Dst,

@@ -1,7 +1,6 @@
 //! A link's line in `uwarp status`.
 
-use std::time::Instant;
-
+use clock::Instant;
 use control::status::{Connection, DstChange, Mpa, Path};
 use neigh::IfIndex;
 
@@ -50,7 +49,7 @@ impl Link {
             dst_changes: state.route.changes,
             last_dst_change: state.route.last_change.map(|(cause, at)| DstChange {
                 cause: cause.to_string(),
-                age_ms: now.saturating_duration_since(at).as_millis() as u64,
+                age_ms: (now - at).as_millis() as u64,
             }),
         }
     }
