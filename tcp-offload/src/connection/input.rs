@@ -40,6 +40,7 @@ impl Connection {
         self.advance_close();
     }
 
+    #[cold]
     fn handle_control(&mut self, segment: &Segment, now: Instant) {
         if segment.is_reset() {
             self.handle_reset(segment, now);
@@ -119,6 +120,7 @@ impl Connection {
         }
     }
 
+    #[cold]
     fn challenge(&mut self, now: Instant) {
         if self.challenged_at.is_none_or(|last| now >= last + CHALLENGE_INTERVAL) {
             self.challenged_at = Some(now);

@@ -104,6 +104,7 @@ impl Receiver {
     }
 
     /// Whether a frame is waiting.
+    #[inline]
     pub fn has_frame(&self) -> bool {
         // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
         let status = unsafe { AtomicU32::from_ptr(self.slot().as_ptr().cast()) };
@@ -112,9 +113,11 @@ impl Receiver {
     }
 
     /// Another core writes the frame before its status, so a poller can have it on its way by then.
+    /// The next slot's status is read straight afterwards, and is on a page of its own.
+    #[inline]
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
-        for offset in (64..320).step_by(64) {
+        for offset in [64, 128, 192, 256, SLOT] {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
             unsafe {
@@ -124,6 +127,7 @@ impl Receiver {
     }
 
     /// The next frame, if there is one. Only a frame too large for a slot costs a system call.
+    #[inline]
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
         while self.has_frame() {
             let start = self.slot();
@@ -159,6 +163,7 @@ impl Receiver {
         None
     }
 
+    #[cold]
     fn read_oversized(&mut self, len: usize) -> bool {
         if self.spare.is_empty() && self.spare.try_reserve_exact(LARGEST_FRAME).is_ok() {
             self.spare.resize(LARGEST_FRAME, 0);

@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrayvec::ArrayVec;
 use neigh::IfIndex;
+use rustix::io::Errno;
 use rustix::net::{SendFlags, sendmsg_addr, sendto};
 use smallvec::SmallVec;
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
@@ -13,11 +15,12 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::Filter;
 use super::{LinkAddress, VNET_HEADER_LEN};
-use crate::wire::{ETHERNET_LEN, Family};
+use crate::wire::{ETHERNET_LEN, Family, MAX_HEADER_LEN};
 use crate::{Flags, Transmit};
 
 /// Up to this size, copying a frame together is cheaper than having the kernel gather it.
-const SMALL_FRAME: usize = 512;
+const SMALL_PAYLOAD: usize = 512;
+const SMALL_FRAME: usize = VNET_HEADER_LEN + MAX_HEADER_LEN + SMALL_PAYLOAD;
 
 /// The way that a frame takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +58,7 @@ impl Sender {
 
     /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks: a
     /// full queue is an error, and the frame is lost.
+    #[inline]
     pub fn send(&self, transmit: &Transmit, payload: &[IoSlice], via: Via) -> io::Result<()> {
         if payload.iter().map(|piece| piece.len()).sum::<usize>() != transmit.payload_len() {
             let reason = "the payload is not as long as the headers say";
@@ -66,6 +70,7 @@ impl Sender {
         }
     }
 
+    #[inline]
     fn send_on_link(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
         let protocol = match transmit.family {
             Family::V4 => libc::ETH_P_IP,
@@ -73,22 +78,25 @@ impl Sender {
         };
         let address = LinkAddress::new(transmit.interface, protocol);
         let offloads = vnet_header(transmit);
-        let headers = [IoSlice::new(&offloads), IoSlice::new(transmit.header())];
-        let (pieces, flags) = (headers.iter().chain(payload), SendFlags::empty());
-        if VNET_HEADER_LEN + transmit.header().len() + transmit.payload_len() <= SMALL_FRAME {
-            let (mut frame, mut len) = ([0; SMALL_FRAME], 0);
-            for piece in pieces {
-                frame[len..][..piece.len()].copy_from_slice(piece);
-                len += piece.len();
-            }
-            sendto(&self.socket, &frame[..len], flags, &address)?;
+        if let [] | [_] = payload
+            && transmit.payload_len() <= SMALL_PAYLOAD
+        {
+            let mut frame = ArrayVec::<u8, SMALL_FRAME>::new();
+            let mut put = |bytes| frame.try_extend_from_slice(bytes).map_err(|_| Errno::MSGSIZE);
+            put(&offloads)?;
+            put(transmit.header())?;
+            payload.first().map_or(Ok(()), |piece| put(piece))?;
+            sendto(&self.socket, &frame, SendFlags::empty(), &address)?;
         } else {
-            let pieces: SmallVec<[IoSlice; 8]> = pieces.copied().collect();
-            sendmsg_addr(&self.socket, &address, &pieces, &mut Default::default(), flags)?;
+            let headers = [IoSlice::new(&offloads), IoSlice::new(transmit.header())];
+            let pieces: SmallVec<[IoSlice; 8]> = headers.iter().chain(payload).copied().collect();
+            let (control, flags) = (&mut Default::default(), SendFlags::empty());
+            sendmsg_addr(&self.socket, &address, &pieces, control, flags)?;
         }
         Ok(())
     }
 
+    #[cold]
     fn send_to_host(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
         let ip = &transmit.header()[ETHERNET_LEN..];
         let (socket, peer): (_, IpAddr) = match transmit.family {
@@ -134,6 +142,7 @@ impl AsFd for Sender {
 }
 
 /// Asks the kernel or the NIC to finish the checksum, and to segment a long payload.
+#[inline]
 fn vnet_header(transmit: &Transmit) -> [u8; VNET_HEADER_LEN] {
     const NEEDS_CHECKSUM: u8 = 1;
     const GSO_TCP_V4: u8 = 1;

@@ -173,6 +173,7 @@ impl Receiver {
         }
     }
 
+    #[cold]
     fn receive_ahead(&mut self, start: u64, bytes: &[u8]) {
         let end = self.held.insert(start, bytes);
         if end > start {

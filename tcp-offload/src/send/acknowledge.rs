@@ -1,5 +1,6 @@
 //! What the sender learns from an ACK.
 
+use std::hint::cold_path;
 use std::ops::Range;
 
 use clock::{Instant, Nanos};
@@ -105,7 +106,7 @@ impl Sender {
     }
 
     fn deliver(&mut self, ack: &Ack, now: Instant) -> Delivery {
-        let blocks = ack.sack.map(|block| self.offsets(block?));
+        let blocks = ack.sack[0].map(|_| ack.sack.map(|block| self.offsets(block?)));
         let mut delivery = Delivery::default();
         let min_rtt = self.rtt.min();
         let (mut any_resent, mut echoed_rtt) = (false, None);
@@ -117,6 +118,7 @@ impl Sender {
                 delivery.rtt = Some(delivery.rtt.map_or(rtt, |least| least.min(rtt)));
                 return self.rack.delivered(run, rtt);
             }
+            cold_path();
             any_resent = true;
             // RFC 8985 §6.2: the ACK may be for an earlier copy. Only data at the left edge
             // changes the echoed timestamp.
@@ -133,8 +135,11 @@ impl Sender {
             }
         };
         self.board.acknowledge(self.unacknowledged, |run| note(run, true));
-        for block in blocks.into_iter().flatten().filter(|block| block.end > self.unacknowledged) {
-            self.board.sack(block, |run| note(run, false));
+        if let Some(blocks) = blocks {
+            cold_path();
+            for block in blocks.into_iter().flatten().filter(|it| it.end > self.unacknowledged) {
+                self.board.sack(block, |run| note(run, false));
+            }
         }
         // Karn's rule covers the whole ACK: bytes behind a gap have waited for the resent ones.
         if any_resent {
@@ -161,6 +166,7 @@ impl Sender {
     }
 
     /// NewReno (RFC 6582), for a peer without SACK.
+    #[cold]
     fn count_duplicates(&mut self, advance: u64, looks_duplicate: bool) {
         let head = self.unacknowledged..self.next.min(self.unacknowledged + self.segment());
         if head.is_empty() {

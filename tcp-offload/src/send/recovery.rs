@@ -120,6 +120,7 @@ impl Sender {
 
     /// The peer was heard, but has nothing new of ours. If we have been backing off, the path may
     /// just have been repaired, so a probe need not wait for the timer.
+    #[cold]
     pub(super) fn nudge(&mut self, now: Instant) {
         let Some(expired_at) = self.timer.filter(|_| self.sack && self.backoff >= 2) else {
             return;
@@ -143,6 +144,7 @@ impl Sender {
         self.resend_all();
     }
 
+    #[cold]
     pub(super) fn resend_all(&mut self) {
         self.board.mark_all_lost();
         self.rack.disarm();
@@ -181,6 +183,7 @@ impl Sender {
         }
     }
 
+    #[cold]
     pub(super) fn react_to_loss(&mut self) {
         let only_the_size_probe = self.sizing.probe().is_some_and(|probe| {
             self.board.is_lost(probe.start) && self.board.lost() == probe.end - probe.start
@@ -195,6 +198,7 @@ impl Sender {
         self.forced = true;
     }
 
+    #[cold]
     pub(super) fn reduce_window(&mut self) {
         self.undo = Some(Undo {
             congestion: self.congestion,

@@ -142,6 +142,7 @@ impl Sender {
         }
     }
 
+    #[cold]
     fn resend_lost(&mut self, out: &impl Outgoing, now: Instant) -> Option<Piece> {
         let segment = self.segment();
         let room = self.congestion_room().max(if self.forced { segment } else { 0 });
@@ -162,6 +163,7 @@ impl Sender {
         Some(self.resend(out, lost.start..end, now))
     }
 
+    #[cold]
     fn probe_tail(&mut self, out: &impl Outgoing, now: Instant) -> Option<Piece> {
         if self.window == 0 && self.data_end() > self.unacknowledged {
             return Some(Piece::WindowProbe);

@@ -59,6 +59,7 @@ pub(super) struct Datagram<'a> {
 }
 
 /// Parses a frame, from its Ethernet header on.
+#[inline]
 pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError> {
     let link =
         EthernetFrame::new_checked(frame).map_err(|_| ParseError::Malformed("Ethernet header"))?;
@@ -84,6 +85,7 @@ pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError>
     }
 }
 
+#[inline]
 pub(super) fn is_unicast(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => !(v4.is_unspecified() || v4.is_multicast() || v4.is_broadcast()),
@@ -93,6 +95,7 @@ pub(super) fn is_unicast(address: IpAddr) -> bool {
     }
 }
 
+#[inline]
 fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("IPv4 header");
     let ip = Ipv4Packet::new_unchecked(bytes);
@@ -101,7 +104,7 @@ fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
     }
     let payload = payload(bytes, ip.header_len().into(), ip.total_len().into()).ok_or(MALFORMED)?;
     // Offloads vouch for the transport checksum only.
-    if !ip.verify_checksum() {
+    if !is_intact(&bytes[..ip.header_len().into()]) {
         return Err(ParseError::Checksum("IPv4"));
     }
     if ip.more_frags() || ip.frag_offset() != 0 {
@@ -115,6 +118,15 @@ fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
         protocol: ip.next_header(),
         ecn: ip.ecn(),
     })
+}
+
+/// Sums an IPv4 header a word at a time, in either byte order (RFC 1071 §2).
+#[inline]
+fn is_intact(header: &[u8]) -> bool {
+    let add = |sum, word: &[u8; 4]| sum + u64::from(u32::from_ne_bytes(*word));
+    let sum = |sum, bytes: &[u8]| bytes.as_chunks().0.iter().fold(sum, add);
+    let (fixed, options) = header.split_at(20);
+    sum(sum(0, fixed), options).is_multiple_of(0xffff)
 }
 
 fn ipv6(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
@@ -152,6 +164,7 @@ impl Datagram<'_> {
     }
 }
 
+#[inline]
 fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &Datagram<'a>) -> Result<Segment<'a>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("TCP header");
     let tcp = TcpPacket::new_checked(ip.payload).map_err(|_| MALFORMED)?;
@@ -179,14 +192,19 @@ fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &Datagram<'a>) -> Result<Segment<'a>
     })
 }
 
-fn options(mut bytes: &[u8]) -> Result<Options, ParseError> {
-    let mut options = Options::default();
-    // Nearly every segment starts with the layout of RFC 7323 appendix A.
-    if let [1, 1, 8, 10, a, b, c, d, e, f, g, h, ref rest @ ..] = *bytes {
-        let (value, echo) = (u32::from_be_bytes([a, b, c, d]), u32::from_be_bytes([e, f, g, h]));
-        options.timestamps = Some(Timestamps { value, echo });
-        bytes = rest;
+#[inline]
+fn options(bytes: &[u8]) -> Result<Options, ParseError> {
+    // Nearly every segment has just the layout of RFC 7323 appendix A.
+    if let ([[1, 1, 8, 10], value, echo], []) = bytes.as_chunks() {
+        let (value, echo) = (u32::from_be_bytes(*value), u32::from_be_bytes(*echo));
+        return Ok(Options { timestamps: Some(Timestamps { value, echo }), ..Options::default() });
     }
+    any_options(bytes)
+}
+
+#[cold]
+fn any_options(mut bytes: &[u8]) -> Result<Options, ParseError> {
+    let mut options = Options::default();
     while !bytes.is_empty() {
         let (rest, option) =
             TcpOption::parse(bytes).map_err(|_| ParseError::Malformed("TCP option"))?;

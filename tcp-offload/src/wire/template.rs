@@ -90,6 +90,7 @@ impl Template {
         self.bytes[6..12].copy_from_slice(&source.0);
     }
 
+    #[inline]
     pub(crate) fn fill(&self, header: Header) -> Transmit {
         let mut bytes = self.bytes;
         let (ip, tcp) = bytes[ETHERNET_LEN..].split_at_mut(self.family.header_len());
@@ -136,6 +137,7 @@ fn as_v6(address: IpAddr) -> Ipv6Addr {
 }
 
 /// Writes each option padded to whole words, and returns the length.
+#[inline]
 fn write_options(options: &Options, out: &mut [u8]) -> usize {
     const NOP: u8 = 1;
     let mut len = 0;
@@ -158,9 +160,9 @@ fn write_options(options: &Options, out: &mut [u8]) -> usize {
         put(timestamps.value.to_be_bytes());
         put(timestamps.echo.to_be_bytes());
     }
-    let blocks = options.sack.iter().flatten();
-    if let count @ 1.. = blocks.clone().count() as u8 {
-        put([NOP, NOP, 5, 2 + 8 * count]);
+    if options.sack[0].is_some() {
+        let blocks = options.sack.iter().flatten();
+        put([NOP, NOP, 5, 2 + 8 * blocks.clone().count() as u8]);
         for block in blocks {
             put(block.start.0.to_be_bytes());
             put(block.end.0.to_be_bytes());

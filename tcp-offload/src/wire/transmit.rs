@@ -25,11 +25,13 @@ pub struct Transmit {
 impl Transmit {
     /// The Ethernet, IP and TCP headers. The TCP checksum covers only the pseudo-header, as
     /// checksum offload expects, so parse them as [`Trusted`](crate::Checksum::Trusted).
+    #[inline]
     pub fn header(&self) -> &[u8] {
         &self.header[..self.header_len.into()]
     }
 
     /// The length of [`payload`](Self::payload).
+    #[inline]
     pub fn payload_len(&self) -> usize {
         self.payload.end.0.saturating_sub(self.payload.start.0) as usize
     }

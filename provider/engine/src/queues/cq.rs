@@ -74,6 +74,7 @@ impl Cq {
     }
 
     /// Hands at most `limit` entries to `take`, which must not call the engine, and counts them.
+    #[inline]
     pub fn poll(&self, limit: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
         let cq = &*self.0;
         cq.device.require_own()?;
@@ -87,8 +88,13 @@ impl Cq {
         if state.overrun && state.entries.is_empty() {
             return Err(Error::Overrun);
         }
-        let count = limit.min(state.entries.len());
-        state.entries.drain(..count).for_each(|entry| take(&entry));
+        let mut count = 0;
+        while count < limit
+            && let Some(entry) = state.entries.pop_front()
+        {
+            take(&entry);
+            count += 1;
+        }
         cq.has_news.store(state.overrun || !state.entries.is_empty(), Ordering::Release);
         Ok(count)
     }
@@ -121,10 +127,12 @@ impl Cq {
         self.0.users.claim()
     }
 
+    #[inline]
     pub(super) fn push(&self, completion: Completion, solicited: bool) -> Result<()> {
         let cq = &*self.0;
         let mut state = cq.state.lock();
         if state.overrun || state.entries.len() == state.depth {
+            std::hint::cold_path();
             if !std::mem::replace(&mut state.overrun, true) {
                 log::error!("a completion queue of {} entries overran", state.depth);
                 cq.observer.notify(Event::CqOverrun);

@@ -38,6 +38,7 @@ impl Session {
         }
         let waiting = matches!(&self.phase, Phase::Streaming(stream) if stream.outstanding() > 0);
         self.tcp.expect_answer(waiting);
+        self.outbox.rest();
         self.tcp.poll_transmit(now, &Framed(&self.outbox))
     }
 
@@ -55,6 +56,13 @@ impl Session {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
         let held = self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end));
         self.prompt_payload(transmit).into_iter().chain(held)
+    }
+
+    /// The same in one piece, if that is at hand.
+    #[inline]
+    pub(crate) fn whole_payload(&self, transmit: &Transmit) -> Option<&[u8]> {
+        let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
+        self.outbox.latest(iwarp::Offset(start)..iwarp::Offset(end))
     }
 
     /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and

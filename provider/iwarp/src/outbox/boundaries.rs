@@ -35,6 +35,7 @@ impl Boundaries {
         }
     }
 
+    #[inline]
     pub(super) fn release(&mut self, up_to: Offset) {
         while self.runs.pop_front_if(|run| run.end <= up_to).is_some() {}
     }
@@ -44,10 +45,12 @@ impl Boundaries {
     }
 
     /// Where a frame from `start` should end, at `end` or before.
+    #[inline]
     pub(super) fn cut(&self, start: Offset, end: Offset, segment: usize) -> Offset {
         let end = self.first_bad_split(start, end, segment).unwrap_or(end);
-        let fpdu = self.run_at(end).map_or(end, |run| run.fpdu_start(end));
-        if fpdu > start { fpdu } else { self.latest_cut(end) }
+        let Some(run) = self.run_at(end) else { return end };
+        let fpdu = run.fpdu_start(end);
+        if fpdu > start { fpdu } else { end.min(self.last_safe(run, fpdu)) }
     }
 
     /// The last place, at `end` or before, that is not in a trailer.
@@ -81,6 +84,7 @@ impl Boundaries {
         fpdu + (run.size - self.trailer - 1)
     }
 
+    #[inline]
     fn run_at(&self, at: Offset) -> Option<&Run> {
         if self.runs.back()?.end <= at {
             return None;

@@ -83,18 +83,41 @@ impl Outbox {
         self.end
     }
 
-    /// Forgets the bytes before `up_to`.
+    /// Forgets the bytes before `up_to`. The last buffer stays for the next FPDU, until
+    /// [`rest`](Self::rest).
+    #[inline]
     pub fn release(&mut self, up_to: Offset) {
-        let up_to = up_to.clamp(self.released, self.end);
-        self.released = up_to;
-        self.boundaries.release(up_to);
-        while let Some(mut chunk) = self.chunks.pop_front_if(|chunk| chunk.end() <= up_to) {
+        self.released = up_to.clamp(self.released, self.end);
+        self.boundaries.release(self.released);
+        if self.chunks.len() > 1 {
+            self.recycle();
+        }
+    }
+
+    /// Lets other outboxes use the last buffer, if all is released.
+    #[inline]
+    pub fn rest(&mut self) {
+        if self.released == self.end {
+            self.recycle();
+        }
+    }
+
+    fn recycle(&mut self) {
+        while let Some(mut chunk) = self.chunks.pop_front_if(|chunk| chunk.end() <= self.released) {
             let outgrown = chunk.bytes.capacity() < CHUNK && !self.chunks.is_empty();
             if !outgrown {
                 chunk.bytes.clear();
                 self.spare.extend(pool::give(chunk.bytes));
             }
         }
+    }
+
+    /// The bytes of `range`, if they are held in the last buffer, as those just framed mostly are.
+    #[inline]
+    pub fn latest(&self, range: Range<Offset>) -> Option<&[u8]> {
+        let last =
+            self.chunks.back().filter(|last| range.start >= last.start.max(self.released))?;
+        last.bytes.get(range.start - last.start..range.end - last.start)
     }
 
     /// The bytes of `range` that are held, in order.
@@ -114,6 +137,7 @@ impl Outbox {
     /// The frame ends with an FPDU if one ends in it. Where the peer may be siw with CRC on,
     /// neither its end nor a split falls in an FPDU's pad or CRC, which siw takes for a CRC
     /// error. If there are bytes to send, the answer is 0 only for a `limit` below 12.
+    #[inline]
     pub fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize {
         self.boundaries.cut(start, self.end.min(start + limit), segment) - start
     }
@@ -125,6 +149,7 @@ impl Outbox {
 
     /// Frees the memory that is not in use.
     pub fn trim(&mut self) {
+        self.rest();
         self.spare = Vec::new();
         self.chunks.shrink_to_fit();
         self.boundaries.trim();
@@ -154,15 +179,24 @@ impl Outbox {
     /// The last buffer, with room for `length` more bytes.
     #[inline]
     fn tail(&mut self, length: usize) -> &mut Vec<u8> {
-        let fits = |bytes: &Vec<u8>| bytes.capacity() - bytes.len() >= length;
-        if !self.chunks.back().is_some_and(|chunk| fits(&chunk.bytes)) {
-            let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
-            let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
-            let used = pool::take().or_else(|| self.spare.pop());
-            let bytes = used.filter(fits).unwrap_or_else(fresh);
-            self.chunks.push_back(Chunk { start: self.end, bytes });
+        if !self.chunks.back().is_some_and(|chunk| has_room(&chunk.bytes, length)) {
+            self.add_chunk(length);
         }
         let last = self.chunks.len() - 1;
         &mut self.chunks[last].bytes
     }
+
+    fn add_chunk(&mut self, length: usize) {
+        self.rest();
+        let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
+        let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
+        let used = pool::take().or_else(|| self.spare.pop());
+        let bytes = used.filter(|bytes| has_room(bytes, length)).unwrap_or_else(fresh);
+        self.chunks.push_back(Chunk { start: self.end, bytes });
+    }
+}
+
+#[inline]
+fn has_room(bytes: &Vec<u8>, length: usize) -> bool {
+    bytes.capacity() - bytes.len() >= length
 }

@@ -152,8 +152,14 @@ impl Link {
         // On this host only another uwarp reads frames. Anyone else hears the kernel's stack.
         let uwarp = state.session.agreement().is_some_and(|terms| terms.large_fpdus);
         let via = if dst.local && !uwarp { Via::HostStack } else { Via::Link };
-        let payload: SmallVec<[_; 4]> = state.session.payload(transmit).map(IoSlice::new).collect();
-        if let Err(error) = self.network.sender.send(transmit, &payload, via) {
+        let send = |payload: &[_]| self.network.sender.send(transmit, payload, via);
+        let sent = match state.session.whole_payload(transmit) {
+            Some(bytes) => send(&[IoSlice::new(bytes)]),
+            None => send(&SmallVec::<[_; 4]>::from_iter(
+                state.session.payload(transmit).map(IoSlice::new),
+            )),
+        };
+        if let Err(error) = sent {
             log::trace!("{self}: a frame was not sent: {error}");
         }
     }
