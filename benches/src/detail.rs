@@ -104,15 +104,16 @@ fn concurrency(course: &Course) -> Table {
         Row::new(format!("`ib_write_bw -q {count}`, 64 KiB"), Unit::GIGABYTES_A_SECOND, runs)
     };
     let mut rows = Vec::from([1, 10, 100, 1000].map(queue_pairs));
-    let threads = |count| {
-        let line = probes::line(&format!("threads {count}"))?;
-        let output = course.uwarp.spawn(course.client.host, &line)?.succeed()?;
-        Ok(output.trim().parse::<f64>()? / 1e3)
+    let writes = |processes, threads| {
+        let line = probes::line(&format!("threads {threads}"))?;
+        let start = |_| course.uwarp.spawn(course.client.host, &line);
+        let running = (0..processes).map(start).collect::<Result<Vec<_>>>()?;
+        running.into_iter().map(|mut it| Ok(it.succeed()?.trim().parse::<f64>()? / 1e3)).sum()
     };
-    let [one, two] = interleave(ROUNDS, [&|| threads(1), &|| threads(2)]);
-    rows.push(
-        Row::new("Two threads, 64 B Writes", THOUSANDS_A_SECOND, two).beside("one thread", one),
-    );
+    let [one, two, apart] =
+        interleave(ROUNDS, [&|| writes(1, 1), &|| writes(1, 2), &|| writes(2, 1)]);
+    let row = || Row::new("Two threads, 64 B Writes", THOUSANDS_A_SECOND, two.clone());
+    rows.extend([row().beside("one thread", one), row().beside("two processes", apart)]);
     let method = format!(
         "One round for each count of queue pairs, and {ROUNDS} for the threads. Each thread has a \
          core, and both ends of a loopback connection with their own completion queues."

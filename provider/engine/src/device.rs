@@ -11,7 +11,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::rand::GetRandomFlags;
 
 use crate::memory::Regions;
-use crate::net::Network;
+use crate::net::{Network, Poller};
 use crate::sync::{Mutex, RwLock};
 use crate::{Error, Qp, QpNumber, Result, limits, logger, process};
 
@@ -88,9 +88,10 @@ impl Device {
         if self.disowned.load(Ordering::Relaxed) { Err(Error::Forked) } else { Ok(()) }
     }
 
-    pub(crate) fn progress(&self) {
+    #[inline]
+    pub(crate) fn progress(&self, poller: &Poller) {
         if let Some(network) = self.started_network() {
-            network.caller_polls();
+            network.caller_polls(poller);
         }
     }
 

@@ -16,7 +16,7 @@ pub use diag::kernel_owns;
 pub use guard::{Guard, GuardOptions};
 use libc::c_int;
 use neigh::IfIndex;
-pub use ring::{Frame, Receiver};
+pub use ring::{Frame, KeptFrame, Lookout, Receiver};
 use rustix::net::addr::{SocketAddrArg, SocketAddrLen, SocketAddrOpaque};
 pub use sender::{Sender, Via};
 use socket2::{Domain, Socket, Type};

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use libc::{sockaddr_ll, tpacket2_hdr};
 use neigh::IfIndex;
@@ -19,19 +19,34 @@ const SLOT: usize = 64 << 10;
 const LARGEST_FRAME: usize = 513 << 10;
 const ADDRESS_OFFSET: usize = size_of::<tpacket2_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
 
+/// The status of a slot whose frame is kept. The kernel may not fill it, and it is not news.
+const KEPT: u32 = 1 << 28;
+
 /// The receiving end of the port. A forked child must neither use nor drop it.
 #[derive(Debug)]
 pub struct Receiver {
     socket: Arc<Socket>,
-    ring: NonNull<u8>,
-    slots: usize,
-    next: usize,
+    ring: Arc<Ring>,
     /// Takes a frame that is too large for a slot. Empty until there is one.
     spare: Vec<u8>,
 }
 
-// SAFETY: the mapping belongs to this value alone, and to no thread in particular.
-unsafe impl Send for Receiver {}
+/// Lets any thread see whether the [`Receiver`] has a frame.
+#[derive(Debug)]
+pub struct Lookout(Arc<Ring>);
+
+#[derive(Debug)]
+struct Ring {
+    start: NonNull<u8>,
+    slots: usize,
+    /// The slot to read next. Only the receiver moves it.
+    next: AtomicUsize,
+}
+
+// SAFETY: status words are accessed atomically, and the rest of a slot only by its one holder.
+unsafe impl Send for Ring {}
+// SAFETY: as above.
+unsafe impl Sync for Ring {}
 
 /// A received frame. Dropping it gives its slot back to the kernel.
 #[derive(Debug)]
@@ -39,8 +54,18 @@ pub struct Frame<'a> {
     bytes: &'a [u8],
     checksum: Checksum,
     interface: IfIndex,
-    /// Held for its `Drop`.
-    _slot: Slot<'a>,
+    slot: Slot<'a>,
+    /// The ring, if that is where the bytes are.
+    ring: Option<&'a Arc<Ring>>,
+}
+
+/// A frame that stays in its slot while later ones are read. Drop it soon: the kernel drops
+/// frames when it comes round to a slot that is not free.
+#[derive(Debug)]
+pub struct KeptFrame {
+    frame: Frame<'static>,
+    /// Outlives `frame`, which borrows from it.
+    _ring: Arc<Ring>,
 }
 
 /// The status word of a slot that is ours.
@@ -48,8 +73,16 @@ pub struct Frame<'a> {
 struct Slot<'a>(&'a AtomicU32);
 
 impl Drop for Slot<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.0.store(libc::TP_STATUS_KERNEL, Ordering::Release);
+    }
+}
+
+impl KeptFrame {
+    /// The frame.
+    pub fn get(&self) -> &Frame<'_> {
+        &self.frame
     }
 }
 
@@ -67,6 +100,48 @@ impl Frame<'_> {
     /// Where it arrived.
     pub fn interface(&self) -> IfIndex {
         self.interface
+    }
+
+    /// Parts the frame from the receiver, or gives it back if it was too large for a slot.
+    pub fn keep(self) -> Result<KeptFrame, Self> {
+        let Some(ring) = self.ring else { return Err(self) };
+        self.slot.0.store(KEPT, Ordering::Relaxed);
+        let frame = Self { ring: None, ..self };
+        // SAFETY: it now borrows only from the mapping, which the clone keeps in place.
+        let frame = unsafe { std::mem::transmute::<Self, Frame<'static>>(frame) };
+        Ok(KeptFrame { frame, _ring: Arc::clone(ring) })
+    }
+}
+
+impl Ring {
+    #[inline]
+    fn next_slot(&self) -> NonNull<u8> {
+        // SAFETY: `next` is below `slots`, so the slot lies in the mapping.
+        unsafe { self.start.add(self.next.load(Ordering::Relaxed) * SLOT) }
+    }
+
+    #[inline]
+    fn has_frame(&self) -> bool {
+        // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
+        let status = unsafe { AtomicU32::from_ptr(self.next_slot().as_ptr().cast()) };
+        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+    }
+}
+
+impl Lookout {
+    /// Whether a frame is waiting. It is only a hint while another thread reads.
+    #[inline]
+    pub fn sees_frame(&self) -> bool {
+        // Another core writes the frame before its status, so a poller can have it on its way by
+        // then. The following slot's status is read straight afterwards, from a page of its own.
+        #[cfg(target_arch = "x86_64")]
+        for offset in [64, 128, 192, 256, SLOT] {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let line = self.0.next_slot().as_ptr().wrapping_add(offset);
+            // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) };
+        }
+        self.0.has_frame()
     }
 }
 
@@ -92,46 +167,23 @@ impl Receiver {
         let ring =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &*socket, 0)? };
         let start = NonNull::new(ring.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let receiver = Self { socket, ring: start, slots, next: 0, spare: Vec::new() };
+        let mapping = Arc::new(Ring { start, slots, next: AtomicUsize::new(0) });
         // SAFETY: the range is the mapping just made, and the advice changes none of its bytes.
         unsafe { mm::madvise(ring, len, Advice::LinuxDontFork)? };
-        Ok(receiver)
+        Ok(Self { socket, ring: mapping, spare: Vec::new() })
     }
 
-    fn slot(&self) -> NonNull<u8> {
-        // SAFETY: `next` is below `slots`, so the slot lies in the mapping.
-        unsafe { self.ring.add(self.next * SLOT) }
-    }
-
-    /// Whether a frame is waiting.
-    #[inline]
-    pub fn has_frame(&self) -> bool {
-        // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
-        let status = unsafe { AtomicU32::from_ptr(self.slot().as_ptr().cast()) };
-        self.prefetch();
-        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
-    }
-
-    /// Another core writes the frame before its status, so a poller can have it on its way by then.
-    /// The next slot's status is read straight afterwards, and is on a page of its own.
-    #[inline]
-    fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
-        for offset in [64, 128, 192, 256, SLOT] {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
-            unsafe {
-                _mm_prefetch::<_MM_HINT_T0>(self.slot().as_ptr().wrapping_add(offset).cast())
-            };
-        }
+    /// For threads that would have to lock the receiver to ask it.
+    pub fn lookout(&self) -> Lookout {
+        Lookout(Arc::clone(&self.ring))
     }
 
     /// The next frame, if there is one. Only a frame too large for a slot costs a system call.
     #[inline]
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
-        while self.has_frame() {
-            let start = self.slot();
-            self.next = if self.next + 1 == self.slots { 0 } else { self.next + 1 };
+        while self.ring.has_frame() {
+            let (start, next) = (self.ring.next_slot(), self.ring.next.load(Ordering::Relaxed) + 1);
+            self.ring.next.store(if next == self.ring.slots { 0 } else { next }, Ordering::Relaxed);
             // SAFETY: the slot is ours until its status is reset, and the kernel has written both
             // structures at these aligned places.
             let (slot, header, address) = unsafe {
@@ -142,7 +194,8 @@ impl Receiver {
                 )
             };
             let (offset, len) = (usize::from(header.tp_mac), header.tp_len as usize);
-            let bytes = if header.tp_status & libc::TP_STATUS_COPY != 0 {
+            let oversized = header.tp_status & libc::TP_STATUS_COPY != 0;
+            let bytes = if oversized {
                 if !self.read_oversized(len) {
                     continue;
                 }
@@ -158,7 +211,8 @@ impl Receiver {
             let checksum =
                 if header.tp_status & vouched != 0 { Checksum::Trusted } else { Checksum::Verify };
             let interface = IfIndex(address.sll_ifindex as u32);
-            return Some(Frame { bytes, checksum, interface, _slot: slot });
+            let ring = (!oversized).then_some(&self.ring);
+            return Some(Frame { bytes, checksum, interface, slot, ring });
         }
         None
     }
@@ -180,10 +234,10 @@ impl AsFd for Receiver {
     }
 }
 
-impl Drop for Receiver {
+impl Drop for Ring {
     fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and no frame outlives the receiver.
-        if let Err(error) = unsafe { mm::munmap(self.ring.as_ptr().cast(), self.slots * SLOT) } {
+        // SAFETY: this is the whole mapping, and no frame outlives it.
+        if let Err(error) = unsafe { mm::munmap(self.start.as_ptr().cast(), self.slots * SLOT) } {
             log::warn!("cannot unmap the receive ring: {error}");
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Instant;
 
 use crate::prelude::*;
 
@@ -132,8 +133,6 @@ fn a_post_that_races_the_peers_disconnect_is_flushed_and_not_refused() -> Result
                 while a.qp.state()? != IBV_QPS_ERR {
                     a.qp.post(write())?;
                     a.sent.any()?;
-                    a.qp.post(write())?;
-                    a.sent.any()?;
                     started.store(true, Relaxed);
                 }
                 Ok(())
@@ -141,5 +140,78 @@ fn a_post_that_races_the_peers_disconnect_is_flushed_and_not_refused() -> Result
             a.destroy().and(b.destroy())?;
         }
         Ok(())
+    })
+}
+
+/// Polls without a pause, as only a thread that does so is left frames.
+fn spin(cq: &Cq) -> Result<ibv_wc> {
+    let start = Instant::now();
+    loop {
+        if let Some(entry) = cq.poll()? {
+            assert_eq!(entry.status, IBV_WC_SUCCESS);
+            return Ok(entry);
+        }
+        assert!(start.elapsed() < PATIENCE, "no completion");
+    }
+}
+
+/// Sends windows of messages from one end to the other, and checks each.
+fn stream(from: &End, to: &End, rounds: u64) -> Result<()> {
+    const WINDOW: u64 = 8;
+    for round in 0..rounds {
+        let ids = round * WINDOW..(round + 1) * WINDOW;
+        let place = |id: u64| {
+            let start = (id % WINDOW) as usize * 80_000;
+            start..start + [8, 700, 70_000][id as usize % 3]
+        };
+        for id in ids.clone() {
+            from.memory.write(place(id).start, &pattern(id, 8));
+            to.qp.receive(id, &[to.memory.sge(place(id))])?;
+            from.qp.post(Work::send(&[from.memory.sge(place(id))]).id(id))?;
+        }
+        for id in ids {
+            assert_eq!((spin(&to.received)?.wr_id, spin(&from.sent)?.wr_id), (id, id));
+            assert!(to.memory.read(place(id)) == from.memory.read(place(id)));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn threads_that_poll_their_own_queues_get_every_message_in_order() -> Result<()> {
+    alone(|| {
+        on_threads(3, |index| {
+            let (a, b) = connected()?;
+            a.greet(&b)?;
+            stream(&a, &b, 300 * (index as u64 + 1))?;
+            a.destroy().and(b.destroy())
+        })
+    })
+}
+
+#[test]
+fn a_connection_moves_on_when_its_thread_stops_polling_and_another_does_not() -> Result<()> {
+    alone(|| {
+        let (a, b) = connected()?;
+        let (other, finished) = (Cq::new(1, None)?, AtomicBool::new(false));
+        on_threads(2, |index| {
+            if index == 0 {
+                while !finished.load(Relaxed) {
+                    other.poll()?;
+                }
+                return Ok(());
+            }
+            let outcome = (1..=200).try_for_each(|round| {
+                for _ in 0..500 {
+                    assert!(b.received.poll()?.is_none());
+                }
+                a.memory.write(0, &[round]);
+                a.qp.post(Work::write(&[a.memory.sge(0..1)], b.memory.remote(0)))?;
+                eventually("the Write", || Ok((b.memory.read(0..1) == [round]).then_some(())))?;
+                a.sent.success().map(drop)
+            });
+            finished.store(true, Relaxed);
+            outcome
+        })
     })
 }

@@ -106,7 +106,7 @@ impl Thread {
         if self.park.is_none() || timers_left {
             until = network.timers.lock().next().map_or(until, |timer| timer.min(until));
         }
-        if self.park.is_none() && remaining == Remaining::Nothing && !network.deferred.is_empty() {
+        if self.park.is_none() && remaining == Remaining::Nothing && !network.lanes.is_empty() {
             until = now;
         }
         let ready = self.waiter.wait(wanted, until - now);

@@ -13,6 +13,8 @@ use clock::Instant;
 use crossbeam::utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::lanes::{LANES, Lane};
+
 /// This many empty polls show a caller that spins. One that is about to sleep makes one or two.
 const SPINNING: u32 = 8;
 
@@ -41,8 +43,8 @@ pub(super) struct Handover {
     epoch: Instant,
     /// Empty polls since callers last slept or stayed away.
     empty_polls: AtomicU32,
-    /// Only a hint, since callers overwrite each other's. Each poll writes it.
-    callers: CachePadded<AtomicU8>,
+    /// By lane, since each poll writes it. Only a hint: threads may share a lane.
+    callers: [CachePadded<AtomicU8>; LANES],
     parked: AtomicBool,
     /// When the thread wakes by itself, in nanoseconds from `epoch`. Zero while it is awake.
     asleep_until: AtomicU64,
@@ -54,7 +56,7 @@ impl Handover {
             wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             epoch: Instant::now(),
             empty_polls: AtomicU32::new(0),
-            callers: AtomicU8::new(ABSENT).into(),
+            callers: std::array::from_fn(|_| AtomicU8::new(ABSENT).into()),
             parked: AtomicBool::new(false),
             asleep_until: AtomicU64::new(0),
         })
@@ -66,13 +68,14 @@ impl Handover {
     }
 
     #[inline]
-    pub(super) fn visit(&self) -> Visit<'_> {
-        self.callers.store(PRESENT, Relaxed);
-        Visit(&self.callers)
+    pub(super) fn visit(&self, lane: Lane) -> Visit<'_> {
+        let caller = &self.callers[lane.index()];
+        caller.store(PRESENT, Relaxed);
+        Visit(caller)
     }
 
     pub(super) fn is_visited(&self) -> bool {
-        self.callers.load(Relaxed) == PRESENT
+        self.callers.iter().any(|caller| caller.load(Relaxed) == PRESENT)
     }
 
     #[inline]
@@ -133,7 +136,10 @@ impl Handover {
         }
         // Parked first, so that a caller who goes to sleep meanwhile either is seen or wakes us.
         self.parked.store(true, SeqCst);
-        let came = self.callers.compare_exchange(BEEN, ABSENT, Relaxed, Relaxed) != Err(ABSENT);
+        let mut came = false;
+        for caller in &self.callers {
+            came |= caller.compare_exchange(BEEN, ABSENT, Relaxed, Relaxed) != Err(ABSENT);
+        }
         let parks = came && self.empty_polls.load(SeqCst) >= SPINNING;
         if !parks {
             self.parked.store(false, SeqCst);

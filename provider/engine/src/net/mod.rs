@@ -9,6 +9,8 @@ mod early;
 mod exit;
 mod handover;
 mod idlers;
+mod inlet;
+mod lanes;
 mod link;
 mod park;
 mod ports;
@@ -28,16 +30,17 @@ use admission::Strangers;
 pub(crate) use control::Follower;
 use control::{Control, Sweeper};
 use crossbeam::atomic::AtomicCell;
-use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 use directory::Directory;
 use exit::Exit;
 use handover::Handover;
 use idlers::Idlers;
+use inlet::Inlet;
+pub(crate) use lanes::Poller;
+use lanes::{Lane, Lanes};
 pub(crate) use link::Link;
 pub(crate) use ports::Lease;
-use progress::Inlet;
-use tcp_offload::port::{self, Sender};
+use tcp_offload::port::{self, Lookout, Sender};
 use tcp_offload::{Config, Secret};
 use timers::Timers;
 pub(crate) use timers::{Alarm, Timer};
@@ -51,6 +54,7 @@ const RING_SLOTS: usize = 256;
 pub(crate) struct Network {
     device: &'static Device,
     inlet: CachePadded<Mutex<Inlet>>,
+    lookout: Lookout,
     sender: Sender,
     links: Directory,
     control: Mutex<Control>,
@@ -61,7 +65,7 @@ pub(crate) struct Network {
     idlers: Arc<Idlers>,
     timers: Mutex<Timers>,
     /// Links with frames or an ACK left for the next round of progress.
-    deferred: SegQueue<Arc<Link>>,
+    lanes: Lanes,
     handover: Handover,
     status: status::Server,
     ring_descriptor: AtomicCell<Option<RawFd>>,
@@ -83,6 +87,7 @@ impl Network {
         let control = Control::new()?;
         let network = Box::leak(Box::new(Self {
             device,
+            lookout: receiver.lookout(),
             inlet: Mutex::new(Inlet::new(receiver)).into(),
             sender,
             links: Directory::default(),
@@ -92,7 +97,7 @@ impl Network {
             sweeper: Arc::new(Sweeper(device)),
             idlers: Idlers::new(device),
             timers: Mutex::new(Timers::new(Instant::now())),
-            deferred: SegQueue::new(),
+            lanes: Lanes::new(),
             handover: Handover::new()?,
             status: status::Server::bind()?,
             ring_descriptor: AtomicCell::new(None),

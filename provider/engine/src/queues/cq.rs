@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Completion, Event, Observer, QpNumber, Status};
 use crate::error::require;
+use crate::net::Poller;
 use crate::sync::{Mutex, Use, Users};
 use crate::{Device, Error, Result, limits};
 
@@ -26,6 +27,7 @@ struct Inner {
     device: &'static Device,
     observer: Arc<dyn Observer>,
     users: Users,
+    poller: Arc<Poller>,
     /// Lets an empty poll go by without the lock.
     has_news: AtomicBool,
     state: Mutex<State>,
@@ -63,6 +65,7 @@ impl Cq {
             device,
             observer,
             users: Users::default(),
+            poller: Arc::default(),
             has_news: AtomicBool::new(false),
             state: Mutex::new(state),
         })))
@@ -79,7 +82,7 @@ impl Cq {
         let cq = &*self.0;
         cq.device.require_own()?;
         if !cq.has_news.load(Ordering::Acquire) {
-            cq.device.progress();
+            cq.device.progress(&cq.poller);
             if !cq.has_news.load(Ordering::Acquire) {
                 return Ok(0);
             }
@@ -121,6 +124,10 @@ impl Cq {
     /// Ends the queue, unless a queue pair uses it.
     pub fn destroy(&self) -> Result<()> {
         self.0.users.require_none("a queue pair still uses the completion queue")
+    }
+
+    pub(super) fn poller(&self) -> Arc<Poller> {
+        Arc::clone(&self.0.poller)
     }
 
     pub(super) fn claim(&self) -> Use {

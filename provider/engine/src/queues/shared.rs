@@ -7,6 +7,7 @@ use crossbeam::atomic::AtomicCell;
 use super::receive::ReceiveQueue;
 use super::{Completed, Completion, Cq, Event, Observer, Status, WorkId};
 use crate::memory::PdId;
+use crate::net::Poller;
 
 /// A queue pair's number, unique in the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +38,10 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
+    pub(crate) fn pollers(&self) -> [Arc<Poller>; 2] {
+        [self.receive_cq.poller(), self.send_cq.poller()]
+    }
+
     /// Enters the error state and flushes the receives. `cause` is `None` for an orderly close.
     pub(crate) fn fail(&self, cause: Option<Event>) {
         if self.state.swap(QpState::Error) == QpState::Error {

@@ -72,6 +72,8 @@ pub(crate) fn far_host<T: Send>(open: impl FnOnce() -> T + Send) -> T {
     opened
 }
 
+pub(crate) const SLOTS: usize = 256;
+
 pub(crate) struct Host {
     pub(crate) receiver: Receiver,
     pub(crate) sender: Sender,
@@ -85,7 +87,7 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(interface: IfIndex, via: Via) -> Self {
-        let (receiver, sender) = port::open(256).unwrap();
+        let (receiver, sender) = port::open(SLOTS).unwrap();
         sender.set_filter([4000], &[]).unwrap();
         Self { receiver, sender, via, interface, loss: 0.0, largest_frame: 0, verified_frames: 0 }
     }

@@ -11,7 +11,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 use uwarp_tcp_offload::port::{self, Guard, GuardOptions, Via, kernel_owns};
 use uwarp_tcp_offload::{Packet, Tuple, parse};
 
-use super::network::{Host, LOOPBACK, PATIENCE, VETH, far_host, isolated, shell};
+use super::network::{Host, LOOPBACK, PATIENCE, SLOTS, VETH, far_host, isolated, shell};
 use crate::common::{ms, tuple, v4, v6};
 use crate::forge::Tcp;
 use crate::frames::{icmp, redirect_v6};
@@ -230,5 +230,29 @@ fn the_kernel_owns_its_connections_but_not_what_only_a_listener_matches() {
                 [true, false, false]
             );
         }
+    });
+}
+
+#[test]
+fn a_kept_frame_is_neither_overwritten_nor_read_again() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        bench.allow([4000]);
+        let (first, later) = (to_port(v4(), 4000), to_port(v6(), 4000));
+        bench.far.send(&first).unwrap();
+        bench.host.wait(PATIENCE);
+        let kept = bench.host.receiver.next_frame().unwrap().keep().unwrap();
+
+        for _ in 1..SLOTS {
+            bench.far.send(&later).unwrap();
+            bench.host.wait(PATIENCE);
+            assert_eq!(bench.host.next_frame().unwrap().0, later);
+        }
+        bench.far.send(&later).unwrap();
+        bench.host.wait(ms(50));
+        assert!(bench.host.next_frame().is_none());
+        assert_eq!(kept.get().bytes(), first);
+        drop(kept);
+        assert!(bench.passes(&later));
     });
 }

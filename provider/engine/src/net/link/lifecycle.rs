@@ -138,6 +138,7 @@ impl Link {
                 state.stage = Stage::Connected;
                 if let Some(attachment) = &state.attachment {
                     attachment.queues.state.store(QpState::ReadyToSend);
+                    self.pollers.get_or_init(|| attachment.queues.pollers());
                 }
                 state.notify(CmEvent::Established(peer));
             }

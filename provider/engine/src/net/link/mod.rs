@@ -1,14 +1,17 @@
 //! A session in the real world: under a lock, on a path, with a timer, a queue pair and an owner.
 
+mod inbox;
 mod lifecycle;
 mod pacing;
 mod path;
 mod status;
 
-use std::sync::{Arc, MutexGuard, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use clock::Instant;
+use inbox::Inbox;
 pub(super) use lifecycle::Stage;
 use neigh::{Dst, FlowId};
 pub(super) use pacing::ACK_DELAY;
@@ -17,7 +20,7 @@ use path::Route;
 use tcp_offload::{Segment, Tuple};
 
 use super::ports::PortId;
-use super::{Alarm, Network, Timer};
+use super::{Alarm, Lane, Network, Poller, Timer};
 use crate::queues::{Attachment, Host, Posting, Queues};
 use crate::session::Session;
 use crate::sync::Mutex;
@@ -28,6 +31,11 @@ pub(crate) struct Link {
     this: Weak<Self>,
     pub(super) tuple: Tuple,
     endpoints: Endpoints,
+    /// Those of its completion queues, once it is connected.
+    pollers: OnceLock<[Arc<Poller>; 2]>,
+    /// It waits in a lane for its turn.
+    queued: AtomicBool,
+    inbox: Inbox,
     state: Mutex<State>,
 }
 
@@ -75,7 +83,16 @@ impl Link {
             pacing: Pacing::default(),
             timer: None,
         });
-        Arc::new_cyclic(|this| Self { network, this: this.clone(), tuple, endpoints, state })
+        Arc::new_cyclic(|this| Self {
+            network,
+            this: this.clone(),
+            tuple,
+            endpoints,
+            pollers: OnceLock::new(),
+            queued: AtomicBool::new(false),
+            inbox: Inbox::default(),
+            state,
+        })
     }
 
     /// Between threads that poll, the holder soon lets go, and falling asleep takes longer. The
@@ -91,6 +108,11 @@ impl Link {
 
     pub(crate) fn endpoints(&self) -> Endpoints {
         self.endpoints
+    }
+
+    #[inline]
+    pub(super) fn pollers(&self) -> Option<&[Arc<Poller>; 2]> {
+        self.pollers.get()
     }
 
     pub(crate) fn has_queue_pair(&self) -> bool {
@@ -139,7 +161,7 @@ impl Link {
         let (earlier, mut signalled) = (stream.outstanding(), false);
         let outcome = fill(Some(Posting { stream, attachment, signalled: &mut signalled }));
         if !self.holds_back(state, earlier, signalled) {
-            let _visit = self.network.handover.visit();
+            let _visit = self.network.handover.visit(Lane::ours());
             self.settle(guard, Instant::now());
         }
         outcome
@@ -149,10 +171,16 @@ impl Link {
     #[inline]
     pub(super) fn handle_segment(&self, segment: &Segment, now: Instant) {
         let mut state = self.lock();
+        self.read_inbox(&mut state, usize::MAX, now);
+        self.take_segment(&mut state, segment, now);
+    }
+
+    #[inline]
+    fn take_segment(&self, state: &mut State, segment: &Segment, now: Instant) {
         if !segment.payload.is_empty() {
             state.pacing.data_arrived(now);
         }
-        let (session, mut host) = self.parts(&mut state);
+        let (session, mut host) = self.parts(state);
         session.handle_segment(segment, &mut host, now);
     }
 
@@ -167,12 +195,13 @@ impl Link {
         self.act(now, |session, host| session.resume(host, now));
     }
 
-    /// Brings everything in line with the session: its reports, its frames and its timer.
-    fn settle(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+    /// Brings everything in line with the session: its reports, its frames and its timer. Says
+    /// whether it left frames to send in the link's next turn.
+    fn settle(&self, mut state: MutexGuard<'_, State>, now: Instant) -> bool {
         self.handle_reports(&mut state, now);
-        self.transmit(&mut state, now);
+        let mut more = self.transmit(&mut state, now);
         if self.handle_reports(&mut state, now) {
-            self.transmit(&mut state, now);
+            more = self.transmit(&mut state, now);
         }
         self.set_timer(&mut state);
 
@@ -183,6 +212,7 @@ impl Link {
             drop(state);
             self.network.control().tracker.suspect(flow, now);
         }
+        more
     }
 
     /// Deadlines mostly move later, and then the timer is left to ring early and be set again.
@@ -227,6 +257,8 @@ impl Alarm for Link {
         if let Some(timer) = state.timer.take() {
             self.network.cancel_timer(timer);
         }
+        // Their ACKs may make the timeout needless.
+        self.read_inbox(&mut state, usize::MAX, now);
         self.act_on(state, now, |session, host| session.handle_timeout(host, now));
     }
 }

@@ -1,6 +1,7 @@
 //! When frames leave: a lone request at once, a run of them together, and an ACK with the answer.
 
 use std::io::IoSlice;
+use std::sync::atomic::Ordering::SeqCst;
 
 use clock::{Instant, Nanos};
 use smallvec::SmallVec;
@@ -8,6 +9,7 @@ use tcp_offload::Transmit;
 use tcp_offload::port::Via;
 
 use super::{Link, State};
+use crate::net::inlet::RUN;
 
 /// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
 pub(in crate::net) const ACK_DELAY: Nanos = Nanos::micros(40);
@@ -35,8 +37,6 @@ pub(super) struct Pacing {
     silent_run: usize,
     /// The last transmission took a batch, so the next request most likely starts another.
     batching: bool,
-    /// The link is in the network's queue of deferred work.
-    queued: bool,
 }
 
 impl Pacing {
@@ -75,7 +75,7 @@ impl Link {
             streaming && !ends_run && pacing.held_back < BATCH && self.network.handover.is_parked();
         if holds {
             state.pacing.held_back += 1;
-            self.defer(state);
+            self.defer();
         }
         holds
     }
@@ -84,37 +84,41 @@ impl Link {
     /// program gets its completion first.
     #[inline]
     pub(in crate::net) fn answer(&self, now: Instant) {
-        let mut state = self.lock();
+        let state = self.lock();
         let may_wait = state.pacing.conversational && !state.is_late(now);
         if may_wait && state.session.owes_only_an_ack() {
-            self.defer(&mut state);
+            self.defer();
         } else {
             self.settle(state, now);
         }
     }
 
+    /// Asks for a turn.
     #[inline]
-    fn defer(&self, state: &mut State) {
-        if !state.pacing.queued
+    pub(super) fn defer(&self) {
+        if !self.queued.load(SeqCst)
+            && !self.queued.swap(true, SeqCst)
             && let Some(link) = self.this.upgrade()
         {
-            state.pacing.queued = true;
             self.network.defer(link);
         }
     }
 
-    /// The turn that [`defer`](Self::defer) asked for. Says whether it left frames to send.
+    /// The turn that [`defer`](Self::defer) asked for. Says whether it left frames to handle.
     pub(in crate::net) fn take_turn(&self, now: Instant) -> bool {
         let mut state = self.lock();
-        state.pacing.queued = false;
-        let sent = state.session.tcp.sent();
-        self.settle(state, now);
-        let state = self.lock();
-        state.pacing.queued && state.session.tcp.sent() > sent
+        self.queued.store(false, SeqCst);
+        self.read_inbox(&mut state, RUN, now);
+        let more = self.settle(state, now) || self.inbox.has_frames();
+        if more {
+            self.defer();
+        }
+        more
     }
 
+    /// Says whether it stopped at the end of a burst.
     #[inline]
-    pub(super) fn transmit(&self, state: &mut State, now: Instant) {
+    pub(super) fn transmit(&self, state: &mut State, now: Instant) -> bool {
         if state.pacing.held_back > 0 {
             state.pacing.batching = std::mem::take(&mut state.pacing.held_back) >= STREAMING;
         }
@@ -128,9 +132,9 @@ impl Link {
             };
             let Some(transmit) = transmit else {
                 if state.session.tcp.owes_ack() {
-                    self.defer(state);
+                    self.defer();
                 }
-                return;
+                return false;
             };
             if state.pacing.unanswered_since.is_some() {
                 let late = state.is_late(now);
@@ -142,7 +146,8 @@ impl Link {
             }
             self.send(state, &transmit);
         }
-        self.defer(state);
+        self.defer();
+        true
     }
 
     /// A frame that cannot leave is lost like any other, and TCP sends it again.
