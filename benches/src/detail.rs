@@ -19,10 +19,11 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
 }
 
 fn latency(course: &Course) -> Table {
-    let [polled, woken] = interleave(
+    let events = |course: &Course| course.latency("ib_send_lat -s 64 -n 5000 -e");
+    let [polled, woken, asleep] = interleave(
         ROUNDS,
-        [&|| course.latency("ib_send_lat -s 64 -n 20000"), &|| {
-            course.latency("ib_send_lat -s 64 -n 5000 -e")
+        [&|| course.latency("ib_send_lat -s 64 -n 20000"), &|| events(course), &|| {
+            events(&course.with("UWARP_SPIN", "off"))
         }],
     );
     let lone = || course.throughput("ib_write_bw -s 64 -t 1 -Q 1 -N -n 20000");
@@ -40,13 +41,15 @@ fn latency(course: &Course) -> Table {
         row("`ib_send_lat`, median", polled.map(|l| l.median)).beside("a bare frame echo", floor),
         row("`ib_send_lat`, p99", polled.map(|l| l.p99)).beside("UCX `tag_lat`, p99", ucx_tail),
         row("`ib_send_lat -e`, median", woken.map(|l| l.median))
-            .beside("blocking kernel TCP", sleeping),
+            .beside("blocking kernel TCP", sleeping.clone()),
         row("`ib_send_lat -e`, p99", woken.map(|l| l.p99)),
+        row("`ib_send_lat -e`, median, `UWARP_SPIN=off`", asleep.map(|l| l.median))
+            .beside("blocking kernel TCP", sleeping),
         row("One-way Writes at depth 1, post to completion", lone),
     ];
     let method = format!(
         "64 B, {ROUNDS} rounds. The echo is the floor: packet sockets with a receive ring and no \
-         protocol. With `-e` both ends sleep until a completion event."
+         protocol. With `-e` both ends wait in `ibv_get_cq_event`."
     );
     Table { title: "Latency", method, rows }
 }

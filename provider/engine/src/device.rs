@@ -91,13 +91,14 @@ impl Device {
     #[inline]
     pub(crate) fn progress(&self, poller: &Poller) {
         if let Some(network) = self.started_network() {
-            network.caller_polls(poller);
+            network.caller_polls(Some(poller));
         }
     }
 
-    pub(crate) fn caller_will_sleep(&self) {
-        if let Some(network) = self.started_network() {
-            network.caller_will_sleep();
+    /// Polls for a moment, if that is likely to spare the caller a sleep until its event `has_come`.
+    pub fn keep_vigil(&self, has_come: impl Fn() -> bool) {
+        if let Some(network) = self.started_network().filter(|_| self.settings.spin) {
+            network.keep_vigil(has_come);
         }
     }
 

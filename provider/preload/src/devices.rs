@@ -26,8 +26,12 @@ pub(crate) struct Driver {
     write: unsafe extern "C" fn(fd: c_int, command: *const c_void, len: usize) -> isize,
 }
 
+/// Takes a completion channel that the program is about to read.
+type AwaitEvent = unsafe extern "C" fn(channel: *mut c_void);
+
 struct Provider {
     drivers: [Driver; 2],
+    await_event: AwaitEvent,
     /// By descriptor number: zero, or the [`mark`] of the socket that was opened there.
     ///
     /// We do not see `close`, so an entry may be stale. Checking one takes no lock, because the
@@ -39,9 +43,10 @@ static PROVIDER: OnceLock<Provider> = OnceLock::new();
 
 /// Called by the provider when libibverbs loads it. Until then no descriptor is ours.
 #[unsafe(no_mangle)]
-extern "C" fn uwarp_attach(verbs: Driver, cm: Driver) {
+extern "C" fn uwarp_attach(verbs: Driver, cm: Driver, await_event: AwaitEvent) {
     PROVIDER.get_or_init(|| Provider {
         drivers: [verbs, cm],
+        await_event,
         // SAFETY: zero is a valid `AtomicU64`. Pages that are never written cost no memory.
         marks: unsafe { Box::new_zeroed_slice(MAX_DESCRIPTORS).assume_init() },
     });
@@ -49,6 +54,15 @@ extern "C" fn uwarp_attach(verbs: Driver, cm: Driver) {
 
 pub(crate) fn is_attached() -> bool {
     PROVIDER.get().is_some()
+}
+
+/// Lets the provider poll for the channel's next event, which may spare the caller a sleep.
+///
+/// # Safety
+/// `channel` is a live `ibv_comp_channel`.
+pub(crate) unsafe fn await_event(channel: *mut c_void) {
+    // SAFETY: by the contract above.
+    PROVIDER.get().inspect(|provider| unsafe { (provider.await_event)(channel) });
 }
 
 /// Identifies the socket at `fd` as an opening of `device`.

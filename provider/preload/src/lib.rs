@@ -4,7 +4,7 @@
 //! This library hands those calls to the provider, and passes every other call on untouched. It
 //! is loaded into every child of `uwarp run`, so it links nothing of rdma-core and starts nothing.
 //!
-//! Each hook has the contract of the libc function that it is named after.
+//! Each hook has the contract of the function that it is named after.
 #![allow(clippy::missing_safety_doc)]
 
 mod devices;
@@ -68,7 +68,7 @@ macro_rules! hooks {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
-            // SAFETY: the caller keeps the contract of the libc function of this name.
+            // SAFETY: the caller keeps the contract of the function of this name.
             unsafe { $body }
         }
     )*};
@@ -111,5 +111,11 @@ hooks! {
         _ if domain == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA => fail(libc::EPROTONOSUPPORT),
         Some(socket) => socket(domain, kind, protocol),
         None => fail(libc::ENOSYS),
+    };
+
+    // A provider has no operation for this verb, which only reads the channel's descriptor.
+    fn ibv_get_cq_event(channel: *mut c_void, cq: *mut c_void, context: *mut c_void) -> c_int = {
+        devices::await_event(channel);
+        next::GET_CQ_EVENT.get().map_or_else(|| fail(libc::ENOSYS), |get| get(channel, cq, context))
     };
 }

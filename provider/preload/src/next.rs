@@ -1,4 +1,5 @@
-//! The definitions that our hooks hide: libc's, or those of the next preloaded library.
+//! The definitions that our hooks hide: libc's and libibverbs', or those of the next preloaded
+//! library.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
@@ -21,6 +22,9 @@ impl<F: Copy> Next<F> {
         if address.is_null() {
             // SAFETY: the name is a C string.
             address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
+            if address.is_null() && self.name.to_bytes().starts_with(b"ibv_") {
+                address = in_libibverbs(self.name);
+            }
             self.address.store(address, Ordering::Relaxed);
         }
         // SAFETY: the statics below pair each name with the pointer type of its prototype.
@@ -28,11 +32,22 @@ impl<F: Copy> Next<F> {
     }
 }
 
-// `open`, `write` and `recv` are cancellation points, so `pthread_cancel` unwinds out of them.
+/// `RTLD_NEXT` misses a libibverbs that came with a plug-in, such as a Python module.
+fn in_libibverbs(name: &CStr) -> *mut c_void {
+    // SAFETY: the names are C strings. The handle stays open, and so the address valid.
+    unsafe {
+        let library =
+            libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if library.is_null() { library } else { libc::dlsym(library, name.as_ptr()) }
+    }
+}
+
+// Those that may sleep are cancellation points, so `pthread_cancel` unwinds out of them.
 pub(crate) type Open = unsafe extern "C-unwind" fn(*const c_char, c_int, ...) -> c_int;
 pub(crate) type CheckedOpen = unsafe extern "C-unwind" fn(*const c_char, c_int) -> c_int;
 type Write = unsafe extern "C-unwind" fn(c_int, *const c_void, usize) -> isize;
 type Recv = unsafe extern "C-unwind" fn(c_int, *mut c_void, usize, c_int) -> isize;
+type GetCqEvent = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int;
 pub(crate) type Stat = unsafe extern "C" fn(*const c_char, *mut libc::stat) -> c_int;
 pub(crate) type Fstat = unsafe extern "C" fn(c_int, *mut libc::stat) -> c_int;
 type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
@@ -48,6 +63,7 @@ pub(crate) static STAT64: Next<Stat> = Next::new(c"stat64");
 pub(crate) static FSTAT: Next<Fstat> = Next::new(c"fstat");
 pub(crate) static FSTAT64: Next<Fstat> = Next::new(c"fstat64");
 pub(crate) static SOCKET: Next<Socket> = Next::new(c"socket");
+pub(crate) static GET_CQ_EVENT: Next<GetCqEvent> = Next::new(c"ibv_get_cq_event");
 
 /// For a glibc before 2.33, which does not export `stat`. The kernel's struct is the same.
 pub(crate) unsafe extern "C" fn bare_stat(path: *const c_char, out: *mut libc::stat) -> c_int {

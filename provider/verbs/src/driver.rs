@@ -7,6 +7,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use crate::abi::device::ibv_context;
+use crate::abi::queues::ibv_comp_channel;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
 use crate::boundary::{Errno, Result, guard, pointer};
 use crate::context::Context;
@@ -122,10 +123,10 @@ struct Driver(extern "C" fn() -> c_int, unsafe extern "C" fn(c_int, *const u8, u
 extern "C" fn register() {
     let _ = guard(|| {
         // SAFETY: that is its prototype. Without the preload library there is no device to serve.
-        let attach: extern "C" fn(Driver, Driver) =
+        let attach: extern "C" fn(Driver, Driver, unsafe extern "C" fn(*mut ibv_comp_channel)) =
             unsafe { function(libc::RTLD_DEFAULT, c"uwarp_attach") }.ok_or(Errno(libc::ENODEV))?;
         let found = Library::find().ok_or_else(refuse_release)?;
-        attach(Driver(uverbs::open, uverbs::write), Driver(cm::open, cm::write));
+        attach(Driver(uverbs::open, uverbs::write), Driver(cm::open, cm::write), cq::await_event);
         // SAFETY: libibverbs keeps the pointer, which is to a static.
         unsafe { (LIBRARY.get_or_init(|| found).register)(&raw const DEVICE_OPS) };
         Ok(())

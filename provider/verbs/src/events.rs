@@ -6,10 +6,11 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use engine::{Event, Observer};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
@@ -55,6 +56,8 @@ pub(crate) struct EventQueue {
     format: Format,
     pid: u32,
     abandoned: AtomicBool,
+    /// Records in the socket. It is a hint, which may trail the reader.
+    unread: AtomicIsize,
     backlog: Mutex<VecDeque<Record>>,
 }
 
@@ -66,6 +69,7 @@ impl EventQueue {
             format,
             pid: std::process::id(),
             abandoned: false.into(),
+            unread: 0.into(),
             backlog: Mutex::default(),
         })
     }
@@ -85,7 +89,19 @@ impl EventQueue {
         unsafe { BorrowedFd::borrow_raw(self.fd) }
     }
 
+    pub(crate) fn has_unread(&self) -> bool {
+        self.unread.load(Ordering::Relaxed) > 0
+    }
+
+    /// Whether a read would sleep now.
+    pub(crate) fn would_block(&self) -> bool {
+        let blocks = |flags: OFlags| !flags.contains(OFlags::NONBLOCK);
+        !self.has_unread() && fcntl_getfl(self.socket()).is_ok_and(blocks)
+    }
+
+    /// The program has read a record, which makes room for another.
     pub(crate) fn refill(&self) {
+        self.unread.fetch_sub(1, Ordering::Relaxed);
         self.send(&mut lock(&self.backlog));
     }
 
@@ -95,6 +111,7 @@ impl EventQueue {
             if net::send(self.socket(), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL).is_err() {
                 break;
             }
+            self.unread.fetch_add(1, Ordering::Relaxed);
             backlog.pop_front();
         }
     }
@@ -109,6 +126,7 @@ impl EventQueue {
         {
             unread.push_back(std::mem::replace(&mut record, Record::new_zeroed()));
         }
+        self.unread.fetch_sub(unread.len() as isize, Ordering::Relaxed);
         unread.append(&mut backlog);
         let before = unread.len();
         backlog.extend(unread.into_iter().filter(|record| record.element != element));

@@ -1,5 +1,6 @@
 //! Completion queues, completion channels and asynchronous events.
 
+use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -164,6 +165,51 @@ fn unread_asynchronous_events_go_with_their_object() -> Result<()> {
             assert_eq!(async_event()?.1, end.received.0.raw().addr());
         }
         assert!(!is_readable(ffi!((*context()).async_fd), A_WHILE));
+        Ok(())
+    })
+}
+
+/// Reads an event straight away, as a program does that sleeps in the verb and not in `poll`.
+fn get_event(end: &End) -> std::io::Result<()> {
+    let mut cq = null_mut();
+    check(ffi!(ibv_get_cq_event(end.completions.0.raw(), &raw mut cq, &mut null_mut())))?;
+    assert_eq!(cq, end.received.0.raw());
+    ffi!(ibv_ack_cq_events(cq, 1));
+    Ok(())
+}
+
+#[test]
+fn a_thread_that_waits_in_the_verb_gets_events_that_are_quick_and_those_that_are_late() -> Result<()>
+{
+    const ROUNDS: u64 = 3000;
+    fn converse(end: &End, begins: bool) -> Result<()> {
+        for round in 0..ROUNDS {
+            if round % 500 == 499 {
+                thread::sleep(A_WHILE / 10);
+            }
+            if round > 0 || !begins {
+                get_event(end)?;
+                end.received.arm(false)?;
+                end.received.success()?;
+                end.qp.receive(round, &[])?;
+            }
+            end.perform(Work::send(&[]))?;
+        }
+        Ok(())
+    }
+    alone(|| {
+        let (a, b) = connected()?;
+        for end in [&a, &b] {
+            end.qp.receive(0, &[])?;
+            end.received.arm(false)?;
+        }
+        thread::scope(|scope| {
+            let answering = scope.spawn(|| converse(&b, false));
+            converse(&a, true).and(answering.join().expect("no thread panics"))
+        })?;
+        get_event(&a)?;
+        ffi!(libc::fcntl(a.completions.fd(), libc::F_SETFL, libc::O_NONBLOCK));
+        assert_eq!(errno(get_event(&a)), libc::EAGAIN);
         Ok(())
     })
 }

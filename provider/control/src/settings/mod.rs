@@ -23,6 +23,8 @@ pub struct Settings {
     pub markers: bool,
     /// Offer FPDUs that span segments to another uwarp.
     pub large_fpdus: bool,
+    /// Poll for a moment before sleeping on a completion channel.
+    pub spin: bool,
     /// Raise `RDMA_CM_EVENT_ADDR_CHANGE` for every dst change.
     pub notify_dst: bool,
     /// How long a silent peer or a dead path is survived.
@@ -38,6 +40,7 @@ impl Default for Settings {
             crc: true,
             markers: false,
             large_fpdus: true,
+            spin: true,
             notify_dst: false,
             timeout: Duration::from_secs(75),
             allow: Vec::new(),
@@ -87,6 +90,13 @@ pub const SETTINGS: &[Setting] = &[
         default: "on",
         help: "Let an FPDU span TCP segments when the peer is also uwarp",
         apply: |settings, text| values::switch(text).map(|on| settings.large_fpdus = on),
+    },
+    Setting {
+        name: "UWARP_SPIN",
+        values: "on or off",
+        default: "on",
+        help: "Poll for up to 100 µs before sleeping in ibv_get_cq_event, while events come that fast",
+        apply: |settings, text| values::switch(text).map(|on| settings.spin = on),
     },
     Setting {
         name: "UWARP_NOTIFY",

@@ -19,6 +19,7 @@ fn values_tolerate_case_spaces_and_synonyms() {
     for off in ["off", " OFF ", "0", "False", "no"] {
         assert!(!with("UWARP_CRC", off).unwrap().crc);
         assert!(!with("UWARP_LARGE_FPDUS", off).unwrap().large_fpdus);
+        assert!(!with("UWARP_SPIN", off).unwrap().spin);
     }
     assert!(with("UWARP_MARKERS", "Yes").unwrap().markers);
     assert!(with("UWARP_NOTIFY", "DST").unwrap().notify_dst);

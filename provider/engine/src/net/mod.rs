@@ -16,6 +16,7 @@ mod park;
 mod ports;
 mod progress;
 mod timers;
+mod vigil;
 mod waiter;
 
 use std::collections::HashMap;

@@ -30,13 +30,13 @@ pub(super) enum Remaining {
 }
 
 impl Network {
-    /// For a caller that has found the completion queue of `poller` empty.
+    /// For a caller that has found the completion queue of `poller` empty, or awaits an event.
     #[inline]
-    pub(crate) fn caller_polls(&'static self, poller: &Poller) {
+    pub(crate) fn caller_polls(&'static self, poller: Option<&Poller>) {
         let (lane, idle) = (Lane::ours(), IDLE_POLLS.get());
         let _visit = self.handover.visit(lane);
         self.handover.caller_polled();
-        poller.set(lane);
+        poller.inspect(|poller| poller.set(lane));
         if idle.is_multiple_of(LEISURE) {
             self.look_up(lane, idle);
         }
@@ -68,10 +68,6 @@ impl Network {
     /// For a caller that is not polling, and so leaves the background thread on watch.
     pub(crate) fn read_waiting_frames(&'static self) {
         self.progress();
-    }
-
-    pub(crate) fn caller_will_sleep(&self) {
-        self.handover.caller_will_sleep();
     }
 
     #[inline]

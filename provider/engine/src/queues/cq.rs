@@ -108,7 +108,7 @@ impl Cq {
         let mut state = self.0.state.lock();
         state.armed = state.armed.max(Some(arm));
         drop(state);
-        self.0.device.caller_will_sleep();
+        self.0.device.started_network().inspect(|network| network.caller_armed());
         Ok(())
     }
 

@@ -113,6 +113,22 @@ pub(crate) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c
     status(|| Ok(unsafe { Cq::get(cq) }?.queue.arm(arm)?))
 }
 
+/// The program is about to read an event, and to sleep if there is none.
+pub(crate) unsafe extern "C" fn await_event(channel: *mut ibv_comp_channel) {
+    let _ = guard(|| {
+        // SAFETY: the verb's contract; a context is ours if it has our operations.
+        let queue = unsafe {
+            let ibv_comp_channel { context, fd, .. } = *channel;
+            let is_ours = (*context).ops.poll_cq == (poll_cq as *const ()).addr();
+            is_ours.then(|| Context::get(context).channel(fd)).flatten()
+        };
+        if let Some(queue) = queue.filter(|queue| queue.would_block()) {
+            Device::current()?.keep_vigil(|| queue.has_unread());
+        }
+        Ok(())
+    });
+}
+
 /// The program has read an event, which makes room for another.
 pub(crate) unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {
     // SAFETY: the queue lives until the event is acknowledged.
