@@ -3,6 +3,7 @@
 //! libibverbs and librdmacm `stat`, `open`, `fstat` and `write` two files in `/dev/infiniband`.
 //! This library hands those calls to the provider, and passes every other call on untouched. It
 //! is loaded into every child of `uwarp run`, so it links nothing of rdma-core and starts nothing.
+//! It also lets the provider poll before `ibv_get_cq_event` sleeps, for which libibverbs has no hook.
 //!
 //! Each hook has the contract of the function that it is named after.
 #![allow(clippy::missing_safety_doc)]

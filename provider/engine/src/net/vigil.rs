@@ -38,9 +38,9 @@ impl Record {
             return Self { resting, ..self };
         }
         let succeeded_at = vigil();
-        // Halving, so that a lucky one among many failures earns little.
+        // A success earns less than a failure costs, or the two could balance at a short rest.
         let rest = match succeeded_at {
-            Some(_) => self.rest / 2,
+            Some(_) => self.rest * 3 / 4,
             None => (2 * self.rest).clamp(1, LONGEST_REST),
         };
         Self { resting: if succeeded_at.is_some() { 0 } else { rest }, rest, succeeded_at }
@@ -100,7 +100,9 @@ mod tests {
     #[test]
     fn a_thread_whose_events_are_far_apart_hardly_polls() {
         assert!(vigils(|_| false) < 50);
-        assert!(vigils(|wait| wait % 5 == 0) < 100);
+        for period in 4..12 {
+            assert!(vigils(|wait| wait % period == 0) < 100, "with one quick event in {period}");
+        }
     }
 
     #[test]
