@@ -19,6 +19,10 @@ impl Host for Flat {
         Ok(&self.0[at as usize..][..length])
     }
 
+    fn lend(&self, _: Stag) -> bool {
+        true
+    }
+
     fn place(&mut self, _: Stag, at: u64, bytes: &[u8], _: Writer) -> Result<(), Fault> {
         self.0[at as usize..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
@@ -77,7 +81,7 @@ impl End {
             let limits = Limits { up_to: sent + FRAME, segment: SEGMENT, max_frame: FRAME };
             stream.frame(outbox, host, limits);
             let end = sent + outbox.cut(sent, FRAME, SEGMENT);
-            outbox.slices(sent..end).for_each(&mut send);
+            outbox.slices(sent..end, host).for_each(&mut send);
             stream.acknowledged(end, host);
             outbox.release(end);
             sent = end;

@@ -38,11 +38,17 @@ pub enum Fault {
 
 /// The RNIC, as one stream sees it.
 ///
-/// Memory is looked up at each access and never held. An access of no bytes is never made.
+/// Memory is looked up at each access, even while it is lent. An access of no bytes is never made.
 pub trait Host {
     /// Exactly `length` bytes of registered memory.
     fn readable(&self, stag: Stag, address: u64, length: usize, by: Reader)
     -> Result<&[u8], Fault>;
+
+    /// Whether bytes under this key may be sent from where they lie. They must then stay
+    /// [readable](Self::readable) until they are acknowledged or [recalled](crate::Outbox::recall).
+    fn lend(&self, _stag: Stag) -> bool {
+        false
+    }
 
     /// Stores all of `bytes` in registered memory, or none.
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault>;

@@ -84,6 +84,7 @@ fn cargo_install_from_git_gives_one_executable_that_carries_its_libraries() -> R
         git -C source add --all
         git -C source -c user.name=test -c user.email=test@example.com commit --quiet -m snapshot
         export CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off
+        export CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16
         CARGO_HOME=$1/cargo "$CARGO" install --locked --git "file://$1/source" uwarp --root "$1"
         rm -rf source cargo"#;
     script(install, dir.path())?;

@@ -5,6 +5,7 @@ mod completions;
 mod extended;
 mod lifetime;
 mod loading;
+mod loans;
 mod memory;
 mod sending;
 mod shared_receives;

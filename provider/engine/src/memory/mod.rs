@@ -1,5 +1,6 @@
 //! Protection domains, and the regions and windows in them.
 
+mod loans;
 #[allow(unsafe_code)]
 mod span;
 mod table;
@@ -7,6 +8,7 @@ mod table;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use loans::Borrower;
 use span::Span;
 pub(crate) use table::{Accessor, Regions};
 
@@ -125,6 +127,8 @@ impl Mr {
     /// Refused while a window is bound to the region.
     pub fn deregister(&self) -> Result<()> {
         self.device.require_own()?;
+        let borrowers = self.device.regions.write().stop_lending(self.key)?;
+        borrowers.recall();
         self.device.regions.write().remove(self.key)
     }
 }

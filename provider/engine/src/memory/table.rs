@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Weak;
 use std::sync::atomic::Ordering;
 
 use iwarp::Fault;
 
+use super::loans::{Borrower, Borrowers};
 use super::{Access, Key, PdId, Span};
 use crate::sync::{Mutex, Use, Users};
 use crate::{Binding, Error, QpNumber, Result, limits};
@@ -43,6 +45,8 @@ struct Region {
     grant: Grant,
     span: Span,
     windows: Users,
+    /// `None` once deregistration has begun.
+    borrowers: Option<Borrowers>,
 }
 
 struct Window {
@@ -93,7 +97,8 @@ impl Regions {
     ) -> Result<Key> {
         let key = self.free_key()?;
         let grant = Grant { key, base, length: span.len() as u64, access };
-        let object = Object::Region(Region { grant, span, windows: Users::default() });
+        let (windows, borrowers) = (Users::default(), Some(Borrowers::default()));
+        let object = Object::Region(Region { grant, span, windows, borrowers });
         self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
         Ok(key)
     }
@@ -118,10 +123,23 @@ impl Regions {
         }
     }
 
+    /// The first step of a region's removal. The borrowers are recalled with the table unlocked.
+    pub(super) fn stop_lending(&mut self, key: Key) -> Result<Borrowers> {
+        Ok(self.removable(key)?.and_then(|region| region.borrowers.take()).unwrap_or_default())
+    }
+
+    /// The region, if the key is a region's. It is an error if that may not be removed.
+    fn removable(&mut self, key: Key) -> Result<Option<&mut Region>> {
+        let Some(Entry { object: Object::Region(region), .. }) = self.0.get_mut(&Index::of(key))
+        else {
+            return Ok(None);
+        };
+        region.windows.require_none("a memory window is bound to the region")?;
+        Ok(Some(region))
+    }
+
     pub(super) fn remove(&mut self, key: Key) -> Result<()> {
-        if let Some(Entry { object: Object::Region(region), .. }) = self.0.get(&Index::of(key)) {
-            region.windows.require_none("a memory window is bound to the region")?;
-        }
+        self.removable(key)?;
         self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
     }
 
@@ -182,6 +200,13 @@ impl Regions {
         let needs = if remote { Access::REMOTE_READ } else { Access::empty() };
         let (span, offset) = self.locate(by, key, address, length, needs)?;
         span.read(offset, length).ok_or(Fault::Bounds)
+    }
+
+    /// Keeps a region until `borrower` has been recalled, and says so. A window is never lent,
+    /// since a work request may end it at any time.
+    pub(crate) fn lend(&self, by: Accessor, key: Key, borrower: Weak<dyn Borrower>) -> bool {
+        let region = self.region(by, Index::of(key)).ok();
+        region.and_then(|region| region.borrowers.as_ref()).map(|all| all.add(borrower)).is_some()
     }
 
     #[inline]

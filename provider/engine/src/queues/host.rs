@@ -85,6 +85,11 @@ impl iwarp::Host for Host<'_> {
         regions.read(accessor, Key(stag.0), address, length, by == Reader::Remote)
     }
 
+    fn lend(&self, stag: Stag) -> bool {
+        let borrower = self.link.clone();
+        self.memory().is_ok_and(|(regions, by)| regions.lend(by, Key(stag.0), borrower))
+    }
+
     #[inline]
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;

@@ -133,7 +133,7 @@ impl Session {
         let advanced = std::mem::replace(&mut self.acknowledged, acknowledged) < acknowledged;
         let acknowledged = iwarp::Offset(acknowledged.0);
         if advanced {
-            self.release(acknowledged);
+            self.release(acknowledged, host);
         }
         let peer_gone = self.tcp.fin_arrived() || self.tcp.state() == State::Closed;
         match &mut self.phase {

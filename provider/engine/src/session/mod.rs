@@ -160,6 +160,7 @@ impl Session {
 
     /// Flushes the stream, and closes TCP behind what is already framed.
     pub(crate) fn end(&mut self, why: End, host: &mut impl Host, now: Instant) {
+        self.recall(host);
         let limits = self.limits();
         match &mut self.phase {
             Phase::Rejecting | Phase::Closing => return,

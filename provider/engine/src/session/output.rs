@@ -52,9 +52,13 @@ impl Session {
     }
 
     #[inline]
-    pub(crate) fn payload(&self, transmit: &Transmit) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn payload<'a>(
+        &'a self,
+        transmit: &Transmit,
+        host: &'a impl Host,
+    ) -> impl Iterator<Item = &'a [u8]> {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
-        let held = self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end));
+        let held = self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end), host);
         self.prompt_payload(transmit).into_iter().chain(held)
     }
 
@@ -63,6 +67,14 @@ impl Session {
     pub(crate) fn whole_payload(&self, transmit: &Transmit) -> Option<&[u8]> {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
         self.outbox.latest(iwarp::Offset(start)..iwarp::Offset(end))
+    }
+
+    /// Copies what the host has lent. Without those bytes the stream cannot go on, or even close.
+    pub(crate) fn recall(&mut self, host: &impl Host) {
+        if let Err(fault) = self.outbox.recall(host) {
+            log::error!("lent memory has gone: {fault:?}");
+            self.tcp.abort();
+        }
     }
 
     /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and

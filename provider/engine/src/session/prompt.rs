@@ -5,6 +5,7 @@
 //! the outbox has therefore let go. Another uwarp needs no prompting.
 
 use clock::Instant;
+use iwarp::Host;
 use tcp_offload::Transmit;
 
 use super::{Phase, Session};
@@ -30,10 +31,11 @@ impl Session {
 
     /// Lets go of the bytes before `acknowledged`, and keeps a copy of the last.
     #[inline]
-    pub(super) fn release(&mut self, acknowledged: iwarp::Offset) {
+    pub(super) fn release(&mut self, acknowledged: iwarp::Offset, host: &impl Host) {
         if self.peer_may_delay_acks() {
             let last = iwarp::Offset(acknowledged.0.saturating_sub(1))..acknowledged;
-            self.last_acknowledged = self.outbox.slices(last).flatten().next().map_or(0, |b| *b);
+            self.last_acknowledged =
+                self.outbox.slices(last, host).flatten().next().map_or(0, |b| *b);
         }
         self.outbox.release(acknowledged);
     }

@@ -122,6 +122,14 @@ impl Host for Rnic<'_> {
         }
     }
 
+    /// Memory that changes is copied, so that there is one right answer to compare with.
+    fn lend(&self, stag: Stag) -> bool {
+        match Key::of(stag) {
+            Key::Local(_) => true,
+            Key::Remote(index) => !self.theirs.requests[index].volatile,
+        }
+    }
+
     fn place(&mut self, stag: Stag, at: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         match Key::of(stag) {
             Key::Local(index) => {

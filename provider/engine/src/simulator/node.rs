@@ -149,7 +149,7 @@ impl Node {
         }
         let mut frames = Vec::new();
         while let Some(transmit) = session.poll_transmit(rnic, now) {
-            let payload = session.payload(&transmit).collect::<Vec<_>>().concat();
+            let payload = session.payload(&transmit, rnic).collect::<Vec<_>>().concat();
             frames.push((transmit, payload));
             assert!(frames.len() < 10_000, "the session never stops sending");
         }

@@ -1,10 +1,12 @@
 //! Wraps DDP segments as FPDUs in the outbox.
 
 use std::convert::Infallible;
+use std::iter::repeat_n;
 
 use super::layout::{CRC_FIELD, LENGTH_FIELD, MARKER, MARKER_INTERVAL, Markers, fpdu_size};
 use crate::crc::Crc32c;
 use crate::ddp::Header;
+use crate::outbox::Loan;
 use crate::{Agreement, Outbox};
 
 /// Holds any message that may not be split, and a marker.
@@ -65,10 +67,10 @@ impl Framer {
             let start = out.len();
             let crc = self.crc.then_some(Crc32c::EMPTY);
             let mut body = Body { out, crc: crc.filter(|_| self.markers.is_none()), summed: start };
-            body.out.extend_from_slice(&(ulpdu as u16).to_be_bytes());
-            header.emit(body.out);
+            begin(body.out, header, ulpdu);
             fill(&mut body)?;
-            body.out.extend_from_slice(&[0; 3 + CRC_FIELD][..size - LENGTH_FIELD - ulpdu]);
+            body.out.extend(repeat_n(0, size - LENGTH_FIELD - ulpdu - CRC_FIELD));
+            body.out.extend_from_slice(&[0; CRC_FIELD]);
             if let Some(markers) = &mut self.markers {
                 self.unmarked.clear();
                 self.unmarked.extend(body.out.drain(start..));
@@ -81,9 +83,27 @@ impl Framer {
         })
     }
 
+    /// Whether a payload goes on the wire as it is, with no sum that a change would spoil.
+    #[inline]
+    pub(crate) fn can_borrow(&self) -> bool {
+        !self.crc && self.markers.is_none()
+    }
+
+    /// Frames a segment whose payload stays where it is, if we [can](Self::can_borrow).
+    pub(crate) fn borrow(&self, outbox: &mut Outbox, header: Header, loan: Loan) {
+        let ulpdu = header.length() + loan.source.length as usize;
+        outbox.push_lent_fpdu(fpdu_size(ulpdu), |out| begin(out, header, ulpdu), loan);
+    }
+
     pub(crate) fn trim(&mut self) {
         self.unmarked = Vec::new();
     }
+}
+
+#[inline]
+fn begin(out: &mut Vec<u8>, header: Header, ulpdu: usize) {
+    out.extend_from_slice(&(ulpdu as u16).to_be_bytes());
+    header.emit(out);
 }
 
 /// An FPDU being written. Its CRC is always taken of the copy, as the source may be changing.

@@ -85,7 +85,7 @@ impl Offer {
 fn unacceptable(agreement: &Agreement, cause: Cause) -> HandshakeError {
     let mut outbox = Outbox::new();
     Framer::new(agreement).put(&mut outbox, Terminate::header(), &Terminate::new(cause).payload);
-    let terminate = outbox.slices(Offset(0)..outbox.end()).flatten().copied().collect();
+    let terminate = outbox.latest(Offset(0)..outbox.end()).unwrap_or_default().to_vec();
     HandshakeError::Unacceptable { cause, terminate }
 }
 

@@ -1,13 +1,18 @@
 //! The outgoing byte stream, kept until TCP has it acknowledged.
 
 mod boundaries;
+mod chunk;
 mod pool;
 
 use std::collections::VecDeque;
 use std::ops::{Add, AddAssign, Range, Sub};
 
 use boundaries::Boundaries;
+use chunk::Chunk;
+pub(crate) use chunk::Loan;
 use pool::CHUNK;
+
+use crate::{Fault, Host};
 
 /// A position in the outgoing stream, counted from the first byte of the handshake.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,18 +47,6 @@ impl Sub for Offset {
 /// Enough for a connection that only ever has a few small messages in flight.
 const SMALL_CHUNK: usize = 2 << 10;
 
-#[derive(Debug)]
-struct Chunk {
-    start: Offset,
-    bytes: Vec<u8>,
-}
-
-impl Chunk {
-    fn end(&self) -> Offset {
-        self.start + self.bytes.len()
-    }
-}
-
 /// The bytes that TCP sends and resends: the handshake, then FPDUs.
 #[derive(Debug, Default)]
 pub struct Outbox {
@@ -73,7 +66,7 @@ impl Outbox {
 
     /// Appends handshake bytes.
     pub fn push(&mut self, bytes: &[u8]) {
-        self.tail(bytes.len()).extend_from_slice(bytes);
+        self.tail(bytes.len()).bytes.extend_from_slice(bytes);
         self.end += bytes.len();
     }
 
@@ -120,15 +113,26 @@ impl Outbox {
         last.bytes.get(range.start - last.start..range.end - last.start)
     }
 
-    /// The bytes of `range` that are held, in order.
-    pub fn slices(&self, range: Range<Offset>) -> impl Iterator<Item = &[u8]> + Clone {
+    /// The bytes of `range` that are not released, in order. Those of a loan that `host` has not
+    /// kept readable are missing.
+    pub fn slices<'a>(
+        &'a self,
+        range: Range<Offset>,
+        host: &'a impl Host,
+    ) -> impl Iterator<Item = &'a [u8]> {
         let (start, end) = (range.start.max(self.released), range.end);
         let first = self.chunks.partition_point(|chunk| chunk.end() <= start);
         self.chunks
             .range(first..)
             .take_while(move |chunk| chunk.start < end)
-            .filter_map(move |c| c.bytes.get(start - c.start..end.min(c.end()) - c.start))
+            .flat_map(move |chunk| chunk.slices(start..end, host))
             .filter(|slice| !slice.is_empty())
+    }
+
+    /// Copies all that the host has lent, whose memory is then left alone. It must come before
+    /// [`Stream::flush`](crate::Stream::flush), which gives that memory back to the consumer.
+    pub fn recall(&mut self, host: &impl Host) -> Result<(), Fault> {
+        self.chunks.iter_mut().try_for_each(|chunk| chunk.recall(host))
     }
 
     /// How many bytes from `start`, at most `limit`, to send in a frame that is split every
@@ -167,7 +171,7 @@ impl Outbox {
         length: usize,
         write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let buffer = self.tail(length);
+        let buffer = &mut self.tail(length).bytes;
         let before = buffer.len();
         write(buffer).inspect_err(|_| buffer.truncate(before))?;
         debug_assert_eq!(buffer.len() - before, length);
@@ -176,14 +180,30 @@ impl Outbox {
         Ok(())
     }
 
-    /// The last buffer, with room for `length` more bytes.
+    /// Appends an FPDU of `length` bytes: what `head` adds to a buffer, the loan, and zeros.
+    pub(crate) fn push_lent_fpdu(
+        &mut self,
+        length: usize,
+        head: impl FnOnce(&mut Vec<u8>),
+        loan: Loan,
+    ) {
+        let start = self.end;
+        let chunk = self.tail(length);
+        head(&mut chunk.bytes);
+        chunk.loan = Some(loan);
+        self.end = chunk.end();
+        self.push(&[0; 7][..start + length - self.end]);
+        self.boundaries.record(start, length);
+    }
+
+    /// The last chunk, with room for `length` more bytes.
     #[inline]
-    fn tail(&mut self, length: usize) -> &mut Vec<u8> {
-        if !self.chunks.back().is_some_and(|chunk| has_room(&chunk.bytes, length)) {
+    fn tail(&mut self, length: usize) -> &mut Chunk {
+        if !self.chunks.back().is_some_and(|chunk| chunk.has_room(length)) {
             self.add_chunk(length);
         }
         let last = self.chunks.len() - 1;
-        &mut self.chunks[last].bytes
+        &mut self.chunks[last]
     }
 
     fn add_chunk(&mut self, length: usize) {
@@ -191,12 +211,7 @@ impl Outbox {
         let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
         let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
         let used = pool::take().or_else(|| self.spare.pop());
-        let bytes = used.filter(|bytes| has_room(bytes, length)).unwrap_or_else(fresh);
-        self.chunks.push_back(Chunk { start: self.end, bytes });
+        let bytes = used.filter(|bytes| bytes.capacity() >= length).unwrap_or_else(fresh);
+        self.chunks.push_back(Chunk { start: self.end, bytes, loan: None });
     }
-}
-
-#[inline]
-fn has_room(bytes: &Vec<u8>, length: usize) -> bool {
-    bytes.capacity() - bytes.len() >= length
 }

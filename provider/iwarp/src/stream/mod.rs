@@ -79,6 +79,7 @@ impl Stream {
     #[inline]
     pub fn acknowledging(&mut self, up_to: Offset) {
         self.requester.acknowledging(up_to);
+        self.responder.acknowledged(up_to);
     }
 
     /// Completes the requests that waited for TCP to have the bytes before `up_to` acknowledged.
@@ -89,6 +90,7 @@ impl Stream {
         // After a Terminate, the peer acknowledges bytes that it throws away.
         if !self.ended {
             self.requester.acknowledged(up_to);
+            self.responder.acknowledged(up_to);
             self.complete(host);
         }
     }
@@ -130,7 +132,7 @@ impl Stream {
 
     /// Ends the stream. Completes every request and the receive in progress: the one to blame for
     /// a failure with its error, the others as flushed. From then on input is discarded and the
-    /// host's memory is left alone.
+    /// host's memory is left alone, if its loans were [recalled](crate::Outbox::recall).
     pub fn flush(&mut self, host: &mut impl Host) {
         self.end();
         self.requester.flush(host);

@@ -2,9 +2,15 @@
 
 use super::Stream;
 use crate::ddp::{Header, Target};
-use crate::mpa::framer::{Body, Framer};
+use crate::host::read;
+use crate::mpa::framer::Framer;
+use crate::outbox::Loan;
 use crate::terminate::Terminate;
-use crate::{Fault, Host, Offset, Outbox};
+use crate::work::pieces;
+use crate::{Fault, Host, Offset, Outbox, Reader, Sge};
+
+/// A loan ends its buffer, so shorter payloads are copied.
+const WORTH_BORROWING: u32 = 32 << 10;
 
 /// How much to frame, and in what sizes.
 #[derive(Clone, Copy, Debug)]
@@ -25,11 +31,20 @@ pub(super) enum Turn {
     Response,
 }
 
+/// Where the bytes of a message are.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Inline(&'a [u8]),
+    Memory(&'a [Sge], Reader),
+}
+
 /// The way out for one FPDU.
 pub(super) struct Wire<'a> {
     framer: &'a mut Framer,
     outbox: &'a mut Outbox,
     max_ulpdu: usize,
+    /// Its payload was left in the host's memory.
+    lent: bool,
 }
 
 impl Wire<'_> {
@@ -43,14 +58,15 @@ impl Wire<'_> {
     }
 
     /// Frames the segment from `sent` on of a message of `length` bytes, and returns how much of
-    /// the message has then gone. `fill` supplies as many bytes as it is told.
+    /// the message has then gone.
     #[inline]
     pub(super) fn segment(
         &mut self,
         mut header: Header,
         sent: u32,
         length: u32,
-        fill: impl FnOnce(&mut Body, u32) -> Result<(), Fault>,
+        source: Source,
+        host: &impl Host,
     ) -> Result<u32, Fault> {
         let part = (length - sent).min((self.max_ulpdu - header.length()) as u32);
         header.last = sent + part == length;
@@ -58,8 +74,40 @@ impl Wire<'_> {
             Target::Tagged(sink) => *sink = sink.after(sent),
             Target::Untagged(slot) => slot.offset = sent,
         }
-        self.framer.gather(self.outbox, header, part as usize, |body| fill(body, part))?;
+        if let Source::Memory(sges, by) = source {
+            // Better to send none of a message than to find a bad key halfway.
+            if sent == 0 && part < length && by == Reader::Local {
+                sges.iter().try_for_each(|&sge| read(host, sge, by).map(drop))?;
+            }
+            if part >= WORTH_BORROWING
+                && self.framer.can_borrow()
+                && let Some(source) = pieces(sges, sent, part).find(|piece| piece.length == part)
+                && read(host, source, by).is_ok()
+                && host.lend(source.stag)
+            {
+                self.framer.borrow(self.outbox, header, Loan { source, by });
+                self.lent = true;
+                return Ok(sent + part);
+            }
+        }
+        self.framer.gather(self.outbox, header, part as usize, |body| match source {
+            Source::Inline(bytes) => {
+                body.put(&bytes[sent as usize..][..part as usize]);
+                Ok(())
+            }
+            Source::Memory(sges, by) => pieces(sges, sent, part)
+                .try_for_each(|piece| read(host, piece, by).map(|bytes| body.put(bytes))),
+        })?;
         Ok(sent + part)
+    }
+
+    /// Where the FPDU ends, if its payload is lent.
+    pub(super) fn lent_until(&self) -> Option<Offset> {
+        self.lent.then(|| self.outbox.end())
+    }
+
+    pub(super) fn recall(&mut self, host: &impl Host) -> Result<(), Fault> {
+        self.outbox.recall(host)
     }
 }
 
@@ -115,7 +163,7 @@ impl Stream {
         size: usize,
     ) -> Result<bool, Terminate> {
         let max_ulpdu = self.framer.max_ulpdu(size);
-        let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu };
+        let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu, lent: false };
         let (requester, responder) = (&mut self.requester, &mut self.responder);
         let between_messages = || !requester.is_mid_message() && !responder.is_mid_message();
         if let Some(rtr) = self.startup.due.take_if(|_| between_messages()) {

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use super::inbound::Untagged;
-use super::outbound::Wire;
+use super::outbound::{Source, Wire};
 use crate::ddp::{Header, Msn, Queue};
 use crate::host::{check_wrap, read};
 use crate::rdmap::{AtomicRequest, AtomicResponse, Opcode, ReadRequest};
 use crate::terminate::Terminate;
-use crate::{Cause, Fault, Host, Reader, Sge};
+use crate::{Cause, Host, Offset, Reader, Sge};
 
 #[derive(Debug)]
 enum Owed {
@@ -24,6 +24,8 @@ pub(super) struct Responder {
     ird: usize,
     /// How much of the first Read has been answered.
     sent: u32,
+    /// Responses before this may yet be sent from the host's memory, so they are still open.
+    lent_until: Option<Offset>,
     request_msn: Msn,
     response_msn: Msn,
 }
@@ -31,7 +33,8 @@ pub(super) struct Responder {
 impl Responder {
     pub(super) fn new(ird: u16) -> Self {
         let (request_msn, response_msn) = Default::default();
-        Self { owed: VecDeque::new(), ird: ird.max(1).into(), sent: 0, request_msn, response_msn }
+        let (owed, ird) = (VecDeque::new(), ird.max(1).into());
+        Self { owed, ird, sent: 0, lent_until: None, request_msn, response_msn }
     }
 
     #[inline]
@@ -43,6 +46,11 @@ impl Responder {
         self.sent > 0
     }
 
+    #[inline]
+    pub(super) fn acknowledged(&mut self, up_to: Offset) {
+        self.lent_until.take_if(|end| *end <= up_to);
+    }
+
     pub(super) fn trim(&mut self) {
         self.owed.shrink_to_fit();
     }
@@ -50,7 +58,7 @@ impl Responder {
     pub(super) fn read(&mut self, segment: Untagged, host: &impl Host) -> Result<(), Cause> {
         let request = ReadRequest::parse(self.admit(segment)?)?;
         // Checked now, so that nothing after a bad Read takes effect, and again for each segment.
-        source(host, &request, 0, request.length).map_err(Cause::at_source)?;
+        read(host, source(&request), Reader::Remote).map_err(Cause::at_source)?;
         self.owed.push_back(Owed::Read(segment.slot.msn, request));
         Ok(())
     }
@@ -62,8 +70,10 @@ impl Responder {
             return Err(Cause::STREAM);
         }
         let owed = match self.owed.back() {
-            None | Some(Owed::Result(_)) => Owed::Result(execute(&request, host)?),
-            Some(_) => Owed::Atomic(segment.slot.msn, request),
+            None | Some(Owed::Result(_)) if self.lent_until.is_none() => {
+                Owed::Result(execute(&request, host)?)
+            }
+            _ => Owed::Atomic(segment.slot.msn, request),
         };
         self.owed.push_back(owed);
         Ok(())
@@ -79,8 +89,13 @@ impl Responder {
         let result = match self.owed.front() {
             None => return Ok(()),
             Some(&Owed::Read(msn, request)) => return self.frame_read(msn, request, wire, host),
-            Some(Owed::Atomic(msn, request)) => execute(request, host)
-                .map_err(|cause| refuse(cause, Opcode::AtomicRequest, *msn, &request.emit()))?,
+            Some(Owed::Atomic(msn, request)) => {
+                if self.lent_until.take().is_some() {
+                    wire.recall(host).map_err(|_| Terminate::new(Cause::LOCAL))?;
+                }
+                execute(request, host)
+                    .map_err(|cause| refuse(cause, Opcode::AtomicRequest, *msn, &request.emit()))?
+            }
             Some(&Owed::Result(result)) => result,
         };
         let msn = self.response_msn.advance();
@@ -98,9 +113,9 @@ impl Responder {
         host: &impl Host,
     ) -> Result<(), Terminate> {
         let (header, sent) = (Header::tagged(Opcode::ReadResponse, request.sink), self.sent);
-        let framed = wire.segment(header, sent, request.length, |body, length| {
-            source(host, &request, sent, length).map(|bytes| body.put(bytes))
-        });
+        let source = Source::Memory(&[source(&request)], Reader::Remote);
+        let framed = wire.segment(header, sent, request.length, source, host);
+        self.lent_until = wire.lent_until().or(self.lent_until);
         self.sent = framed.map_err(|fault| {
             // The echo shows how far the Read got (RFC 5040 §4.8).
             let (sink, source) = (request.sink.after(sent), request.source.after(sent));
@@ -115,14 +130,8 @@ impl Responder {
     }
 }
 
-fn source<'a>(
-    host: &'a impl Host,
-    request: &ReadRequest,
-    offset: u32,
-    length: u32,
-) -> Result<&'a [u8], Fault> {
-    let from = request.source.after(offset);
-    read(host, Sge { stag: from.stag, address: from.address, length }, Reader::Remote)
+fn source(request: &ReadRequest) -> Sge {
+    Sge { stag: request.source.stag, address: request.source.address, length: request.length }
 }
 
 fn execute(request: &AtomicRequest, host: &mut impl Host) -> Result<AtomicResponse, Cause> {

@@ -42,7 +42,8 @@ fn carry(from: &mut End, to: &mut End) {
     let limits = Limits { up_to: start + 65_160, segment: 1448, max_frame: 65_160 };
     from.stream.frame(&mut from.outbox, &mut from.host, limits);
     let end = from.outbox.end();
-    from.outbox.slices(start..end).flat_map(|bytes| bytes.chunks(9000)).for_each(|b| to.input(b));
+    let held = from.outbox.slices(start..end, &from.host);
+    held.flat_map(|bytes| bytes.chunks(9000)).for_each(|b| to.input(b));
     from.stream.acknowledged(end, &mut from.host);
     from.outbox.release(end);
 }

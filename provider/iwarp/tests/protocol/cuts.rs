@@ -21,15 +21,16 @@ fn writes(terms: Agreement, handshake: usize, lengths: &[u32]) -> (Outbox, Vec<u
 fn keeps_each_byte_until_it_is_released() {
     let (mut outbox, stream) = writes(TERMS, 29, &[150_000, 3, 90_000]);
     assert_eq!(stream[..29], PATTERN[..29]);
+    let host = Memory::default();
     for start in (0..stream.len()).step_by(9973) {
         outbox.release(Offset(start as u64));
         outbox.trim();
         let end = stream.len().min(start + 70_000);
-        let held: Vec<_> = outbox.slices(Offset(0)..Offset(end as u64)).collect();
+        let held: Vec<_> = outbox.slices(Offset(0)..Offset(end as u64), &host).collect();
         assert!(held.concat() == stream[start..end]);
     }
     outbox.release(Offset(u64::MAX));
-    assert_eq!(outbox.slices(Offset(0)..Offset(u64::MAX)).count(), 0);
+    assert_eq!(outbox.slices(Offset(0)..Offset(u64::MAX), &host).count(), 0);
     assert_eq!(outbox.end(), Offset(stream.len() as u64));
 }
 

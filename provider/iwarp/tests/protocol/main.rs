@@ -5,6 +5,7 @@ mod bad_peers;
 mod cuts;
 mod framing;
 mod handshake;
+mod loans;
 mod operations;
 mod rig;
 mod siw;

@@ -32,6 +32,7 @@ pub(crate) struct Memory {
     pub(crate) regions: HashMap<Stag, (u64, Vec<u8>)>,
     /// Stands in for every region when memory is read.
     pub(crate) shared: Option<&'static [u8]>,
+    pub(crate) lends: bool,
     pub(crate) receives: VecDeque<Receive>,
     pub(crate) received: Vec<ReceiveCompletion>,
     pub(crate) sent: Vec<SendCompletion>,
@@ -59,6 +60,10 @@ impl Host for Memory {
     fn readable(&self, stag: Stag, at: u64, length: usize, by: Reader) -> Result<&[u8], Fault> {
         let range = self.find(stag, at, length, by == Reader::Remote)?;
         Ok(&self.shared.unwrap_or(&self.regions[&stag].1)[range])
+    }
+
+    fn lend(&self, _: Stag) -> bool {
+        self.lends
     }
 
     fn place(&mut self, stag: Stag, at: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
@@ -167,7 +172,12 @@ impl End {
         let limits = Limits { up_to, segment: self.segment, max_frame: 65_160 };
         self.stream.frame(&mut self.outbox, &mut self.host, limits);
         let range = std::mem::replace(&mut self.taken, self.outbox.end())..self.outbox.end();
-        self.outbox.slices(range).collect::<Vec<_>>().concat()
+        self.bytes(range)
+    }
+
+    /// What TCP would now send of `range`.
+    pub(crate) fn bytes(&self, range: Range<Offset>) -> Vec<u8> {
+        self.outbox.slices(range, &self.host).collect::<Vec<_>>().concat()
     }
 
     pub(crate) fn output(&mut self) -> Vec<u8> {

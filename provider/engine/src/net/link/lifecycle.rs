@@ -88,6 +88,7 @@ impl Link {
         use tcp_offload::State::{Closed, FinWait2, TimeWait};
         let now = Instant::now();
         let mut state = self.lock();
+        self.recall_loans(&mut state);
         (state.attachment, state.observer) = (None, None);
         self.act_on(state, now, |session, host| session.end(End::Local, host, now));
         matches!(self.lock().session.tcp.state(), FinWait2 | TimeWait | Closed)

@@ -21,6 +21,7 @@ use tcp_offload::{Segment, Tuple};
 
 use super::ports::PortId;
 use super::{Alarm, Lane, Network, Poller, Timer};
+use crate::memory::Borrower;
 use crate::queues::{Attachment, Host, Posting, Queues};
 use crate::session::Session;
 use crate::sync::Mutex;
@@ -127,6 +128,11 @@ impl Link {
     #[inline]
     fn parts<'a>(&'a self, state: &'a mut State) -> (&'a mut Session, Host<'a>) {
         (&mut state.session, Host::new(self.network.device, state.attachment.as_mut(), &self.this))
+    }
+
+    fn recall_loans(&self, state: &mut State) {
+        let (session, host) = self.parts(state);
+        session.recall(&host);
     }
 
     /// Changes the session, and sees the consequences through.
@@ -260,6 +266,12 @@ impl Alarm for Link {
         // Their ACKs may make the timeout needless.
         self.read_inbox(&mut state, usize::MAX, now);
         self.act_on(state, now, |session, host| session.handle_timeout(host, now));
+    }
+}
+
+impl Borrower for Link {
+    fn recall(&self) {
+        self.recall_loans(&mut self.lock());
     }
 }
 

@@ -152,17 +152,19 @@ impl Link {
 
     /// A frame that cannot leave is lost like any other, and TCP sends it again.
     #[inline]
-    pub(super) fn send(&self, state: &State, transmit: &Transmit) {
+    fn send(&self, state: &mut State, transmit: &Transmit) {
         let Some(dst) = state.route.usable() else { return };
         // On this host only another uwarp reads frames. Anyone else hears the kernel's stack.
         let uwarp = state.session.agreement().is_some_and(|terms| terms.large_fpdus);
         let via = if dst.local && !uwarp { Via::HostStack } else { Via::Link };
-        let send = |payload: &[_]| self.network.sender.send(transmit, payload, via);
+        let sender = &self.network.sender;
         let sent = match state.session.whole_payload(transmit) {
-            Some(bytes) => send(&[IoSlice::new(bytes)]),
-            None => send(&SmallVec::<[_; 4]>::from_iter(
-                state.session.payload(transmit).map(IoSlice::new),
-            )),
+            Some(bytes) => sender.send(transmit, &[IoSlice::new(bytes)], via),
+            None => {
+                let (session, host) = self.parts(state);
+                let pieces = session.payload(transmit, &host).map(IoSlice::new);
+                sender.send(transmit, &SmallVec::<[_; 6]>::from_iter(pieces), via)
+            }
         };
         if let Err(error) = sent {
             log::trace!("{self}: a frame was not sent: {error}");

@@ -3,12 +3,10 @@
 use super::response::{Awaited, sink};
 use super::{Entry, Progress, Requester};
 use crate::ddp::{Header, Msn, Queue, Target};
-use crate::host::read;
 use crate::rdmap::{AtomicRequest, Immediate, Opcode, ReadRequest};
-use crate::stream::outbound::Wire;
+use crate::stream::outbound::{Source, Wire};
 use crate::terminate::Terminate;
-use crate::work::pieces;
-use crate::{Cause, Fault, Host, MAX_MESSAGE, Operation, Payload, Reader, Remote, Rtr, Status};
+use crate::{Cause, Host, MAX_MESSAGE, Operation, Payload, Reader, Remote, Rtr, Status};
 
 impl Requester {
     /// The operation to carry out next, unless it has to wait.
@@ -105,7 +103,11 @@ impl Requester {
                 return Ok(());
             }
         };
-        let sent = entry.segment(header, self.sent.unwrap_or(0), wire, host);
+        let source = match &entry.request.payload {
+            Payload::Inline(bytes) => Source::Inline(bytes),
+            Payload::Sges(sges) => Source::Memory(sges, Reader::Local),
+        };
+        let sent = wire.segment(header, self.sent.unwrap_or(0), entry.length, source, host);
         let sent = sent.map_err(|_| Status::LocalProtection)?;
         self.sent = Some(sent);
         let immediate_follows = matches!(entry.request.operation, Operation::WriteImmediate { .. });
@@ -166,30 +168,5 @@ impl Entry {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Frames the payload from `sent` on, and returns how much of it has then gone.
-    #[inline]
-    fn segment(
-        &self,
-        header: Header,
-        sent: u32,
-        wire: &mut Wire,
-        host: &impl Host,
-    ) -> Result<u32, Fault> {
-        wire.segment(header, sent, self.length, |body, length| match &self.request.payload {
-            Payload::Inline(bytes) => {
-                body.put(&bytes[sent as usize..][..length as usize]);
-                Ok(())
-            }
-            Payload::Sges(sges) => {
-                // Better to send none of a message than to find a bad key halfway.
-                if sent == 0 && length < self.length {
-                    sges.iter().try_for_each(|&sge| read(host, sge, Reader::Local).map(drop))?;
-                }
-                pieces(sges, sent, length)
-                    .try_for_each(|piece| read(host, piece, Reader::Local).map(|b| body.put(b)))
-            }
-        })
     }
 }
