@@ -110,12 +110,14 @@ impl Sender {
         let mut delivery = Delivery::default();
         let min_rtt = self.rtt.min();
         let (mut any_resent, mut echoed_rtt) = (false, None);
+        // Not an `Option`: the compiler would compare before it checks, which valgrind reports.
+        let mut least_rtt = Nanos(u64::MAX);
         let mut note = |run: &Run, cumulative: bool| {
             let rtt = now.since(run.sent_at);
             delivery.bytes += run.len();
             delivery.furthest = delivery.furthest.max(run.end);
             if !run.resent {
-                delivery.rtt = Some(delivery.rtt.map_or(rtt, |least| least.min(rtt)));
+                least_rtt = least_rtt.min(rtt);
                 return self.rack.delivered(run, rtt);
             }
             cold_path();
@@ -142,9 +144,8 @@ impl Sender {
             }
         }
         // Karn's rule covers the whole ACK: bytes behind a gap have waited for the resent ones.
-        if any_resent {
-            delivery.rtt = echoed_rtt;
-        }
+        delivery.rtt =
+            if any_resent { echoed_rtt } else { (delivery.bytes > 0).then_some(least_rtt) };
         self.rack.reached(delivery.furthest);
         delivery
     }
