@@ -16,6 +16,14 @@ pub(crate) enum Device {
     Cm = 1,
 }
 
+/// A descriptor that is open on a device.
+#[derive(Clone, Copy)]
+pub(crate) struct Opening {
+    device: Device,
+    fd: c_int,
+    inode: libc::ino_t,
+}
+
 /// How the provider serves one device. Both functions return a negated errno on failure.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -23,7 +31,12 @@ pub(crate) struct Driver {
     /// Returns a new socket that stands for the open device.
     open: extern "C" fn() -> c_int,
     /// Runs a command. `-ERESTART` asks to be called again once the socket is readable.
-    write: unsafe extern "C" fn(fd: c_int, command: *const c_void, len: usize) -> isize,
+    write: unsafe extern "C" fn(
+        fd: c_int,
+        inode: libc::ino_t,
+        command: *const c_void,
+        len: usize,
+    ) -> isize,
 }
 
 /// Takes a completion channel that the program is about to read.
@@ -90,22 +103,6 @@ impl Device {
         }
     }
 
-    /// The device that `fd` is open on, if any.
-    pub(crate) fn behind(fd: c_int) -> Option<Self> {
-        let entry = PROVIDER.get()?.marks.get(usize::try_from(fd).ok()?)?;
-        let recorded = entry.load(Ordering::Acquire);
-        if recorded == 0 {
-            return None;
-        }
-        let device = if recorded & 1 == 0 { Self::Verbs } else { Self::Cm };
-        if mark(fd, device) == Some(recorded) {
-            return Some(device);
-        }
-        // Another thread may have opened a device at this number meanwhile; its entry must stay.
-        let _ = entry.compare_exchange(recorded, 0, Ordering::AcqRel, Ordering::Relaxed);
-        None
-    }
-
     pub(crate) fn open(self) -> c_int {
         let Some(provider) = PROVIDER.get() else { return fail(libc::ENODEV) };
         let fd = (provider.drivers[self as usize].open)();
@@ -118,6 +115,23 @@ impl Device {
         entry.store(mark, Ordering::Release);
         fd
     }
+}
+
+impl Opening {
+    pub(crate) fn at(fd: c_int) -> Option<Self> {
+        let entry = PROVIDER.get()?.marks.get(usize::try_from(fd).ok()?)?;
+        let recorded = entry.load(Ordering::Acquire);
+        if recorded == 0 {
+            return None;
+        }
+        let device = if recorded & 1 == 0 { Device::Verbs } else { Device::Cm };
+        if mark(fd, device) == Some(recorded) {
+            return Some(Self { device, fd, inode: recorded >> 1 });
+        }
+        // Another thread may have opened a device at this number meanwhile; its entry must stay.
+        let _ = entry.compare_exchange(recorded, 0, Ordering::AcqRel, Ordering::Relaxed);
+        None
+    }
 
     /// Runs a command, and does the waiting for it here, where no lock is held and no frame has
     /// a destructor. Peeking at the socket honours `O_NONBLOCK`, signals and `pthread_cancel`
@@ -125,13 +139,14 @@ impl Device {
     ///
     /// # Safety
     /// `command` points to `len` bytes, and any pointer in it is valid for that command.
-    pub(crate) unsafe fn write(self, fd: c_int, command: *const c_void, len: usize) -> isize {
+    pub(crate) unsafe fn write(self, command: *const c_void, len: usize) -> isize {
+        let Self { device, fd, inode } = self;
         let Some((provider, recv)) = PROVIDER.get().zip(next::RECV.get()) else {
             return fail(libc::ENODEV);
         };
         loop {
             // SAFETY: by the contract above.
-            match unsafe { (provider.drivers[self as usize].write)(fd, command, len) } {
+            match unsafe { (provider.drivers[device as usize].write)(fd, inode, command, len) } {
                 written @ 0.. => return written,
                 error if error == -(libc::ERESTART as isize) => {}
                 error => return fail(-error as c_int),

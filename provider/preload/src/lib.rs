@@ -14,7 +14,7 @@ mod version;
 
 use std::ffi::{c_char, c_int, c_void};
 
-use devices::Device;
+use devices::{Device, Opening};
 use next::Next;
 
 /// Sets `errno` and returns the -1 that goes with it.
@@ -57,7 +57,7 @@ unsafe fn fstat_with(next: &Next<next::Fstat>, fd: c_int, out: *mut libc::stat) 
     let fstat = next.get().unwrap_or(next::bare_fstat);
     // SAFETY: `fstat` takes room for the answer.
     unsafe {
-        match Device::behind(fd) {
+        match Opening::at(fd) {
             None => fstat(fd, out),
             Some(_) => stat_with(&next::STAT, STAND_IN.as_ptr(), out),
         }
@@ -102,8 +102,8 @@ hooks! {
     fn __fxstat64(_version: c_int, fd: c_int, out: *mut libc::stat) -> c_int =
         fstat_with(&next::FSTAT64, fd, out);
 
-    fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize = match Device::behind(fd) {
-        Some(device) => device.write(fd, bytes, len),
+    fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize = match Opening::at(fd) {
+        Some(opening) => opening.write(bytes, len),
         None => next::WRITE.get().map_or_else(|| fail(libc::ENOSYS), |write| write(fd, bytes, len)),
     };
 

@@ -118,13 +118,18 @@ fn refuse_release() -> Errno {
 
 /// The preload library's `Driver`: how to open a device file, and how to write to it.
 #[repr(C)]
-struct Driver(extern "C" fn() -> c_int, unsafe extern "C" fn(c_int, *const u8, usize) -> isize);
+struct Driver(
+    extern "C" fn() -> c_int,
+    unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
+);
 
 extern "C" fn register() {
     let _ = guard(|| {
         // SAFETY: that is its prototype. Without the preload library there is no device to serve.
         let attach: extern "C" fn(Driver, Driver, unsafe extern "C" fn(*mut ibv_comp_channel)) =
             unsafe { function(libc::RTLD_DEFAULT, c"uwarp_attach") }.ok_or(Errno(libc::ENODEV))?;
+        // Its first call takes a lock, which a fork by another thread must not catch held.
+        crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
         attach(Driver(uverbs::open, uverbs::write), Driver(cm::open, cm::write), cq::await_event);
         // SAFETY: libibverbs keeps the pointer, which is to a static.

@@ -14,11 +14,12 @@ use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi::consts::*;
 use crate::boundary::Result;
-use crate::process::lock;
+use crate::process::{self, lock};
 
 /// `ib_uverbs_async_event_desc`, whose first field alone is `ib_uverbs_comp_event_desc`.
 #[repr(C)]
@@ -54,7 +55,7 @@ pub(crate) fn descriptor(format: Format) -> Result<OwnedFd> {
 pub(crate) struct EventQueue {
     fd: RawFd,
     format: Format,
-    pid: u32,
+    pid: Pid,
     abandoned: AtomicBool,
     /// Records in the socket. It is a hint, which may trail the reader.
     unread: AtomicIsize,
@@ -67,7 +68,7 @@ impl EventQueue {
         Arc::new(Self {
             fd,
             format,
-            pid: std::process::id(),
+            pid: process::id(),
             abandoned: false.into(),
             unread: 0.into(),
             backlog: Mutex::default(),
@@ -81,7 +82,7 @@ impl EventQueue {
 
     /// A forked child must not take its parent's events.
     fn has_reader(&self) -> bool {
-        self.pid == std::process::id() && !self.abandoned.load(Ordering::Relaxed)
+        self.pid == process::id() && !self.abandoned.load(Ordering::Relaxed)
     }
 
     fn socket(&self) -> BorrowedFd<'_> {

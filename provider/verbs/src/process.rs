@@ -1,8 +1,33 @@
 //! State that a forked child does not inherit.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Pid, getpid};
+
+/// This process's id, mostly without a system call: a command needs it several times.
+pub(crate) fn id() -> Pid {
+    static KNOWN: LazyLock<Option<&AtomicI32>> = LazyLock::new(word_that_a_fork_clears);
+    let Some(known) = *KNOWN else { return getpid() };
+    Pid::from_raw(known.load(Ordering::Relaxed)).unwrap_or_else(|| {
+        let pid = getpid();
+        known.store(pid.as_raw_pid(), Ordering::Relaxed);
+        pid
+    })
+}
+
+/// Unlike a fork handler, it is right from the child's first instruction. It needs Linux 4.14.
+fn word_that_a_fork_clears() -> Option<&'static AtomicI32> {
+    let (len, access) = (size_of::<AtomicI32>(), ProtFlags::READ | ProtFlags::WRITE);
+    // SAFETY: the mapping is new, zeroed, aligned, and never unmapped.
+    unsafe {
+        let page = mm::mmap_anonymous(std::ptr::null_mut(), len, access, MapFlags::PRIVATE).ok()?;
+        mm::madvise(page, len, Advice::LinuxWipeOnFork).ok()?;
+        Some(AtomicI32::from_ptr(page.cast()))
+    }
+}
 
 /// Locks a mutex even if a caught panic has poisoned it.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -12,7 +37,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// A locked value that each process makes anew. A child abandons its parent's: a thread that the
 /// child lacks may hold the lock, and the descriptors in it still carry the parent's events.
 pub(crate) struct PerProcess<T> {
-    current: AtomicPtr<(u32, Mutex<T>)>,
+    current: AtomicPtr<(Pid, Mutex<T>)>,
     owns: PhantomData<Mutex<T>>,
 }
 
@@ -24,7 +49,7 @@ impl<T> PerProcess<T> {
 
 impl<T: Default> PerProcess<T> {
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        let pid = std::process::id();
+        let pid = id();
         loop {
             let seen = self.current.load(Ordering::Acquire);
             // SAFETY: a published value is freed only by `drop`.
@@ -49,7 +74,7 @@ impl<T> Drop for PerProcess<T> {
         let current = *self.current.get_mut();
         // SAFETY: the pointer is null or came from `Box::into_raw`, and nobody borrows from it.
         unsafe {
-            if current.as_ref().is_some_and(|(owner, _)| *owner == std::process::id()) {
+            if current.as_ref().is_some_and(|(owner, _)| *owner == id()) {
                 drop(Box::from_raw(current));
             }
         }

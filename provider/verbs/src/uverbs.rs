@@ -29,7 +29,12 @@ pub(crate) extern "C" fn open() -> c_int {
     })
 }
 
-pub(crate) unsafe extern "C" fn write(_fd: c_int, bytes: *const u8, len: usize) -> isize {
+pub(crate) unsafe extern "C" fn write(
+    _fd: c_int,
+    _: libc::ino_t,
+    bytes: *const u8,
+    len: usize,
+) -> isize {
     let written: i64 = count(|| {
         // SAFETY: the contract of `write`.
         let command = Command::read_from_prefix(unsafe { array(bytes, len) }?).ok();

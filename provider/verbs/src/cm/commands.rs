@@ -61,6 +61,16 @@ impl<'a> Request<'a> {
         Ok(Self { channel, header, body })
     }
 
+    /// Whether it would go the same way if another channel had been closed.
+    pub(super) fn concerns_only_its_id(&self) -> bool {
+        matches!(
+            self.header.cmd,
+            RDMA_USER_CM_CMD_QUERY_ROUTE
+                | RDMA_USER_CM_CMD_INIT_QP_ATTR
+                | RDMA_USER_CM_CMD_RESOLVE_ROUTE
+        )
+    }
+
     pub(super) fn run(&self) -> Result<()> {
         match self.header.cmd {
             RDMA_USER_CM_CMD_CREATE_ID => self.create_id(self.body()?),

@@ -23,11 +23,20 @@ pub(crate) extern "C" fn open() -> c_int {
 }
 
 /// Runs one command. `-ERESTART` has the preload library wait for an event and try again.
-pub(crate) unsafe extern "C" fn write(fd: c_int, bytes: *const u8, len: usize) -> isize {
+pub(crate) unsafe extern "C" fn write(
+    fd: c_int,
+    inode: libc::ino_t,
+    bytes: *const u8,
+    len: usize,
+) -> isize {
     // SAFETY: the contract of `write`, and of the kernel's ABI for the pointers in a command.
     let written: i64 = count(|| unsafe {
-        registry::reap();
-        Request::parse(Channel::at(BorrowedFd::borrow_raw(fd))?, array(bytes, len)?)?.run()?;
+        let channel = Channel::new(BorrowedFd::borrow_raw(fd), inode);
+        let request = Request::parse(channel, array(bytes, len)?)?;
+        if !request.concerns_only_its_id() {
+            registry::reap();
+        }
+        request.run()?;
         Ok(len as i64)
     });
     written as isize

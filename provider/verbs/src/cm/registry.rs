@@ -33,8 +33,12 @@ pub(super) struct Channel<'a> {
 }
 
 impl<'a> Channel<'a> {
+    pub(super) fn new(fd: BorrowedFd<'a>, inode: libc::ino_t) -> Self {
+        Self { fd, inode: Inode(inode) }
+    }
+
     pub(super) fn at(fd: BorrowedFd<'a>) -> Result<Self> {
-        Ok(Self { fd, inode: Inode(rustix::fs::fstat(fd)?.st_ino) })
+        Ok(Self::new(fd, rustix::fs::fstat(fd)?.st_ino))
     }
 }
 
