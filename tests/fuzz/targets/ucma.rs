@@ -154,8 +154,9 @@ impl Program {
         let mut bytes = u32::from(command.kind).to_ne_bytes().to_vec();
         bytes.extend([stated, room].map(u16::to_ne_bytes).as_flattened());
         bytes.extend(self.body(command, pointer));
+        let (fd, inode) = (channel.as_raw_fd(), rustix::fs::fstat(channel).unwrap().st_ino);
         // SAFETY: the channel is open, and `bytes` and `response` are as long as is stated.
-        let result = unsafe { cm::write(channel.as_raw_fd(), bytes.as_ptr(), written.into()) };
+        let result = unsafe { cm::write(fd, inode, bytes.as_ptr(), written.into()) };
         assert!(result == written as isize || (-4095..0).contains(&result), "it returned {result}");
         let untouched = &response[if result < 0 { 0 } else { room.into() }..];
         assert!(untouched.iter().all(|&byte| byte == GUARD), "it wrote outside its room");
