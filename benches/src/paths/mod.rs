@@ -5,7 +5,7 @@ mod rewrite;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lab::Family;
+use lab::{Family, Host, Routed, Tap};
 pub(crate) use rewrite::idle;
 use serde::{Deserialize, Serialize};
 use uwarp_tests::changes::table::{BONDS, NOTHING, ROWS};
@@ -51,14 +51,22 @@ fn bonds() -> Result<Table> {
     let output = Guest::take()?.spawn(&line)?.within(Duration::from_mins(15)).succeed()?;
     let contests: Vec<Contest> = serde_json::from_str(&output).context(output)?;
     let method = "The same in the QEMU guest, whose emulated CPU adds to every stall. The bound is \
-        the time of the commands, 10 ms for the bond's monitor, and 10 ms more.";
-    let rows = cases(&[BONDS]).zip(contests).map(row).collect();
+        10 ms more than the kernel's own delay in the same run, which lasts from the cut until a \
+        capture sees the bond's first frame on its other port. The last rows run from that frame \
+        to the next message.";
+    let contests: Vec<_> = cases(&[BONDS]).zip(contests).collect();
+    let recoveries: Vec<_> = contests.iter().filter_map(recovery).collect();
+    let rows = contests.into_iter().map(row).chain(recoveries).collect();
     Ok(Table { title: "Bond failover", method: method.to_owned(), rows })
 }
 
 /// For the guest to run.
 pub(crate) fn bond_contests() -> Result<Vec<Contest>> {
     let line = probes::line("traffic")?;
+    // The kernel patches its own code when the first capture starts and the last one ends, and
+    // under QEMU that can crash a core that is passing frames. This one spans all the traffic.
+    let idle = Host::new("idle")?;
+    let _capture = Tap::start(&idle, "lo", Tap::HEADERS)?;
     Ok(cases(&[BONDS]).map(|(change, _)| Contest::hold(change, &line)).collect())
 }
 
@@ -86,9 +94,7 @@ fn row(((change, target), Contest(stalls)): (Case, Contest)) -> Row {
     let ours = ours.and_then(|stall| stall.context("the traffic did not resume"));
     let bound = target.map(|target| match target {
         Target::Within(time) => time,
-        Target::AfterCommands(time) => {
-            time + ours.as_ref().map_or(Duration::ZERO, |it| it.commands)
-        }
+        Target::AfterKernel(time) => time + ours.as_ref().map_or(Duration::ZERO, |it| it.kernel),
     });
     let lengths = [ours.map(|it| it.length), kernels.map(|it| it.map_or(PATIENCE, |it| it.length))];
     let [ours, kernels] = lengths.map(|it| [it.map(milliseconds)].into_iter().collect());
@@ -96,16 +102,37 @@ fn row(((change, target), Contest(stalls)): (Case, Contest)) -> Row {
     bound.into_iter().fold(row, |row, bound| row.must(Goal::AtMost(milliseconds(bound).floor())))
 }
 
+/// The part of a failover's stall that came after the bond was sending again.
+fn recovery(((change, _), Contest([ours, _])): &(Case, Contest)) -> Option<Row> {
+    let stall = ours.clone().ok().flatten().filter(|_| change.fails_over())?;
+    let time = stall.end.duration_since(stall.start + stall.kernel);
+    let figure = [time.map(milliseconds).context("the longest gap was before the failover")];
+    let name = format!("{}, once the bond sends", change.name);
+    Some(Row::new(name, MILLISECONDS, figure.into_iter().collect()))
+}
+
 fn longest_stall(change: &Change, programs: &Programs, rounds: usize) -> Result<Option<Stall>> {
-    let mut longest = Stall::default();
+    let mut medians = Vec::new();
     for (family, side) in change.variants().filter(|variant| VARIANTS.contains(variant)) {
-        let trial = |_| Trial::start(change, programs, family, side)?.stall(OUTAGE, PATIENCE);
+        let trial = |_| stall(change, Trial::start(change, programs, family, side)?);
         let stalls = (0..rounds).map(trial).collect::<Result<Option<Vec<_>>>>()?;
         let Some(mut stalls) = stalls else { return Ok(None) };
         stalls.sort_by_key(|stall| stall.length);
-        longest = std::cmp::max_by_key(longest, stalls[rounds / 2], |stall| stall.length);
+        medians.push(stalls[rounds / 2]);
     }
-    Ok(Some(longest))
+    Ok(medians.into_iter().max_by_key(|stall| stall.length))
+}
+
+fn stall(change: &Change, mut trial: Trial) -> Result<Option<Stall>> {
+    if !change.fails_over() {
+        return trial.stall(OUTAGE, PATIENCE);
+    }
+    let spare = Tap::start(&trial.scene.net.lans[0].host, "spare", Tap::HEADERS)?;
+    let Some(stall) = trial.stall(OUTAGE, PATIENCE)? else { return Ok(None) };
+    // A bond announces itself as it fails over, so its first frame does not wait for the programs.
+    let sent = spare.stop()?.into_iter().filter(|it| it.bytes[6..12] == Routed::CLIENT.mac.0);
+    let first = sent.filter_map(|frame| frame.time.duration_since(stall.start).ok()).min();
+    Ok(Some(Stall { kernel: first.context("the bond sent nothing on its other port")?, ..stall }))
 }
 
 fn milliseconds(time: Duration) -> f64 {

@@ -27,16 +27,20 @@ pub struct Row {
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     Within(Duration),
-    /// So much more than the commands take, since the kernel passes nothing meanwhile.
-    AfterCommands(Duration),
+    /// So much more than [`Stall::kernel`], since the kernel passes nothing meanwhile.
+    AfterKernel(Duration),
 }
 
 /// How long traffic stood still.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stall {
     pub length: Duration,
-    /// How long the kernel took over the commands that made the change.
-    pub commands: Duration,
+    /// When the change began.
+    pub start: SystemTime,
+    /// When the round came that ended the stall.
+    pub end: SystemTime,
+    /// How long the kernel took over it. A [`Trial`] knows only the time of the commands.
+    pub kernel: Duration,
 }
 
 /// One thing that can happen to a path. Afterwards only a right header gets through.
@@ -60,6 +64,11 @@ impl Change {
     /// Each family that it applies to, with the subject on each side.
     pub fn variants(&self) -> impl Iterator<Item = (Family, Side)> {
         self.families.iter().flat_map(|&family| Side::BOTH.map(|side| (family, side)))
+    }
+
+    /// Whether a bond moves to the port that the switch calls `spare`.
+    pub fn fails_over(&self) -> bool {
+        self.causes.contains(&Cause::Failover)
     }
 
     /// Checks that uwarp's traffic survives intact, that the program hears nothing of it, and that
@@ -126,16 +135,19 @@ impl Trial {
         }
         let start = SystemTime::now();
         self.scene.play(self.change.change)?;
-        let commands = start.elapsed()?;
+        let kernel = start.elapsed()?;
         if !self.traffic.flows_within(patience)? {
             return Ok(None);
         }
         let rounds = self.traffic.rounds();
         let next = rounds.partition_point(|&end| end <= start);
+        let gap = |from, end: SystemTime| {
+            Some(Stall { length: end.duration_since(from).ok()?, start, end, kernel })
+        };
         if self.change.outage {
-            return Ok(Some(Stall { length: rounds[next].duration_since(start)?, commands }));
+            return Ok(gap(start, rounds[next]));
         }
-        let gaps = rounds[next - 1..].windows(2).map(|pair| pair[1].duration_since(pair[0]));
-        Ok(gaps.flatten().max().map(|length| Stall { length, commands }))
+        let gaps = rounds[next - 1..].windows(2).filter_map(|pair| gap(pair[0], pair[1]));
+        Ok(gaps.max_by_key(|stall| stall.length))
     }
 }

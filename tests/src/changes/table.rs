@@ -119,8 +119,8 @@ const fn within(milliseconds: u64, changes: &'static [Change]) -> Row {
     Row { target: Some(Target::Within(Duration::from_millis(milliseconds))), changes }
 }
 
-const fn after_commands(milliseconds: u64, changes: &'static [Change]) -> Row {
-    Row { target: Some(Target::AfterCommands(Duration::from_millis(milliseconds))), changes }
+const fn after_kernel(milliseconds: u64, changes: &'static [Change]) -> Row {
+    Row { target: Some(Target::AfterKernel(Duration::from_millis(milliseconds))), changes }
 }
 
 /// Shows what the machine itself adds to a stall.
@@ -215,7 +215,7 @@ pub const STACKED: Row = within(10, &[
 ]);
 
 #[rustfmt::skip]
-pub const RESTACKED: Row = after_commands(10, &[
+pub const RESTACKED: Row = after_kernel(10, &[
     change("our macvlan's MAC", &[LEAVE_ETH0, MACVLAN, USE_TOP, AWAIT_TOP],
         &["subject link set top address 02:00:00:00:00:bb"], &[OwnMac]),
     change("our bridge takes another port", &[LEAVE_ETH0, BRIDGE, USE_TOP, AWAIT_TOP],
@@ -223,9 +223,8 @@ pub const RESTACKED: Row = after_commands(10, &[
         .after(&[SECOND_PORT]),
 ]);
 
-/// The bond's monitor takes up to 10 ms of the target to notice.
 #[rustfmt::skip]
-pub const BONDS: Row = after_commands(20, &[
+pub const BONDS: Row = after_kernel(10, &[
     change("bond failover", &[
         LEAVE_ETH0, SECOND_PORT, BOND, "subject link set bond0 up", ETH0_IS_ACTIVE,
         "subject address add $OWN/$PREFIX dev bond0",
