@@ -133,31 +133,53 @@ impl Opening {
         None
     }
 
+    fn is_closed(self) -> bool {
+        Self::at(self.fd).is_none_or(|now| now.inode != self.inode)
+    }
+
     /// Runs a command, and does the waiting for it here, where no lock is held and no frame has
-    /// a destructor. Peeking at the socket honours `O_NONBLOCK`, signals and `pthread_cancel`
-    /// just as the kernel's device does.
+    /// a destructor. Peeking at the socket honours signals and `pthread_cancel` just as the
+    /// kernel's device does.
     ///
     /// # Safety
     /// `command` points to `len` bytes, and any pointer in it is valid for that command.
     pub(crate) unsafe fn write(self, command: *const c_void, len: usize) -> isize {
+        const WAIT: isize = -(libc::ERESTART as isize);
         let Self { device, fd, inode } = self;
-        let Some((provider, recv)) = PROVIDER.get().zip(next::RECV.get()) else {
-            return fail(libc::ENODEV);
-        };
-        loop {
-            // SAFETY: by the contract above.
-            match unsafe { (provider.drivers[device as usize].write)(fd, inode, command, len) } {
-                written @ 0.. => return written,
-                error if error == -(libc::ERESTART as isize) => {}
-                error => return fail(-error as c_int),
+        let Some(provider) = PROVIDER.get() else { return fail(libc::ENODEV) };
+        // SAFETY: by the contract above.
+        let run = || unsafe { (provider.drivers[device as usize].write)(fd, inode, command, len) };
+        let mut result = run();
+        while result == WAIT {
+            result = match self.await_ring() {
+                Ok(()) if !self.is_closed() => run(),
+                Ok(()) => -(libc::EBADF as isize),
+                Err(libc::EINTR) => return fail(libc::EINTR),
+                Err(errno) => -(errno as isize),
+            };
+            if result < 0 && self.is_closed() {
+                // The kernel holds the file for the whole call, so a `close` ends no wait there.
+                // SAFETY: it takes no arguments.
+                return unsafe { pause() } as isize;
             }
-            let mut byte = 0u8;
-            // SAFETY: `byte` has room for one byte.
-            match unsafe { recv(fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) } {
-                ..0 => return -1,
-                0 => return fail(libc::ENODEV),
-                1.. => {}
+        }
+        if result < 0 { fail(-result as c_int) } else { result }
+    }
+
+    fn await_ring(self) -> Result<(), c_int> {
+        let (recv, mut byte) = (next::RECV.get().ok_or(libc::ENODEV)?, 0u8);
+        // SAFETY: `byte` has room for one byte, and every thread has an errno.
+        unsafe {
+            match recv(self.fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) {
+                ..0 => Err(*libc::__errno_location()),
+                0 => Err(libc::ENODEV),
+                1.. => Ok(()),
             }
         }
     }
+}
+
+// `pthread_cancel` unwinds out of it, which the declaration in `libc` does not allow.
+unsafe extern "C-unwind" {
+    fn pause() -> c_int;
 }

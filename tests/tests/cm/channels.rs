@@ -26,6 +26,32 @@ fn a_channel_is_readable_exactly_while_it_has_events() -> Result<()> {
 }
 
 #[test]
+fn closing_a_channel_does_not_fail_the_thread_that_waits_on_it() -> Result<()> {
+    alone(|| {
+        let (a, b) = connected()?;
+        let (fd, (tell, told)) = (a.events.fd(), std::sync::mpsc::channel());
+        let waiter = thread::spawn(move || {
+            let _ = tell.send(ffi!(libc::gettid()));
+            a.events.get().map(drop)
+        });
+        let call = format!("/proc/self/task/{}/syscall", told.recv()?);
+        let blocked = format!("{} {fd:#x} ", libc::SYS_recvfrom);
+        let is_blocked = || Ok(std::fs::read_to_string(&call)?.starts_with(&blocked));
+        uwarp_tests::wait_until("the thread to block", is_blocked)?;
+
+        check(ffi!(libc::close(fd)))?;
+        // The event wakes the thread, which then finds its descriptor gone.
+        b.id().disconnect()?;
+        b.events.expect(RDMA_CM_EVENT_DISCONNECTED)?;
+        thread::sleep(A_WHILE);
+        if waiter.is_finished() {
+            waiter.join().expect("it does not panic")?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn an_event_thread_that_saw_the_last_ids_event_still_gets_it() -> Result<()> {
     alone(|| {
         let channel = Channel::new()?;

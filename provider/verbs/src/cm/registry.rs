@@ -8,6 +8,7 @@ use std::sync::MutexGuard;
 
 use engine::{CmId, Parameters};
 use rustix::event::epoll;
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::{Pid, gettid};
 use slab::Slab;
@@ -39,6 +40,15 @@ impl<'a> Channel<'a> {
 
     pub(super) fn at(fd: BorrowedFd<'a>) -> Result<Self> {
         Ok(Self::new(fd, rustix::fs::fstat(fd)?.st_ino))
+    }
+
+    /// Asked before any wait, since the program may close the descriptor during one.
+    fn when_empty(self) -> Errno {
+        match fcntl_getfl(self.fd) {
+            Ok(flags) if flags.contains(OFlags::NONBLOCK) => Errno(libc::EAGAIN),
+            Ok(_) => Errno(libc::ERESTART),
+            Err(errno) => errno.into(),
+        }
     }
 }
 
@@ -258,7 +268,7 @@ impl Registry {
         let next = mailbox.events.pop_front();
         mailbox.settle(channel);
         mailbox.busy_reader = next.is_some().then(gettid);
-        let (owner, event) = next.ok_or(Errno(libc::ERESTART))?;
+        let (owner, event) = next.ok_or_else(|| channel.when_empty())?;
         let child =
             event.child().and_then(|child| self.ids.get_mut(child.0 as usize)).and_then(|child| {
                 child.channel = Some(channel.inode);
