@@ -24,7 +24,15 @@ const LISTENER_INODES: &str = r#"busybox awk '$4 == "0A" { print $10 }' /proc/ne
 
 /// Booted by the first test that asks, and killed with this process.
 static MACHINE: LazyLock<Result<Mutex<Machine>>> =
-    LazyLock::new(|| Machine::boot().map(Mutex::new));
+    LazyLock::new(|| Machine::boot(Clock::Host).map(Mutex::new));
+
+/// What makes the guest's time pass.
+#[derive(Clone, Copy, Debug)]
+enum Clock {
+    Host,
+    /// A nanosecond for each instruction of either core, and the host's time while both are idle.
+    Instructions,
+}
 
 #[derive(Debug)]
 struct Machine {
@@ -58,6 +66,13 @@ impl Guest {
         guest.machine.switch.plug(&guest.host, &Self::HOST)?;
         guest.run(RESET).with_context(|| guest.machine.qemu.to_string())?;
         Ok(guest)
+    }
+
+    /// Runs a shell command in a guest of its own, whose clock counts instructions. Times taken
+    /// there are those of a slow CPU, without the emulator's pauses to translate code.
+    pub fn run_counting_instructions(command: &str, limit: Duration) -> Result<String> {
+        let machine = Machine::boot(Clock::Instructions)?;
+        machine.spawn(command)?.within(limit).succeed()
     }
 
     /// Starts a shell command. Both of its streams arrive as standard output, and any signal to
@@ -106,13 +121,16 @@ impl Drop for Guest {
 }
 
 impl Machine {
-    fn boot() -> Result<Self> {
+    fn boot(clock: Clock) -> Result<Self> {
         let built = Host::here().start(script("build"))?.within(BUILD_LIMIT).succeed()?;
         let switch = Switch::new()?;
         switch.host.ip("tuntap add lan mode tap\nlink set lan master br0 up")?;
         switch.host.ip(&format!("tuntap add control mode tap\n{}", CONTROL.configuration()))?;
         let mut boot = script("boot");
-        boot.arg(built.trim_end());
+        boot.arg(built.trim_end()).arg(match clock {
+            Clock::Host => "host",
+            Clock::Instructions => "instructions",
+        });
         let qemu = switch.host.start(boot)?.within(EMULATED_LIMIT);
         qemu.wait_for_output("The guest is up.")?;
         let machine = Self { switch, qemu };

@@ -48,12 +48,12 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
 fn bonds() -> Result<Table> {
     let line = probes::line("bonds")?;
     let line = format!("{BUILT}='{}' {line}", uwarp().path().display());
-    let output = Guest::take()?.spawn(&line)?.within(Duration::from_mins(15)).succeed()?;
+    let output = Guest::run_counting_instructions(&line, Duration::from_mins(15))?;
     let contests: Vec<Contest> = serde_json::from_str(&output).context(output)?;
-    let method = "The same in the QEMU guest, whose emulated CPU adds to every stall. The bound is \
-        10 ms more than the kernel's own delay in the same run, which lasts from the cut until a \
-        capture sees the bond's first frame on its other port. The last rows run from that frame \
-        to the next message.";
+    let method = "The same in the QEMU guest, whose clock counts a nanosecond for each instruction \
+        of either core. The bound is 10 ms more than the kernel's own delay in the same run, which \
+        lasts from the cut until a capture sees the bond's first frame on its other port. The last \
+        rows run from that frame to the next message.";
     let contests: Vec<_> = cases(&[BONDS]).zip(contests).collect();
     let recoveries: Vec<_> = contests.iter().filter_map(recovery).collect();
     let rows = contests.into_iter().map(row).chain(recoveries).collect();
