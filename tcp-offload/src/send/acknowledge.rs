@@ -76,7 +76,7 @@ impl Sender {
             }
             self.timer = (self.outstanding() > 0).then_some(now);
             self.progress_at = now;
-            self.probe_due = false;
+            (self.probe_due, self.nudge_waits) = (false, false);
             self.prompt = Prompt::Unused;
         } else if window == 0 {
             // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.

@@ -81,6 +81,8 @@ pub(crate) struct Sender {
     probe_due: bool,
     /// When a segment from the peer last drew a probe.
     nudged_at: Option<Instant>,
+    /// One came too soon after a probe, and draws its own as soon as it may.
+    nudge_waits: bool,
     prompt: Prompt,
     /// The end of the furthest byte that was sent twice.
     resent_end: u64,
@@ -116,6 +118,7 @@ impl Sender {
             forced: false,
             probe_due: false,
             nudged_at: None,
+            nudge_waits: false,
             prompt: Prompt::Unused,
             resent_end: 0,
             retransmissions: 0,

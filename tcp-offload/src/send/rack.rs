@@ -62,7 +62,7 @@ impl Rack {
         } else {
             (rtt.min() / 4 * (u32::from(self.widening) + 1)).min(rtt.smoothed())
         };
-        self.deadline = board.mark_overdue(self.newest, self.rtt + window, now);
+        self.deadline = board.mark_overdue(self.newest, self.furthest, self.rtt + window, now);
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {

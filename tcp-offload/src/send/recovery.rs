@@ -69,7 +69,8 @@ pub(super) struct TailProbe {
 impl Sender {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let timer = self.timer.map(|started| started + self.interval());
-        timer.into_iter().chain(self.rack.deadline()).min()
+        let timer = timer.into_iter().chain(self.rack.deadline()).min();
+        if self.nudge_waits { timer.into_iter().chain(self.next_nudge()).min() } else { timer }
     }
 
     fn interval(&self) -> Nanos {
@@ -96,9 +97,12 @@ impl Sender {
             self.review_size_probe(now);
         }
         if self.timer.is_none_or(|started| now < started + self.interval()) {
+            if self.nudge_waits {
+                self.nudge(now);
+            }
             return false;
         }
-        self.timer = Some(now);
+        (self.timer, self.nudge_waits) = (Some(now), false);
         self.backoff = self.backoff.saturating_add(1);
         if self.outstanding() == 0 || (self.window == 0 && self.data_end() > self.unacknowledged) {
             self.probe_due = true;
@@ -122,13 +126,20 @@ impl Sender {
     /// just have been repaired, so a probe need not wait for the timer.
     #[cold]
     pub(super) fn nudge(&mut self, now: Instant) {
-        let Some(expired_at) = self.timer.filter(|_| self.sack && self.backoff >= 2) else {
-            return;
-        };
-        let probed_at = self.nudged_at.map_or(expired_at, |at| at.max(expired_at));
-        if now >= probed_at + self.rtt.timeout().max(MIN_PROBE_TIMEOUT) {
-            (self.probe_due, self.nudged_at) = (true, Some(now));
+        let Some(allowed_at) = self.next_nudge() else { return };
+        if now >= allowed_at {
+            (self.probe_due, self.nudged_at, self.nudge_waits) = (true, Some(now), false);
+        } else if self.nudged_at < self.timer {
+            // Once for each expiry, or a peer that refuses our probes would undo the backoff.
+            self.nudge_waits = true;
         }
+    }
+
+    /// When the last probe has had its time, if we are backing off.
+    fn next_nudge(&self) -> Option<Instant> {
+        let expired_at = self.timer.filter(|_| self.sack && self.backoff >= 2)?;
+        let probed_at = self.nudged_at.map_or(expired_at, |at| at.max(expired_at));
+        Some(probed_at + self.rtt.timeout().max(MIN_PROBE_TIMEOUT))
     }
 
     fn window_collapsed(&self) -> bool {

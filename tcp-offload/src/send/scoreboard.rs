@@ -145,9 +145,13 @@ impl Scoreboard {
 
     /// RFC 8985 §6.2: marks what left before `newest` and has had `patience` to arrive. Returns
     /// when the next such run falls due.
+    ///
+    /// First transmissions below `furthest` count too. If that byte was resent we may not know
+    /// which copy arrived, but they left before either.
     pub(super) fn mark_overdue(
         &mut self,
         newest: SendOrder,
+        furthest: u64,
         patience: Nanos,
         now: Instant,
     ) -> Option<Instant> {
@@ -158,7 +162,7 @@ impl Scoreboard {
                 continue;
             }
             let due = run.sent_at + patience;
-            if run.order() >= newest {
+            if run.order() >= newest && (run.resent || run.end > furthest) {
                 // All that follows a first transmission left after it.
                 if !run.resent {
                     break;

@@ -69,11 +69,51 @@ fn word_from_the_peer_cuts_a_backoff_short() {
         > . 1:101 ack 1
         +2
         > . 1:101 ack 1
-        < . 1 ack 1
         +2
         < . 1 ack 1
         > . 1:101 ack 1
         < . 1 ack 1
+    ",
+    );
+}
+
+#[test]
+fn word_that_comes_just_after_a_probe_draws_one_more_and_no_stream_of_them() {
+    established().run(
+        "
+        prompt
+        write 100
+        > . 1:101 ack 1
+        +7
+        > . 1:101 ack 1
+        > . 1:101 ack 1
+        > . 1:101 ack 1
+        < . 1 ack 1
+        +1
+        > . 1:101 ack 1
+        < . 1 ack 1
+        +6
+        +1
+        > . 1:101 ack 1
+    ",
+    );
+}
+
+#[test]
+fn a_probe_that_is_sacked_faster_than_any_round_trip_still_shows_the_loss() {
+    Script::new().run(
+        "
+        < S 0 mss 1000 sackOK
+        > S. 0 ack 1
+        +4
+        < . 1 ack 1
+        write 5000
+        > . 1:5001 ack 1
+        +12
+        > . 4001:5001 ack 1
+        +1
+        < . 1 ack 1 sack 4001:5001
+        > . 1:4001 ack 1
     ",
     );
 }
