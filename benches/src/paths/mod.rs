@@ -130,7 +130,7 @@ fn stall(change: &Change, mut trial: Trial) -> Result<Option<Stall>> {
     let spare = Tap::start(&trial.scene.net.lans[0].host, "spare", Tap::HEADERS)?;
     let Some(stall) = trial.stall(OUTAGE, PATIENCE)? else { return Ok(None) };
     // A bond announces itself as it fails over, so its first frame does not wait for the programs.
-    let sent = spare.stop()?.into_iter().filter(|it| it.bytes[6..12] == Routed::CLIENT.mac.0);
+    let sent = spare.stop()?.into_iter().filter(|frame| frame.is_from(&Routed::CLIENT));
     let first = sent.filter_map(|frame| frame.time.duration_since(stall.start).ok()).min();
     Ok(Some(Stall { kernel: first.context("the bond sent nothing on its other port")?, ..stall }))
 }

@@ -17,7 +17,7 @@ use nix::sys::socket::{
 };
 use nix::sys::time::TimeSpec;
 
-use crate::Host;
+use crate::{Host, Nic};
 
 /// Holds a burst while the programs under watch have every core.
 const BUFFER: usize = 256 << 20;
@@ -36,6 +36,13 @@ pub struct Frame {
     pub length: usize,
     /// How many frames the tap had missed by then, for lack of buffer.
     pub missed: u32,
+}
+
+impl Frame {
+    /// Whether its source is that interface's MAC.
+    pub fn is_from(&self, nic: &Nic) -> bool {
+        self.bytes[6..12] == nic.mac.0
+    }
 }
 
 /// A recording in progress.

@@ -1,7 +1,10 @@
 //! Calls from C: no panic or thread cancellation crosses them, and errors take C's forms.
 
 use std::ffi::c_int;
+use std::os::fd::BorrowedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use rustix::fs::{OFlags, fcntl_getfl};
 
 /// Why a call failed, as a positive errno.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,11 @@ impl From<rustix::io::Errno> for Errno {
     fn from(error: rustix::io::Errno) -> Self {
         refusal(error.raw_os_error(), error)
     }
+}
+
+/// Whether the program lets a read of its descriptor sleep.
+pub(crate) fn is_blocking(fd: BorrowedFd) -> rustix::io::Result<bool> {
+    Ok(!fcntl_getfl(fd)?.contains(OFlags::NONBLOCK))
 }
 
 /// C gets only the errno, so the reason goes to the log.

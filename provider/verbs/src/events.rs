@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Orderin
 use std::sync::{Arc, Mutex};
 
 use engine::{Event, Observer};
-use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
@@ -18,7 +17,7 @@ use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi::consts::*;
-use crate::boundary::Result;
+use crate::boundary::{Result, is_blocking};
 use crate::process::{self, lock};
 
 /// `ib_uverbs_async_event_desc`, whose first field alone is `ib_uverbs_comp_event_desc`.
@@ -96,8 +95,7 @@ impl EventQueue {
 
     /// Whether a read would sleep now.
     pub(crate) fn would_block(&self) -> bool {
-        let blocks = |flags: OFlags| !flags.contains(OFlags::NONBLOCK);
-        !self.has_unread() && fcntl_getfl(self.socket()).is_ok_and(blocks)
+        !self.has_unread() && is_blocking(self.socket()) == Ok(true)
     }
 
     /// The program has read a record, which makes room for another.

@@ -193,8 +193,7 @@ fn the_type_of_service_picks_the_first_route_and_is_in_every_header() -> Result<
         drop(changes::Traffic::start(&programs, &scene)?);
         let capture = Capture::finish(tap)?;
         // Only the kernel, which resets what the killed programs left, may send anything else.
-        let ours =
-            capture.frames().iter().filter(|frame| frame.bytes[6..12] == Routed::CLIENT.mac.0);
+        let ours = capture.frames().iter().filter(|frame| frame.is_from(&Routed::CLIENT));
         let mut classes: Vec<_> = ours.filter_map(|frame| class_of_tcp(&frame.bytes)).collect();
         classes.dedup();
         assert_eq!(classes, [TOS], "{family:?}, {side:?}");

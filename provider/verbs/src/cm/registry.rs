@@ -8,14 +8,13 @@ use std::sync::MutexGuard;
 
 use engine::{CmId, Parameters};
 use rustix::event::epoll;
-use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::thread::{Pid, gettid};
 use slab::Slab;
 
 use super::event::Event;
 use crate::abi::ucma::rdma_ucm_event_resp;
-use crate::boundary::{Errno, Result, refusal};
+use crate::boundary::{Errno, Result, is_blocking, refusal};
 use crate::process::PerProcess;
 
 /// The number by which librdmacm names an id.
@@ -44,9 +43,9 @@ impl<'a> Channel<'a> {
 
     /// Asked before any wait, since the program may close the descriptor during one.
     fn when_empty(self) -> Errno {
-        match fcntl_getfl(self.fd) {
-            Ok(flags) if flags.contains(OFlags::NONBLOCK) => Errno(libc::EAGAIN),
-            Ok(_) => Errno(libc::ERESTART),
+        match is_blocking(self.fd) {
+            Ok(true) => Errno(libc::ERESTART),
+            Ok(false) => Errno(libc::EAGAIN),
             Err(errno) => errno.into(),
         }
     }

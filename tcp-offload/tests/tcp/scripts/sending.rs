@@ -58,8 +58,8 @@ fn a_peer_that_withholds_its_ack_gets_no_more_than_the_send_window() {
     );
 }
 
-#[test]
-fn word_from_the_peer_cuts_a_backoff_short() {
+/// The second probe has just gone, and the next is 4 ms away.
+fn backing_off() -> Script {
     established().run(
         "
         prompt
@@ -69,6 +69,14 @@ fn word_from_the_peer_cuts_a_backoff_short() {
         > . 1:101 ack 1
         +2
         > . 1:101 ack 1
+    ",
+    )
+}
+
+#[test]
+fn word_from_the_peer_cuts_a_backoff_short() {
+    backing_off().run(
+        "
         +2
         < . 1 ack 1
         > . 1:101 ack 1
@@ -79,14 +87,9 @@ fn word_from_the_peer_cuts_a_backoff_short() {
 
 #[test]
 fn word_that_comes_just_after_a_probe_draws_one_more_and_no_stream_of_them() {
-    established().run(
+    backing_off().run(
         "
-        prompt
-        write 100
-        > . 1:101 ack 1
-        +7
-        > . 1:101 ack 1
-        > . 1:101 ack 1
+        +4
         > . 1:101 ack 1
         < . 1 ack 1
         +1
