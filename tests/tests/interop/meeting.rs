@@ -62,14 +62,14 @@ impl Meeting {
     pub(crate) fn spawn(self, guest: &Guest, stack: Stack, line: &str) -> Result<Process> {
         match stack {
             Stack::Uwarp => Ok(self.uwarp().spawn(&guest.host, line)?.within(LIMIT)),
-            Stack::Siw => guest.spawn(line),
+            Stack::Siw => guest.spawn(&with_room_to_send(line)),
         }
     }
 
     pub(crate) fn serve(self, guest: &Guest, line: &str) -> Result<Process> {
         match self.server {
             Stack::Uwarp => Ok(self.uwarp().serve(&guest.host, line)?.within(LIMIT)),
-            Stack::Siw => guest.serve(line),
+            Stack::Siw => guest.serve(&with_room_to_send(line)),
         }
     }
 
@@ -103,6 +103,11 @@ impl Meeting {
         uwarp.succeed_with(&mut siw).with_context(|| format!("{self:?}"))?;
         Ok(uwarp.stderr())
     }
+}
+
+/// siw can send a wrong CRC when its socket fills, so its sockets start at their largest size.
+fn with_room_to_send(line: &str) -> String {
+    format!("echo 4096 4194304 4194304 > /proc/sys/net/ipv4/tcp_wmem && {line}")
 }
 
 /// For a role: where the server listens.
