@@ -1,0 +1,84 @@
+//! Keeps a library's descriptors safe in a program that closes them.
+//!
+//! A daemon closes every descriptor that it does not know, and its next files get the same numbers.
+//! A [`Tripwire`] tells the library that this has happened. Until the library has looked, a call on
+//! a descriptor that was [set aside](set_aside) finds it closed, and not one of those files.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::fs::fstat;
+use rustix::io::fcntl_dupfd_cloexec;
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{Resource, getrlimit};
+
+/// Moves a descriptor to a high number, which the kernel is slow to reuse, and makes it
+/// close-on-exec. It stays as it is if no such number is free.
+pub fn set_aside<T: From<OwnedFd> + Into<OwnedFd>>(descriptor: T) -> T {
+    /// The kernel's table reaches up to the highest number in use, and each `fork` copies it.
+    const HIGH_ENOUGH: u64 = 4096;
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let descriptor: OwnedFd = descriptor.into();
+    let moved = fcntl_dupfd_cloexec(&descriptor, HIGH_ENOUGH.min(limit / 2) as RawFd);
+    moved.unwrap_or(descriptor).into()
+}
+
+/// A pipe that is never used, and so changes only when the program closes it.
+///
+/// Make it before the descriptors that it stands for, so that a loop of `close` comes to it first.
+#[derive(Debug)]
+pub struct Tripwire {
+    /// The write end, then the read end.
+    ends: ManuallyDrop<[OwnedFd; 2]>,
+    pipe: Inode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Inode {
+    device: u64,
+    number: u64,
+}
+
+impl Inode {
+    fn of(descriptor: impl AsFd) -> io::Result<Self> {
+        let status = fstat(descriptor)?;
+        Ok(Self { device: status.st_dev, number: status.st_ino })
+    }
+}
+
+impl Tripwire {
+    /// Opens the pipe, and sets both ends aside.
+    pub fn new() -> io::Result<Self> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        let pipe = Inode::of(&reader)?;
+        Ok(Self { ends: ManuallyDrop::new([writer, reader].map(set_aside)), pipe })
+    }
+
+    /// Whether both numbers still name the pipe. It costs two system calls, and takes no lock.
+    pub fn is_intact(&self) -> bool {
+        self.ends.iter().all(|end| Inode::of(end).is_ok_and(|inode| inode == self.pipe))
+    }
+
+    /// Both ends, for a forked child to close. Its copy would hide the closing from a sleeper.
+    pub fn descriptors(&self) -> [RawFd; 2] {
+        self.ends.each_ref().map(AsRawFd::as_raw_fd)
+    }
+}
+
+/// The read end. A wait on it keeps it open, and ends when the program closes the write end.
+impl AsFd for Tripwire {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ends[1].as_fd()
+    }
+}
+
+/// Closes the pipe only if it is intact, since the numbers may otherwise be the program's.
+impl Drop for Tripwire {
+    fn drop(&mut self) {
+        if self.is_intact() {
+            // SAFETY: the ends are not used again.
+            unsafe { ManuallyDrop::drop(&mut self.ends) };
+        }
+    }
+}
