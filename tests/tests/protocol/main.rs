@@ -3,6 +3,7 @@
 mod acknowledgements;
 mod framing;
 mod handshake;
+mod hardware;
 mod operations;
 mod peer;
 mod stage;

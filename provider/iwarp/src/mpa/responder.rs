@@ -3,8 +3,9 @@
 use super::handshake::{Collector, Flags, Frame, Mode, REPLY, REQUEST, UNNEGOTIATED};
 use crate::{Agreement, Depths, HandshakeError, MAX_READ_DEPTH, Policy, Role, Rtr};
 
-/// siw takes 256 bytes, with the IRD and ORD. A longer reply crashes its kernel in Linux 6.12.
-const SIW_PRIVATE_DATA: usize = 252;
+/// siw and cxgb4 take 256 bytes, with the IRD and ORD. cxgb4 fails a longer reply, and siw crashes
+/// its kernel in Linux 6.12.
+const SHORT_PRIVATE_DATA: usize = 252;
 
 /// Reads an initiator's request.
 #[derive(Debug, Default)]
@@ -17,6 +18,15 @@ impl RequestParser {
         let request = self.0.feed(REQUEST, &mut rest)?.map(Request);
         Ok((input.len() - rest.len(), request))
     }
+}
+
+/// What we answer to a request's IRD, ORD and RTR types.
+struct Terms {
+    rtr: Option<Rtr>,
+    ird: u16,
+    ord: u16,
+    /// As the reply has them.
+    stated: (Mode, Depths),
 }
 
 /// An initiator's request.
@@ -49,19 +59,7 @@ impl Request {
         policy.crc |= request.flags.contains(Flags::CRC);
         policy.large_fpdus &= request.flags.is_signed(Flags::UWARP_REQUEST);
 
-        // Exactly one type, or Chelsio NICs terminate.
-        let offered = request.peer_to_peer();
-        let rtr = offered.map(|mode| mode.best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
-        let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
-
-        let theirs = request.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
-        let ird = ird.max(theirs.ord).max(mode.contains(Mode::READ).into()).min(MAX_READ_DEPTH);
-        let ord = ord.min(theirs.ird).min(MAX_READ_DEPTH);
-        let stated = Depths {
-            ird: if theirs.ord == UNNEGOTIATED { UNNEGOTIATED } else { ird },
-            ord: if theirs.ird == UNNEGOTIATED { UNNEGOTIATED } else { ord },
-        };
-
+        let Terms { rtr, ird, ord, stated } = self.terms(ird, ord);
         let flags = Flags::stating(policy, Flags::UWARP_REPLY);
         let agreement = Agreement {
             role: Role::Responder,
@@ -69,17 +67,42 @@ impl Request {
             crc: policy.crc,
             markers_out: request.flags.contains(Flags::MARKERS),
             markers_in: policy.markers,
-            rtr: rtr.map(|(rtr, _)| rtr),
+            rtr,
             ird,
             ord,
             large_fpdus: policy.large_fpdus,
         };
-        Ok((self.reply(flags, (mode, stated), private_data)?, agreement))
+        Ok((self.reply(flags, stated, private_data)?, agreement))
     }
 
     /// The reply that rejects. siw loses its private data if a FIN comes in the same segment.
     pub fn reject(&self, private_data: &[u8]) -> Result<Vec<u8>, HandshakeError> {
-        self.reply(Flags::REJECT, (Mode::empty(), Depths::default()), private_data)
+        // irdma checks the terms before the flag, and takes bad ones for a reset.
+        self.reply(Flags::REJECT, self.terms(0, 0).stated, private_data)
+    }
+
+    /// Fits our depths to the request, and picks the RTR (RFC 6581 §9).
+    fn terms(&self, ird: u16, ord: u16) -> Terms {
+        // Exactly one type, or Chelsio NICs terminate.
+        let offered = self.0.peer_to_peer();
+        let rtr = offered.map(|mode| mode.best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
+        let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
+
+        let theirs = self.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
+        let ird = ird.max(theirs.ord).max(mode.contains(Mode::READ).into()).min(MAX_READ_DEPTH);
+        let ord = ord.min(theirs.ird).min(MAX_READ_DEPTH);
+        let depths = Depths {
+            ird: if theirs.ord == UNNEGOTIATED { UNNEGOTIATED } else { ird },
+            ord: if theirs.ird == UNNEGOTIATED { UNNEGOTIATED } else { ord },
+        };
+        Terms { rtr: rtr.map(|(rtr, _)| rtr), ird, ord, stated: (mode, depths) }
+    }
+
+    /// Whether it looks like siw's, which has no peer-to-peer mode, or like cxgb4's, which offers
+    /// only a Read as its RTR.
+    fn wants_short_reply(&self) -> bool {
+        let like_cxgb4 = |mode| mode == Mode::PEER_TO_PEER | Mode::READ;
+        self.0.enhancement.is_some() && self.0.peer_to_peer().is_none_or(like_cxgb4)
     }
 
     /// Enhanced exactly if the request is, a rejection too (RFC 6581 §10).
@@ -89,8 +112,7 @@ impl Request {
         enhancement: (Mode, Depths),
         private_data: &[u8],
     ) -> Result<Vec<u8>, HandshakeError> {
-        let may_be_siw = self.0.enhancement.is_some() && self.0.peer_to_peer().is_none();
-        if may_be_siw && private_data.len() > SIW_PRIVATE_DATA {
+        if self.wants_short_reply() && private_data.len() > SHORT_PRIVATE_DATA {
             return Err(HandshakeError::PrivateDataTooLong(private_data.len()));
         }
         let enhancement = self.0.enhancement.and(Some(enhancement));

@@ -95,9 +95,14 @@ fn neither_a_reflection_nor_siws_own_bit_confirms_large_fpdus() {
 }
 
 #[test]
-fn a_rejection_keeps_the_depths_in_front_of_its_private_data() {
-    let request = parse_request(&offer(STANDARD).request().unwrap()).unwrap();
-    assert_eq!(request.reject(b"no").unwrap(), frame("Rep", "3002 0006 00000000 6e6f"));
+fn a_rejection_keeps_the_mode_and_names_an_rtr_in_front_of_its_private_data() {
+    for (offered, stated) in
+        [("c008c004", "80048000"), ("80084000", "80014000"), ("00080004", "00040000")]
+    {
+        let request = parse_request(&frame("Req", &format!("1002 0004 {offered}"))).unwrap();
+        let rejection = frame("Rep", &format!("3002 0006 {stated} 6e6f"));
+        assert_eq!(request.reject(b"no").unwrap(), rejection);
+    }
 }
 
 #[test]

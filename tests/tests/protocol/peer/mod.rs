@@ -1,5 +1,6 @@
 //! An MPA peer that does only what a test tells it. It shares no code with the product.
 
+mod drivers;
 mod hello;
 mod messages;
 
@@ -8,6 +9,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+pub(crate) use drivers::*;
 pub(crate) use hello::*;
 pub(crate) use messages::*;
 use uwarp_tests::client::{A_WHILE, PATIENCE};
