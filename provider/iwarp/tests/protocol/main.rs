@@ -7,6 +7,7 @@ mod framing;
 mod handshake;
 mod loans;
 mod operations;
+mod port_mapper;
 mod rig;
 mod siw;
 mod startup;
