@@ -34,6 +34,6 @@ pub use connection::{Connection, Error, Info, State};
 pub use secret::Secret;
 pub use stream::{Offset, Outgoing, Reader};
 pub use wire::{
-    Checksum, Ecn, Flags, Notice, NoticeKind, Options, Packet, ParseError, SackBlock, Segment,
-    SeqNumber, Timestamps, Transmit, Tuple, parse, reset_for,
+    Checksum, Datagram, Ecn, Flags, Notice, NoticeKind, Options, Packet, ParseError, SackBlock,
+    Segment, SeqNumber, Timestamps, Transmit, Tuple, Udp, parse, parse_udp, reset_for,
 };

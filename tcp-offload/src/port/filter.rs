@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use libc::{
-    BPF_ABS, BPF_B, BPF_H, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_LDX,
-    BPF_MSH, BPF_RET, BPF_W,
+    BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP,
+    BPF_JSET, BPF_LD, BPF_LDX, BPF_LSH, BPF_MISC, BPF_MSH, BPF_RET, BPF_TAX, BPF_W,
 };
 use neigh::IfIndex;
 use socket2::SockFilter;
@@ -29,6 +29,8 @@ pub(super) struct Filter {
     ignored: Vec<IfIndex>,
     /// How many ports were asked for.
     wanted: usize,
+    /// The one UDP port.
+    pub(super) udp: Option<u16>,
 }
 
 impl Filter {
@@ -58,7 +60,12 @@ impl Filter {
                 _ => ranges.push(port..=end),
             }
         }
-        Some(Self { ranges: widen(ranges), ignored: ignored.to_vec(), wanted: ports.len() })
+        Some(Self {
+            ranges: widen(ranges),
+            ignored: ignored.to_vec(),
+            wanted: ports.len(),
+            udp: self.udp,
+        })
     }
 
     fn covers(&self, port: u16) -> bool {
@@ -84,7 +91,7 @@ impl Filter {
         for interface in &self.ignored {
             program.extend([jump(BPF_JEQ, interface.0, 0, 1), DROP]);
         }
-        program.extend(classify());
+        program.extend(classify(self.udp));
         for range in &self.ranges {
             let (first, last) = (u32::from(*range.start()), u32::from(*range.end()));
             program.extend([jump(BPF_JGE, first, 0, 2), jump(BPF_JGT, last, 1, 0), ACCEPT]);
@@ -111,33 +118,45 @@ fn widen(mut ranges: Vec<RangeInclusive<u16>>) -> Vec<RangeInclusive<u16>> {
     ranges
 }
 
-/// Accepts ICMP errors, drops all else but TCP, and falls through with TCP's destination port.
-fn classify() -> Vec<SockFilter> {
+/// Accepts ICMP errors and UDP to `udp`, drops all else but TCP, and falls through with TCP's
+/// destination port.
+fn classify(udp: Option<u16>) -> Vec<SockFilter> {
     let byte = |offset| statement(BPF_LD | BPF_B | BPF_ABS, offset);
     let half = |offset| statement(BPF_LD | BPF_H | BPF_ABS, offset);
-    let accept_types = |[a, b, c, d]: [u32; 4]| {
-        let others = [jump(BPF_JEQ, b, 2, 0), jump(BPF_JEQ, c, 1, 0), jump(BPF_JEQ, d, 0, 1)];
-        [jump(BPF_JEQ, a, 3, 0)].into_iter().chain(others).chain([ACCEPT, DROP])
-    };
-    let (tcp, icmp, icmpv6) = (6, 1, 58);
 
-    let mut v6 = vec![jump(BPF_JEQ, libc::ETH_P_IPV6 as u32, 1, 0), DROP, byte(20)];
-    v6.extend([jump(BPF_JEQ, icmpv6, 0, 7), byte(54)]);
+    // The length of a hop-by-hop header, or zero, goes to the index register.
+    let mut v6 = vec![jump(BPF_JEQ, libc::ETH_P_IPV6 as u32, 1, 0), DROP];
+    v6.extend([statement(BPF_LDX | BPF_IMM, 0), byte(20), jump(BPF_JEQ, 0, 0, 5), byte(55)]);
+    v6.extend([statement(BPF_ALU | BPF_ADD, 1), statement(BPF_ALU | BPF_LSH, 3)]);
+    v6.extend([statement(BPF_MISC | BPF_TAX, 0), byte(54)]);
     // Unreachable, too big, time exceeded, redirect.
-    v6.extend(accept_types([1, 2, 3, 137]));
-    v6.extend([jump(BPF_JEQ, tcp, 1, 0), DROP, half(56)]);
+    v6.extend(transport(54, libc::IPPROTO_ICMPV6, [1, 2, 3, 137], udp));
 
     // No fragments; then the header's length goes to the index register.
     let mut v4 = vec![half(20), jump(BPF_JSET, 0x3fff, 0, 1), DROP];
     v4.extend([statement(BPF_LDX | BPF_B | BPF_MSH, 14), byte(23)]);
-    v4.extend([jump(BPF_JEQ, icmp, 0, 7), statement(BPF_LD | BPF_B | BPF_IND, 14)]);
     // Unreachable (with too big), redirect, time exceeded.
-    v4.extend(accept_types([3, 5, 11, 11]));
-    v4.extend([jump(BPF_JEQ, tcp, 1, 0), DROP, statement(BPF_LD | BPF_H | BPF_IND, 16)]);
+    v4.extend(transport(14, libc::IPPROTO_ICMP, [3, 5, 11, 11], udp));
     v4.push(statement(BPF_JMP | libc::BPF_JA, v6.len() as u32));
 
     let head = [half(12), jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, v4.len() as u8)];
     head.into_iter().chain(v4).chain(v6).collect()
+}
+
+/// The part of [`classify`] that starts with the protocol's number loaded, and its header at
+/// `offset` plus the index register.
+fn transport(offset: u32, icmp: i32, [a, b, c, d]: [u32; 4], udp: Option<u16>) -> Vec<SockFilter> {
+    let is = |protocol: i32, then, otherwise| jump(BPF_JEQ, protocol as u32, then, otherwise);
+    let port = || statement(BPF_LD | BPF_H | BPF_IND, offset + 2);
+    let mut program = vec![is(icmp, 0, 7), statement(BPF_LD | BPF_B | BPF_IND, offset)];
+    program.extend([jump(BPF_JEQ, a, 3, 0), jump(BPF_JEQ, b, 2, 0), jump(BPF_JEQ, c, 1, 0)]);
+    program.extend([jump(BPF_JEQ, d, 0, 1), ACCEPT, DROP]);
+    if let Some(udp) = udp {
+        program.extend([is(libc::IPPROTO_UDP, 0, 4), port()]);
+        program.extend([jump(BPF_JEQ, udp.into(), 0, 1), ACCEPT, DROP]);
+    }
+    program.extend([is(libc::IPPROTO_TCP, 1, 0), DROP, port()]);
+    program
 }
 
 const fn statement(code: u32, operand: u32) -> SockFilter {

@@ -5,8 +5,10 @@
 mod diag;
 mod filter;
 mod guard;
+mod priority;
 mod ring;
 mod sender;
+mod settings;
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -19,6 +21,7 @@ use neigh::IfIndex;
 pub use ring::{Frame, KeptFrame, Lookout, Receiver};
 use rustix::net::addr::{SocketAddrArg, SocketAddrLen, SocketAddrOpaque};
 pub use sender::{Sender, Via};
+pub use settings::{EphemeralPorts, binds_v6_only};
 use socket2::{Domain, Socket, Type};
 
 /// The length of `struct virtio_net_hdr`, which precedes each frame and describes its offloads.

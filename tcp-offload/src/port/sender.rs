@@ -10,12 +10,13 @@ use neigh::IfIndex;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, sendmsg_addr, sendto};
 use smallvec::SmallVec;
-use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
+use smoltcp::wire::{EthernetFrame, Ipv4Packet, Ipv6Packet};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::filter::Filter;
+use super::priority::SocketPriority;
 use super::{LinkAddress, VNET_HEADER_LEN};
-use crate::wire::{ETHERNET_LEN, Family, MAX_HEADER_LEN};
+use crate::wire::{ETHERNET_LEN, Family, MAX_HEADER_LEN, Priority};
 use crate::{Flags, Transmit};
 
 /// Up to this size, copying a frame together is cheaper than having the kernel gather it.
@@ -40,6 +41,7 @@ pub struct Sender {
     /// The host may have no IPv6.
     raw_v6: Option<Socket>,
     filter: Mutex<Filter>,
+    priority: SocketPriority,
 }
 
 impl Sender {
@@ -53,7 +55,13 @@ impl Sender {
         };
         let filter = Filter::default();
         socket.attach_filter(&filter.program())?;
-        Ok(Self { socket, raw_v4: raw(Domain::IPV4)?, raw_v6, filter: Mutex::new(filter) })
+        Ok(Self {
+            socket,
+            raw_v4: raw(Domain::IPV4)?,
+            raw_v6,
+            filter: Mutex::new(filter),
+            priority: SocketPriority::default(),
+        })
     }
 
     /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks: a
@@ -65,9 +73,21 @@ impl Sender {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
         }
         match via {
-            Via::Link => self.send_on_link(transmit, payload),
+            Via::Link => self
+                .priority
+                .with(&self.socket, transmit.priority, || self.send_on_link(transmit, payload)),
             Via::HostStack => self.send_to_host(transmit, payload),
         }
+    }
+
+    /// Sends a whole frame that needs no offload, such as a [`Datagram`](crate::Datagram)'s.
+    pub fn send_frame(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()> {
+        let link = EthernetFrame::new_checked(frame).map_err(|_| io::ErrorKind::InvalidInput)?;
+        let address = LinkAddress::new(interface, u16::from(link.ethertype()).into());
+        let bytes = [&[0; VNET_HEADER_LEN], frame].concat();
+        self.priority.with(&self.socket, Priority::BestEffort, || {
+            Ok(sendto(&self.socket, &bytes, SendFlags::empty(), &address).map(drop)?)
+        })
     }
 
     #[inline]
@@ -126,6 +146,13 @@ impl Sender {
             *filter = new;
         }
         Ok(())
+    }
+
+    /// Also lets through UDP to one port, from now on. The kernel still gets it too.
+    pub fn admit_udp(&self, port: u16) -> io::Result<()> {
+        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
+        filter.udp = Some(port);
+        self.socket.attach_filter(&filter.program())
     }
 
     /// All descriptors of the port, the receiver's included, for a forked child to close.

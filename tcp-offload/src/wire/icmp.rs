@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use neigh::Mtu;
 use smoltcp::wire::{Icmpv4Message, Icmpv6Message, IpProtocol, Ipv4Packet, Ipv6Packet};
 
-use super::parse::{Datagram, is_unicast};
+use super::parse::{IpPacket, is_unicast};
 use super::{ParseError, SeqNumber, Tuple};
 
 const MALFORMED: ParseError = ParseError::Malformed("ICMP message");
@@ -39,31 +39,51 @@ pub enum NoticeKind {
     Unreachable,
 }
 
-pub(super) fn parse(ip: &Datagram) -> Result<Notice, ParseError> {
+/// The start of the packet that an ICMP error is about.
+pub(super) struct Quote<'a> {
+    pub(super) protocol: IpProtocol,
+    pub(super) tuple: Tuple,
+    /// The word after the ports.
+    word: u32,
+    /// What follows those eight bytes, which are all that an error has to quote.
+    pub(super) rest: &'a [u8],
+}
+
+pub(super) fn parse(ip: &IpPacket) -> Result<Notice, ParseError> {
+    let (kind, quote) = error(ip)?;
+    if quote.protocol != IpProtocol::Tcp {
+        return Err(ParseError::Unrelated);
+    }
+    Ok(Notice { tuple: quote.tuple, seq: SeqNumber(quote.word), from: ip.source, kind })
+}
+
+/// Reads an error about a packet that came from the address to which the error went.
+pub(super) fn error<'a>(ip: &IpPacket<'a>) -> Result<(NoticeKind, Quote<'a>), ParseError> {
     let (&[kind, code, _, _, word @ ..], body) =
         ip.payload.split_first_chunk::<8>().ok_or(MALFORMED)?;
-    let notice = match ip.source {
-        IpAddr::V4(_) => quoted_v4(body, ip.source, kind_v4(kind.into(), code, word)?)?,
+    let (kind, quote) = match ip.source {
+        IpAddr::V4(_) => (kind_v4(kind.into(), code, word)?, quoted_v4(body)?),
         IpAddr::V6(from) => match kind.into() {
             Icmpv6Message::DstUnreachable | Icmpv6Message::TimeExceeded => {
-                quoted_v6(body, ip.source, NoticeKind::Unreachable)?
+                (NoticeKind::Unreachable, quoted_v6(body)?)
             }
             // RFC 8201 §4: no IPv6 link is smaller, so a lower figure is false.
             Icmpv6Message::PktTooBig => match u32::from_be_bytes(word) {
                 ..1280 => return Err(MALFORMED),
-                mtu => quoted_v6(body, ip.source, NoticeKind::TooBig(Mtu(mtu)))?,
+                mtu => (NoticeKind::TooBig(Mtu(mtu)), quoted_v6(body)?),
             },
             // RFC 4861 §8.1: only a router on our own link may redirect.
             Icmpv6Message::Redirect => {
                 if ip.hop_limit != 255 || code != 0 || !from.is_unicast_link_local() {
                     return Err(MALFORMED);
                 }
-                redirect_v6(body, ip.source)?
+                redirect_v6(body)?
             }
             _ => return Err(ParseError::Unrelated),
         },
     };
-    if notice.tuple.local.ip() == ip.destination { Ok(notice) } else { Err(ParseError::Unrelated) }
+    let ours = quote.tuple.local.ip() == ip.destination;
+    if ours { Ok((kind, quote)) } else { Err(ParseError::Unrelated) }
 }
 
 fn kind_v4(message: Icmpv4Message, code: u8, word: [u8; 4]) -> Result<NoticeKind, ParseError> {
@@ -84,7 +104,7 @@ fn kind_v4(message: Icmpv4Message, code: u8, word: [u8; 4]) -> Result<NoticeKind
     }
 }
 
-fn redirect_v6(body: &[u8], from: IpAddr) -> Result<Notice, ParseError> {
+fn redirect_v6(body: &[u8]) -> Result<(NoticeKind, Quote<'_>), ParseError> {
     const REDIRECTED_HEADER: u8 = 4;
     let (&target, rest) = body.split_first_chunk::<16>().ok_or(MALFORMED)?;
     let (&destination, mut options) = rest.split_first_chunk::<16>().ok_or(MALFORMED)?;
@@ -102,42 +122,44 @@ fn redirect_v6(body: &[u8], from: IpAddr) -> Result<Notice, ParseError> {
         options = rest;
     }
     let kind = NoticeKind::Redirect { gateway: target.into() };
-    let notice = quoted_v6(quote.ok_or(ParseError::Unrelated)?, from, kind)?;
-    if notice.tuple.remote.ip() == destination { Ok(notice) } else { Err(MALFORMED) }
+    let quote = quoted_v6(quote.ok_or(ParseError::Unrelated)?)?;
+    if quote.tuple.remote.ip() == destination { Ok((kind, quote)) } else { Err(MALFORMED) }
 }
 
 // A quote is cut short, so its length fields say nothing.
-fn quoted_v4(quote: &[u8], from: IpAddr, kind: NoticeKind) -> Result<Notice, ParseError> {
+fn quoted_v4(quote: &[u8]) -> Result<Quote<'_>, ParseError> {
     let ip = Ipv4Packet::new_unchecked(quote.get(..20).ok_or(MALFORMED)?);
     if ip.version() != 4 || ip.header_len() < 20 {
         return Err(MALFORMED);
     }
-    if ip.next_header() != IpProtocol::Tcp || ip.frag_offset() != 0 {
+    if ip.frag_offset() != 0 {
         return Err(ParseError::Unrelated);
     }
-    let tcp = quote.get(ip.header_len().into()..).ok_or(MALFORMED)?;
-    quoted_tcp(tcp, [ip.src_addr().into(), ip.dst_addr().into()], from, kind)
+    let payload = quote.get(ip.header_len().into()..).ok_or(MALFORMED)?;
+    quoted(ip.next_header(), [ip.src_addr().into(), ip.dst_addr().into()], payload)
 }
 
-fn quoted_v6(quote: &[u8], from: IpAddr, kind: NoticeKind) -> Result<Notice, ParseError> {
-    let (header, tcp) = quote.split_at_checked(40).ok_or(MALFORMED)?;
+fn quoted_v6(quote: &[u8]) -> Result<Quote<'_>, ParseError> {
+    let (header, payload) = quote.split_at_checked(40).ok_or(MALFORMED)?;
     let ip = Ipv6Packet::new_unchecked(header);
-    if ip.version() != 6 || ip.next_header() != IpProtocol::Tcp {
+    if ip.version() != 6 {
         return Err(ParseError::Unrelated);
     }
-    quoted_tcp(tcp, [ip.src_addr().into(), ip.dst_addr().into()], from, kind)
+    quoted(ip.next_header(), [ip.src_addr().into(), ip.dst_addr().into()], payload)
 }
 
-fn quoted_tcp(
-    tcp: &[u8],
+fn quoted(
+    protocol: IpProtocol,
     [local, remote]: [IpAddr; 2],
-    from: IpAddr,
-    kind: NoticeKind,
-) -> Result<Notice, ParseError> {
-    let &[a, b, c, d, seq @ ..] = tcp.first_chunk::<8>().ok_or(MALFORMED)?;
+    payload: &[u8],
+) -> Result<Quote<'_>, ParseError> {
+    if !matches!(protocol, IpProtocol::Tcp | IpProtocol::Udp) {
+        return Err(ParseError::Unrelated);
+    }
+    let (&[a, b, c, d, word @ ..], rest) = payload.split_first_chunk::<8>().ok_or(MALFORMED)?;
     let tuple = Tuple {
         local: SocketAddr::new(local, u16::from_be_bytes([a, b])),
         remote: SocketAddr::new(remote, u16::from_be_bytes([c, d])),
     };
-    Ok(Notice { tuple, seq: SeqNumber(u32::from_be_bytes(seq)), from, kind })
+    Ok(Quote { protocol, tuple, word: u32::from_be_bytes(word), rest })
 }

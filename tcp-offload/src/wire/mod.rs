@@ -5,13 +5,16 @@ mod parse;
 mod segment;
 mod template;
 mod transmit;
+mod udp;
 
 pub use icmp::{Notice, NoticeKind};
 pub use parse::{Checksum, Packet, ParseError, parse};
 pub use segment::{Ecn, Flags, Options, SackBlock, Segment, SeqNumber, Timestamps, Tuple};
 pub use template::reset_for;
 pub(crate) use template::{Header, Template};
+pub(crate) use transmit::Priority;
 pub use transmit::Transmit;
+pub use udp::{Datagram, Udp, parse_udp};
 
 pub(crate) const ETHERNET_LEN: usize = 14;
 pub(crate) const TCP_LEN: usize = 20;

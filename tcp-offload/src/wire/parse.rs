@@ -49,18 +49,32 @@ pub enum ParseError {
 }
 
 /// An IP packet of either version.
-pub(super) struct Datagram<'a> {
+pub(super) struct IpPacket<'a> {
     pub(super) source: IpAddr,
     pub(super) destination: IpAddr,
     pub(super) hop_limit: u8,
     pub(super) payload: &'a [u8],
-    protocol: IpProtocol,
+    pub(super) protocol: IpProtocol,
     ecn: u8,
 }
 
 /// Parses a frame, from its Ethernet header on.
 #[inline]
 pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError> {
+    let (link, ip) = ip_packet(frame)?;
+    if ip.protocol == IpProtocol::Tcp {
+        ip.verify(checksum, "TCP")?;
+        tcp(&link, &ip).map(Packet::Tcp)
+    } else if ip.is_icmp() {
+        ip.verify(checksum, "ICMP")?;
+        icmp::parse(&ip).map(Packet::Icmp)
+    } else {
+        Err(ParseError::Unrelated)
+    }
+}
+
+#[inline]
+pub(super) fn ip_packet(frame: &[u8]) -> Result<(EthernetFrame<&[u8]>, IpPacket<'_>), ParseError> {
     let link =
         EthernetFrame::new_checked(frame).map_err(|_| ParseError::Malformed("Ethernet header"))?;
     let ip = match link.ethertype() {
@@ -71,18 +85,7 @@ pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError>
     if !is_unicast(ip.source) || !is_unicast(ip.destination) {
         return Err(ParseError::Address);
     }
-    let name = match (ip.protocol, ip.source) {
-        (IpProtocol::Tcp, _) => "TCP",
-        (IpProtocol::Icmp, IpAddr::V4(_)) | (IpProtocol::Icmpv6, IpAddr::V6(_)) => "ICMP",
-        _ => return Err(ParseError::Unrelated),
-    };
-    if checksum == Checksum::Verify && !ip.payload_is_intact() {
-        return Err(ParseError::Checksum(name));
-    }
-    match ip.protocol {
-        IpProtocol::Tcp => tcp(&link, &ip).map(Packet::Tcp),
-        _ => icmp::parse(&ip).map(Packet::Icmp),
-    }
+    Ok((link, ip))
 }
 
 #[inline]
@@ -96,7 +99,7 @@ pub(super) fn is_unicast(address: IpAddr) -> bool {
 }
 
 #[inline]
-fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
+fn ipv4(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("IPv4 header");
     let ip = Ipv4Packet::new_unchecked(bytes);
     if bytes.len() < 20 || ip.version() != 4 || ip.header_len() < 20 {
@@ -110,7 +113,7 @@ fn ipv4(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
     if ip.more_frags() || ip.frag_offset() != 0 {
         return Err(ParseError::Fragment);
     }
-    Ok(Datagram {
+    Ok(IpPacket {
         source: ip.src_addr().into(),
         destination: ip.dst_addr().into(),
         hop_limit: ip.hop_limit(),
@@ -129,18 +132,26 @@ fn is_intact(header: &[u8]) -> bool {
     sum(sum(0, fixed), options).is_multiple_of(0xffff)
 }
 
-fn ipv6(bytes: &[u8]) -> Result<Datagram<'_>, ParseError> {
+fn ipv6(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("IPv6 header");
     let ip = Ipv6Packet::new_checked(bytes).map_err(|_| MALFORMED)?;
     if ip.version() != 6 {
         return Err(MALFORMED);
     }
-    Ok(Datagram {
+    let mut payload = payload(bytes, ip.header_len(), ip.total_len()).ok_or(MALFORMED)?;
+    let mut protocol = ip.next_header();
+    // Linux puts a hop-by-hop header in each BIG TCP packet, to hold its length (RFC 2675).
+    if protocol == IpProtocol::HopByHop {
+        let &[next, units] = payload.first_chunk().ok_or(MALFORMED)?;
+        payload = payload.get((usize::from(units) + 1) * 8..).ok_or(MALFORMED)?;
+        protocol = next.into();
+    }
+    Ok(IpPacket {
         source: ip.src_addr().into(),
         destination: ip.dst_addr().into(),
         hop_limit: ip.hop_limit(),
-        payload: payload(bytes, ip.header_len(), ip.total_len()).ok_or(MALFORMED)?,
-        protocol: ip.next_header(),
+        payload,
+        protocol,
         ecn: ip.traffic_class() & 3,
     })
 }
@@ -151,7 +162,18 @@ fn payload(packet: &[u8], header_len: usize, total_len: usize) -> Option<&[u8]> 
     packet.get(header_len..if oversized { packet.len() } else { total_len })
 }
 
-impl Datagram<'_> {
+impl IpPacket<'_> {
+    pub(super) fn is_icmp(&self) -> bool {
+        self.protocol == if self.source.is_ipv4() { IpProtocol::Icmp } else { IpProtocol::Icmpv6 }
+    }
+
+    /// Checks the payload's checksum if need be. `name` is its protocol.
+    #[inline]
+    pub(super) fn verify(&self, checksum: Checksum, name: &'static str) -> Result<(), ParseError> {
+        let good = checksum == Checksum::Trusted || self.payload_is_intact();
+        if good { Ok(()) } else { Err(ParseError::Checksum(name)) }
+    }
+
     fn payload_is_intact(&self) -> bool {
         // Only an offload makes a larger packet, and then it vouches for it.
         let Ok(len) = u16::try_from(self.payload.len()) else { return false };
@@ -165,7 +187,7 @@ impl Datagram<'_> {
 }
 
 #[inline]
-fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &Datagram<'a>) -> Result<Segment<'a>, ParseError> {
+fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &IpPacket<'a>) -> Result<Segment<'a>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("TCP header");
     let tcp = TcpPacket::new_checked(ip.payload).map_err(|_| MALFORMED)?;
     if tcp.src_port() == 0 || tcp.dst_port() == 0 {

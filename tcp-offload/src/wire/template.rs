@@ -9,11 +9,12 @@ use smoltcp::wire::{
 };
 
 use super::{
-    ETHERNET_LEN, Family, Flags, MAX_HEADER_LEN, Options, Segment, SeqNumber, TCP_LEN, Transmit,
-    Tuple,
+    ETHERNET_LEN, Family, Flags, MAX_HEADER_LEN, Options, Priority, Segment, SeqNumber, TCP_LEN,
+    Transmit, Tuple,
 };
 use crate::Offset;
 
+/// Linux's default.
 const HOP_LIMIT: u8 = 64;
 const ECT_0: u8 = 0b10;
 
@@ -37,6 +38,7 @@ pub(crate) struct Template {
     bytes: [u8; MAX_HEADER_LEN],
     family: Family,
     interface: IfIndex,
+    priority: Priority,
     /// The checksum of the pseudo-header, without its length.
     pseudo_sum: u16,
     /// The checksum of the IPv4 header as it stands in `bytes`.
@@ -58,7 +60,6 @@ impl Template {
                 ip.set_dscp(tos >> 2);
                 // RFC 6864 §4.1: a packet that is never fragmented needs no identification.
                 ip.set_dont_frag(true);
-                ip.set_hop_limit(HOP_LIMIT);
                 ip.set_next_header(IpProtocol::Tcp);
                 ip.set_src_addr(local);
                 ip.set_dst_addr(remote);
@@ -70,7 +71,6 @@ impl Template {
                 let mut ip = Ipv6Packet::new_unchecked(link.payload_mut());
                 ip.set_version(6);
                 ip.set_traffic_class(tos & !3);
-                ip.set_hop_limit(HOP_LIMIT);
                 ip.set_next_header(IpProtocol::Tcp);
                 ip.set_src_addr(local);
                 ip.set_dst_addr(remote);
@@ -80,8 +80,20 @@ impl Template {
         let mut tcp = TcpPacket::new_unchecked(&mut bytes[family.tcp_start()..]);
         tcp.set_src_port(tuple.local.port());
         tcp.set_dst_port(tuple.remote.port());
-        let ip_sum = checksum::data(&bytes[ETHERNET_LEN..family.tcp_start()]);
-        Self { bytes, family, interface: IfIndex(0), pseudo_sum, ip_sum }
+        let (interface, priority) = (IfIndex(0), Priority::of_tos(tos));
+        let mut template = Self { bytes, family, interface, priority, pseudo_sum, ip_sum: 0 };
+        template.set_hop_limit(None);
+        template
+    }
+
+    pub(crate) fn set_hop_limit(&mut self, hops: Option<u8>) {
+        let ip = &mut self.bytes[ETHERNET_LEN..self.family.tcp_start()];
+        let hops = hops.unwrap_or(HOP_LIMIT);
+        match self.family {
+            Family::V4 => Ipv4Packet::new_unchecked(&mut *ip).set_hop_limit(hops),
+            Family::V6 => Ipv6Packet::new_unchecked(&mut *ip).set_hop_limit(hops),
+        }
+        self.ip_sum = checksum::data(ip);
     }
 
     pub(crate) fn set_link(&mut self, interface: IfIndex, source: Mac, destination: Mac) {
@@ -123,6 +135,7 @@ impl Template {
             segment_size: header.segment_size,
             interface: self.interface,
             family: self.family,
+            priority: self.priority,
             header: bytes,
             header_len: (self.family.tcp_start() + tcp_header_len) as u8,
         }

@@ -8,6 +8,28 @@ use smoltcp::wire::{IpAddress, Ipv4Packet, Ipv6Packet, TcpPacket};
 use super::{ETHERNET_LEN, Family, Flags, MAX_HEADER_LEN};
 use crate::Offset;
 
+/// Linux's packet priorities, which choose a qdisc's band, a NIC's queue and a VLAN tag's PCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Priority {
+    #[default]
+    BestEffort = 0,
+    Bulk = 2,
+    InteractiveBulk = 4,
+    Interactive = 6,
+}
+
+impl Priority {
+    /// The one that `IP_TOS` gives a socket, by RFC 1349's bits for low delay and high throughput.
+    pub(super) fn of_tos(tos: u8) -> Self {
+        match (tos & 0x10 != 0, tos & 0x08 != 0) {
+            (false, false) => Self::BestEffort,
+            (false, true) => Self::Bulk,
+            (true, true) => Self::InteractiveBulk,
+            (true, false) => Self::Interactive,
+        }
+    }
+}
+
 /// The headers of one frame, and the bytes of the stream that follow them.
 #[derive(Clone, Debug)]
 pub struct Transmit {
@@ -18,6 +40,7 @@ pub struct Transmit {
     /// The interface to send on.
     pub interface: IfIndex,
     pub(crate) family: Family,
+    pub(crate) priority: Priority,
     pub(super) header: [u8; MAX_HEADER_LEN],
     pub(super) header_len: u8,
 }

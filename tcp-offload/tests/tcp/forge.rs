@@ -11,14 +11,18 @@ use uwarp_tcp_offload::{Flags, Tuple};
 
 use crate::common::{OUR_MAC, PEER_MAC};
 
-/// An Ethernet frame to us. The checksum of the TCP or ICMP payload is filled in.
+/// An Ethernet frame to us. The checksum of the TCP, UDP or ICMP payload is filled in.
 pub(crate) fn frame(
     from: IpAddr,
     to: IpAddr,
     protocol: IpNextHeaderProtocol,
     payload: &[u8],
 ) -> Vec<u8> {
-    let word = if protocol == IpNextHeaderProtocols::Tcp { 8 } else { 1 };
+    let word = match protocol {
+        IpNextHeaderProtocols::Tcp => 8,
+        IpNextHeaderProtocols::Udp => 3,
+        _ => 1,
+    };
     let (ethertype, header, sum) = match (from, to) {
         (IpAddr::V4(from), IpAddr::V4(to)) => {
             let mut header = vec![0; 20];
@@ -81,4 +85,21 @@ impl Tcp<'_> {
         bytes.extend(self.payload);
         frame(tuple.remote.ip(), tuple.local.ip(), IpNextHeaderProtocols::Tcp, &bytes)
     }
+}
+
+/// A UDP datagram from the remote end of a tuple.
+pub(crate) fn udp(tuple: Tuple, payload: &[u8]) -> Vec<u8> {
+    let header = [tuple.remote.port(), tuple.local.port(), 8 + payload.len() as u16, 0];
+    let bytes = [header.map(u16::to_be_bytes).as_flattened(), payload].concat();
+    frame(tuple.remote.ip(), tuple.local.ip(), IpNextHeaderProtocols::Udp, &bytes)
+}
+
+/// Puts a hop-by-hop header with these options into an IPv6 frame.
+pub(crate) fn with_hop_by_hop(frame: &[u8], options: &[u8]) -> Vec<u8> {
+    let header = [&[frame[20], (options.len() / 8) as u8], options].concat();
+    let mut frame = [&frame[..54], &header, &frame[54..]].concat();
+    let mut ip = MutableIpv6Packet::new(&mut frame[14..]).unwrap();
+    ip.set_next_header(IpNextHeaderProtocols::Hopopt);
+    ip.set_payload_length(ip.get_payload_length() + header.len() as u16);
+    frame
 }

@@ -234,3 +234,19 @@ fn initial_numbers_depend_on_the_key_and_the_tuple_and_grow_with_time() {
 fn a_connection_takes_about_a_kibibyte() {
     assert!(size_of::<Connection>() <= 1400, "{} bytes", size_of::<Connection>());
 }
+
+#[test]
+fn a_big_tcp_frame_is_read_past_its_jumbo_header() {
+    let data = pattern(0..180_000);
+    let [a, b, c, d] = (8 + 20 + data.len() as u32).to_be_bytes();
+    let mut frame = forge::with_hop_by_hop(&Tcp::default().frame(v6()), &[0xc2, 4, a, b, c, d]);
+    frame[18..20].fill(0);
+    frame.extend(data);
+    assert!(segment(&frame, Checksum::Trusted).payload == data);
+
+    let mut overlong = forge::with_hop_by_hop(&Tcp::default().frame(v6()), &[0; 6]);
+    assert_eq!(segment(&overlong, Checksum::Verify).tuple, v6());
+    overlong[55] = 9;
+    let error = parse(&overlong, Checksum::Verify).unwrap_err();
+    assert_eq!(error, ParseError::Malformed("IPv6 header"));
+}

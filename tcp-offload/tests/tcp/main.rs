@@ -9,3 +9,4 @@ mod properties;
 mod scripts;
 mod simulation;
 mod smoltcp_peer;
+mod udp;

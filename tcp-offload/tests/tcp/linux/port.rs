@@ -13,7 +13,7 @@ use uwarp_tcp_offload::{Packet, Tuple, parse};
 
 use super::network::{Host, LOOPBACK, PATIENCE, SLOTS, VETH, far_host, isolated, shell};
 use crate::common::{ms, tuple, v4, v6};
-use crate::forge::Tcp;
+use crate::forge::{self, Tcp};
 use crate::frames::{icmp, redirect_v6};
 
 /// Our port, and a way to put any frame on the link to it.
@@ -69,6 +69,33 @@ impl Bench {
 fn to_port(mut tuple: Tuple, port: u16) -> Vec<u8> {
     tuple.local.set_port(port);
     Tcp::default().frame(tuple)
+}
+
+#[test]
+fn the_filter_looks_behind_a_hop_by_hop_header() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        bench.allow([4000]);
+        for padding in [&[0; 6][..], &[0; 22]] {
+            let frames = [4000, 4001].map(|it| forge::with_hop_by_hop(&to_port(v6(), it), padding));
+            assert_eq!(frames.map(|frame| bench.passes(&frame)), [true, false]);
+        }
+    });
+}
+
+#[test]
+fn the_filter_takes_udp_to_the_admitted_port_alone() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        bench.host.sender.admit_udp(4000).unwrap();
+        bench.allow([5000]);
+        for tuple in [v4(), v6()] {
+            let back = Tuple { local: tuple.remote, remote: tuple.local };
+            assert!(bench.passes(&forge::udp(tuple, b"ask")));
+            assert!(!bench.passes(&forge::udp(back, b"ask")));
+            assert!(!bench.passes(&to_port(tuple, 4000)));
+        }
+    });
 }
 
 #[test]
