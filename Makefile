@@ -48,7 +48,7 @@ test: build guest conda ## Run every test
 interop: build guest ## Run only the tests against kernel siw
 	$(CARGO) test $(as-root) --locked --workspace --test interop
 
-bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections
+bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections, and ONLY=--help tells more
 	$(call need,$(bench-packages))
 	$(CARGO) run $(as-root) --locked -p uwarp-benches -- --output $(RELEASE)/../bench $(ONLY)
 

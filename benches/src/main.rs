@@ -3,15 +3,21 @@
 //! Each section returns [`Table`]s, which are printed as they come and then saved as Markdown,
 //! JSON and SVG.
 
+mod bulk;
+mod bystanders;
+mod delay;
 mod detail;
 mod guest;
 mod loss;
+mod mpi;
 mod paths;
 mod probes;
 mod race;
 mod report;
 mod samples;
 mod scale;
+mod selection;
+mod servers;
 mod tools;
 
 use std::path::PathBuf;
@@ -23,6 +29,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::probes::Probe;
 use crate::report::{Report, Table};
+use crate::selection::Selection;
 
 #[derive(Parser)]
 #[command(about)]
@@ -33,12 +40,24 @@ struct Arguments {
     /// Where to write each section's Markdown, JSON and SVG
     #[arg(long, default_value = "target/bench")]
     output: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
     #[command(subcommand)]
     probe: Option<Probe>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Section {
+    /// A server like Valkey that sleeps in epoll, against itself over TCP
+    Servers,
+    /// Open MPI, against itself over TCP
+    Mpi,
+    /// Large Writes against iperf3 at its best
+    Bulk,
+    /// Goodput on a path with a 20 ms round trip
+    Delay,
+    /// Latency beside 64 idle uwarp processes
+    Bystanders,
     /// Stock perftest against UCX, iperf3 and kernel TCP
     Race,
     /// Tail latency, CPU use, sizes, queue pairs and threads
@@ -56,6 +75,11 @@ enum Section {
 impl Section {
     fn measure(self) -> Result<Vec<Table>> {
         match self {
+            Self::Servers => servers::measure(),
+            Self::Mpi => mpi::measure(),
+            Self::Bulk => bulk::measure(),
+            Self::Delay => delay::measure(),
+            Self::Bystanders => bystanders::measure(),
             Self::Race => race::measure(),
             Self::Detail => detail::measure(),
             Self::Guest => guest::measure(),
@@ -72,11 +96,12 @@ impl Section {
 
 /// Fails if a run failed. A missed goal only shows in its table, since speed depends on the host.
 fn main() -> Result<ExitCode> {
-    let Arguments { mut sections, output, probe } = Arguments::parse();
+    let Arguments { mut sections, output, selection, probe } = Arguments::parse();
     if let Some(probe) = probe {
         return probe.run().map(|()| ExitCode::SUCCESS);
     }
     lab::become_root()?;
+    selection.choose();
     if sections.is_empty() {
         sections = Section::value_variants().to_vec();
     }

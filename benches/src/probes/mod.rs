@@ -2,6 +2,7 @@
 
 pub(crate) mod crowd;
 pub(crate) mod echo;
+pub(crate) mod requests;
 mod ring;
 mod threads;
 
@@ -26,6 +27,14 @@ pub(crate) enum Probe {
     Bonds,
     #[command(hide = true)]
     Idle { count: Option<usize> },
+    #[command(hide = true)]
+    Respond { transport: requests::Transport },
+    #[command(hide = true)]
+    Request {
+        transport: requests::Transport,
+        #[command(flatten)]
+        load: requests::Load,
+    },
 }
 
 impl Probe {
@@ -39,6 +48,8 @@ impl Probe {
             Self::Bonds => json!(crate::paths::bond_contests()?),
             Self::Traffic => return uwarp_tests::changes::traffic::play(),
             Self::Idle { count } => return crate::paths::idle(count),
+            Self::Respond { transport } => return transport.respond(),
+            Self::Request { transport, load } => json!(transport.request(&load)?),
         };
         println!("{figures}");
         Ok(())

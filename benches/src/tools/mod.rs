@@ -50,7 +50,7 @@ pub(crate) struct Side<'a> {
 }
 
 impl Side<'_> {
-    fn pinned(&self, line: &str) -> String {
+    pub(crate) fn pinned(&self, line: &str) -> String {
         format!("taskset -c {} {line}", self.core)
     }
 }
@@ -110,10 +110,16 @@ impl<'a> Course<'a> {
         self.uwarp.spawn(self.client.host, &self.client.pinned(line))
     }
 
+    /// Starts the server's command line, and waits until it listens on a port of the kernel's.
+    pub(crate) fn serve_tcp(&self, port: u16, line: &str) -> Result<Process> {
+        let server = self.server.host.spawn(&self.server.pinned(line))?;
+        server.wait_for("a listener", || self.server.host.tcp_listens_on(port))?;
+        Ok(server)
+    }
+
     /// Starts two command lines that meet on a port of the kernel's.
     fn start_tcp(&self, port: u16, server: &str, client: &str) -> Result<Running> {
-        let server = self.server.host.spawn(&self.server.pinned(server))?;
-        server.wait_for("a listener", || self.server.host.tcp_listens_on(port))?;
+        let server = self.serve_tcp(port, server)?;
         Ok(Running { client: self.client.host.spawn(&self.client.pinned(client))?, server })
     }
 }
