@@ -12,8 +12,8 @@ use std::time::Duration;
 pub struct Instant(NonZero<u64>);
 
 impl Instant {
-    /// The clock's zero, which leaves room for times before it.
-    const ORIGIN: Self = Self(NonZero::new(1 << 62).unwrap());
+    /// The clock's zero, which all processes of a host share. It leaves room for times before it.
+    pub const ORIGIN: Self = Self(NonZero::new(1 << 62).unwrap());
 
     /// The present.
     #[inline]

@@ -27,12 +27,15 @@ mod send;
 #[forbid(unsafe_code)]
 mod stream;
 #[forbid(unsafe_code)]
+mod unanswered;
+#[forbid(unsafe_code)]
 mod wire;
 
 pub use config::{Budget, Config};
 pub use connection::{Connection, Error, Info, State};
 pub use secret::Secret;
 pub use stream::{Offset, Outgoing, Reader};
+pub use unanswered::UnansweredSyns;
 pub use wire::{
     Checksum, Datagram, Ecn, Flags, Notice, NoticeKind, Options, Packet, ParseError, SackBlock,
     Segment, SeqNumber, Timestamps, Transmit, Tuple, Udp, parse, parse_udp, reset_for,

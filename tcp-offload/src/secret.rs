@@ -6,32 +6,62 @@ use std::time::Duration;
 use clock::{Instant, Nanos};
 use siphasher::sip::SipHasher24;
 
-use crate::{SeqNumber, Tuple};
+use crate::{Flags, Segment, SeqNumber, Tuple};
 
 /// Of the timestamp clock.
 pub(crate) const TICK: Nanos = Nanos::millis(1);
 
-/// The key and the clock origin that all connections of a process share.
+/// The keys and clock origins that all connections of a process share.
 #[derive(Clone)]
 pub struct Secret {
+    sequence: Source,
+    timestamps: Source,
+}
+
+#[derive(Clone, Copy)]
+struct Source {
     key: [u8; 16],
     epoch: Instant,
+}
+
+impl Source {
+    fn hash(&self, tuple: Tuple) -> u64 {
+        let mut hasher = SipHasher24::new_with_key(&self.key);
+        tuple.hash(&mut hasher);
+        hasher.finish()
+    }
 }
 
 impl Secret {
     /// `key` is random, or a seed in a simulation. `epoch` is no later than any time passed in.
     pub fn new(key: [u8; 16], epoch: Instant) -> Self {
-        Self { key, epoch }
+        let source = Source { key, epoch };
+        Self { sequence: source, timestamps: source }
+    }
+
+    /// Derives timestamps from a key that all processes of the host share, so that each
+    /// [recognises](Self::recognises) what the others left behind. Sequence numbers stay private.
+    #[must_use]
+    pub fn with_host_key(self, key: [u8; 16]) -> Self {
+        Self { timestamps: Source { key, epoch: Instant::ORIGIN }, ..self }
+    }
+
+    /// Whether `segment` echoes a timestamp that a connection with this secret's timestamps sent
+    /// in the last ten minutes. Another stack's echo passes by chance once in 7,000 connections.
+    pub fn recognises(&self, segment: &Segment, now: Instant) -> bool {
+        let stamps = segment.options.timestamps.filter(|_| segment.flags.contains(Flags::ACK));
+        stamps.and_then(|stamps| self.clock(segment.tuple).sent_before(stamps.echo, now)).is_some()
     }
 
     /// Both values grow from one use of a tuple to the next, which lets a peer leave TIME-WAIT.
     pub(crate) fn origins(&self, tuple: Tuple, now: Instant) -> (SeqNumber, TimestampClock) {
-        let mut hasher = SipHasher24::new_with_key(&self.key);
-        tuple.hash(&mut hasher);
-        let hash = hasher.finish();
-        let ticks = ((now - self.epoch).as_micros() / 4) as u32;
-        let clock = TimestampClock { epoch: self.epoch, offset: (hash >> 32) as u32 };
-        (SeqNumber((hash as u32).wrapping_add(ticks)), clock)
+        let ticks = ((now - self.sequence.epoch).as_micros() / 4) as u32;
+        (SeqNumber((self.sequence.hash(tuple) as u32).wrapping_add(ticks)), self.clock(tuple))
+    }
+
+    fn clock(&self, tuple: Tuple) -> TimestampClock {
+        let offset = (self.timestamps.hash(tuple) >> 32) as u32;
+        TimestampClock { epoch: self.timestamps.epoch, offset }
     }
 }
 

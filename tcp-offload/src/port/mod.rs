@@ -5,6 +5,7 @@
 mod diag;
 mod filter;
 mod guard;
+mod host_key;
 mod priority;
 mod ring;
 mod sender;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use diag::kernel_owns;
 pub use guard::{Guard, GuardOptions};
+pub use host_key::host_key;
 use libc::c_int;
 use neigh::IfIndex;
 pub use ring::{Frame, KeptFrame, Lookout, Receiver};

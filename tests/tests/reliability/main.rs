@@ -1,6 +1,7 @@
 //! Failures end cleanly, bad peers do no harm, and many connections leak nothing.
 
 mod bad_frames;
+mod bystanders;
 mod crowds;
 mod dead_peers;
 mod exhaustion;

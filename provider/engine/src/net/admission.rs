@@ -1,4 +1,5 @@
-//! Segments that match no connection: a SYN for a listener starts one, and the rest are refused.
+//! Segments that match no connection: a SYN for a listener starts one, and those that were meant
+//! for a uwarp are refused. The rest may belong to the kernel, or to a flow that it translates.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,7 +7,7 @@ use std::sync::{Arc, Weak};
 
 use clock::Instant;
 use neigh::{Flow, IfIndex, Mac};
-use tcp_offload::port::{Via, kernel_owns};
+use tcp_offload::port::Via;
 use tcp_offload::{Config, Connection, Segment, reset_for};
 
 use super::control::{Locked, scoped};
@@ -59,6 +60,9 @@ impl Network {
 
     #[cold]
     pub(super) fn handle_stray(&'static self, segment: &Segment, interface: IfIndex, now: Instant) {
+        if !segment.is_syn() && !self.secret.recognises(segment, now) {
+            return;
+        }
         let local = scoped(segment.tuple.local, interface);
         let mut control = self.control();
         let reached = control.ports.reached(local);
@@ -84,6 +88,9 @@ impl Network {
             Reached::Quiet(port)
                 if segment.is_syn()
                     && control.ports.early_syns(port).keeps(segment, interface, now) => {}
+            // On the loopback interface NAT has had its turn already.
+            Reached::Closed
+                if segment.is_syn() && !on_loopback && !control.unanswered.is_repeat(segment) => {}
             _ => {
                 drop(control);
                 self.refuse(segment, interface, on_loopback);
@@ -139,11 +146,7 @@ impl Network {
 
     fn refuse(&self, segment: &Segment, interface: IfIndex, on_loopback: bool) {
         let Some(reset) = reset_for(segment, interface) else { return };
-        // A guard may share its port with a kernel connection that was there first.
-        if segment.is_syn() || !kernel_owns(segment.tuple, interface).unwrap_or(true) {
-            let _ =
-                self.sender.send(&reset, &[], if on_loopback { Via::HostStack } else { Via::Link });
-        }
+        let _ = self.sender.send(&reset, &[], if on_loopback { Via::HostStack } else { Via::Link });
     }
 }
 

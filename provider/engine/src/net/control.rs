@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use clock::Instant;
 use neigh::{Cause, Event, Flow, FlowId, Path, Reason, Tracker};
+use tcp_offload::UnansweredSyns;
 use tcp_offload::port::GuardOptions;
 
 use super::link::Holdings;
@@ -30,6 +31,7 @@ pub(crate) trait Follower: Send + Sync {
 pub(crate) struct Control {
     pub(super) tracker: Tracker,
     pub(super) ports: Ports,
+    pub(super) unanswered: UnansweredSyns,
     /// By [`FlowId::index`], since a change visits thousands in that order.
     followers: Vec<Option<Weak<dyn Follower>>>,
     sweep_is_set: bool,
@@ -49,6 +51,7 @@ impl Control {
         Ok(Self {
             tracker: Tracker::new()?,
             ports: Ports::new(u16::from_ne_bytes(device::random()?)),
+            unanswered: UnansweredSyns::default(),
             followers: Vec::new(),
             sweep_is_set: false,
         })

@@ -86,6 +86,7 @@ impl Network {
         let thread = process::spawn(background::run)?;
         let (receiver, sender) = port::open(RING_SLOTS)?;
         let control = Control::new()?;
+        let host_key = port::host_key().map_or_else(device::random, Ok)?;
         let network = Box::leak(Box::new(Self {
             device,
             lookout: receiver.lookout(),
@@ -108,7 +109,7 @@ impl Network {
                 time_wait: ports::LINGER,
                 ..Config::default()
             },
-            secret: Secret::new(device::random()?, Instant::now()),
+            secret: Secret::new(device::random()?, Instant::now()).with_host_key(host_key),
         }));
         let network = &*network;
         let _received = thread.send(network);
