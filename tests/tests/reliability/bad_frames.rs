@@ -92,3 +92,18 @@ fn a_client_connects_only_to_the_allowed_networks() -> Result<()> {
     let _server = roles.serve(&restricted, &net.server, "server")?;
     roles.spawn(&restricted, &net.client, "client")?.succeed().map(drop)
 }
+
+#[test]
+fn a_listener_ignores_its_own_host_if_that_is_not_allowed() -> Result<()> {
+    let roles = Roles::new(&[("server", &serve_all)]);
+    Placement::each(&Placement::ONE_HOST, |net| {
+        let restricted = net.uwarp().with("UWARP_ALLOW", "198.51.100.0/24").with("UWARP_LOG", "warn");
+        let server = roles.serve(&restricted, net.server(), "server")?;
+        let address = (net.address, PORT).into();
+        let attempt = || Ok(std::net::TcpStream::connect_timeout(&address, A_WHILE));
+        assert_eq!(net.client().enter(attempt)?.unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+        server.wait_for_output("which UWARP_ALLOW leaves out")?;
+        ensure!(connections(net.server())?.is_empty(), "it has a connection");
+        Ok(())
+    })
+}

@@ -8,11 +8,13 @@ use crate::prelude::*;
 
 fn all_connect_at_once(count: usize) -> Result<()> {
     let roles = Roles::new(&[("server", &serve_all), ("client", &|| visit(count))]);
-    let net = Pair::new()?;
-    let server = roles.serve(&uwarp(), &net.server, "server")?;
-    let mut client = roles.spawn(&uwarp(), &net.client, "client")?.within(Duration::from_mins(5));
-    client.succeed().with_context(|| server.to_string())?;
-    server.wait_for("its connections to end", || Ok(connections(&net.server)?.is_empty()))
+    Placement::ALL.into_iter().try_for_each(|address| {
+        let net = Placement::new(address)?;
+        let server = roles.serve(&net.uwarp(), net.server(), "server")?;
+        let client = roles.spawn(&net.uwarp(), net.client(), "client")?;
+        client.within(Duration::from_mins(5)).succeed().with_context(|| server.to_string())?;
+        server.wait_for("its connections to end", || Ok(connections(net.server())?.is_empty()))
+    })
 }
 
 #[test]

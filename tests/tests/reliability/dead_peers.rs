@@ -24,14 +24,14 @@ fn peer() -> Result<()> {
         std::process::exit(0)
     }
     ffi!(libc::signal(libc::SIGUSR1, leave as extern "C" fn(i32) as usize));
-    let _end = transfer::accept(SERVER)?;
+    let _end = transfer::accept(server_address())?;
     loop {
         std::thread::park();
     }
 }
 
 fn survivor(waiting: Waiting) -> Result<()> {
-    let (end, remote) = transfer::connect(SERVER)?;
+    let (end, remote) = transfer::connect(server_address())?;
     end.qp.receive(1, &[])?;
     let flood = [end.memory.sge(0..1 << 20); 16];
     let requests = match waiting {
@@ -58,17 +58,18 @@ fn survivor(waiting: Waiting) -> Result<()> {
 
 fn outlives(waiting: Waiting) -> Result<()> {
     let roles = Roles::new(&[("peer", &peer), ("survivor", &|| survivor(waiting))]);
-    for ending in [Signal::SIGKILL, Signal::SIGUSR1] {
-        let net = Pair::new()?;
-        let peer = roles.serve(&uwarp(), &net.server, "peer")?;
-        let mut survivor = roles.spawn(&uwarp(), &net.client, "survivor")?;
+    let outlive = |net: &Placement, ending: Signal| {
+        let peer = roles.serve(&net.uwarp(), net.server(), "peer")?;
+        let mut survivor = roles.spawn(&net.uwarp(), net.client(), "survivor")?;
         survivor.wait_for_output(READY)?;
         peer.signal(ending)?;
         let start = Instant::now();
         survivor.succeed().with_context(|| format!("after {ending}"))?;
-        println!("{ending}: the survivor had finished after {:?}", start.elapsed());
-    }
-    Ok(())
+        println!("{ending} at {}: the survivor took {:?}", net.address, start.elapsed());
+        Ok(())
+    };
+    Placement::each(&Placement::ALL, |net| outlive(net, Signal::SIGKILL))?;
+    Placement::each(&Placement::ALL, |net| outlive(net, Signal::SIGUSR1))
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn sends_behind_a_shut_window_are_flushed_when_the_peer_is_killed_or_exits() -> 
 fn a_silent_peer_is_given_up_after_the_configured_timeout() -> Result<()> {
     const TIMEOUT: Duration = Duration::from_secs(2);
     let writer = || {
-        let (end, remote) = transfer::connect(SERVER)?;
+        let (end, remote) = transfer::connect(server_address())?;
         let write = || Work::write(&[end.memory.sge(0..8)], remote);
         end.perform(write())?;
         println!("{READY}");
@@ -106,11 +107,12 @@ fn a_silent_peer_is_given_up_after_the_configured_timeout() -> Result<()> {
         }
     };
     let roles = Roles::new(&[("peer", &peer), ("writer", &writer)]);
-    let net = Pair::new()?;
-    let peer = roles.serve(&uwarp(), &net.server, "peer")?;
-    let impatient = uwarp().with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
-    let mut writer = roles.spawn(&impatient, &net.client, "writer")?;
+    Placement::each(&Placement::ALL, |net| {
+    let peer = roles.serve(&net.uwarp(), net.server(), "peer")?;
+    let impatient = net.uwarp().with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
+    let mut writer = roles.spawn(&impatient, net.client(), "writer")?;
     writer.wait_for_output(READY)?;
     peer.signal(Signal::SIGSTOP)?;
     writer.succeed().map(drop)
+    })
 }

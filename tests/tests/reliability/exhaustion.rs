@@ -64,19 +64,20 @@ fn a_server_without_descriptors_still_accepts() -> Result<()> {
     const FULL: &str = "No descriptor is left.";
     let server = || {
         let (listening, mut end) = (Channel::new()?, End::new(Setup::default())?);
-        listening.listen(SERVER)?;
+        listening.listen(server_address())?;
         let _hoard = hoard()?;
         println!("{FULL}");
         end.answer(&listening, &end.memory.remote(0).to_bytes())?;
         end.events.expect(RDMA_CM_EVENT_DISCONNECTED).map(drop)
     };
     let roles = Roles::new(&[("server", &server), ("client", &|| visit(1))]);
-    let net = Pair::new()?;
-    let mut server = roles.spawn(&uwarp(), &net.server, "server")?;
+    Placement::each(&Placement::ALL, |net| {
+    let mut server = roles.spawn(&net.uwarp(), net.server(), "server")?;
     server.wait_for_output(FULL)?;
     // Serving the status takes a descriptor, and failing to must not stop the engine.
-    assert_eq!(net.server.reports()?, []);
-    roles.spawn(&uwarp(), &net.client, "client")?.succeed_with(&mut server).map(drop)
+    assert_eq!(net.server().reports()?, []);
+    roles.spawn(&net.uwarp(), net.client(), "client")?.succeed_with(&mut server).map(drop)
+    })
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! Handshakes that never finish take bounded memory, keep nobody out, and go away.
 
 use std::collections::HashSet;
+use std::io::Write;
+use std::net::TcpStream;
 
-use crate::forger::{Forger, Segment};
+use crate::forger::{Forger, HALF_A_REQUEST, Segment};
 use crate::prelude::*;
 
 /// The documented limit on unfinished handshakes.
@@ -73,4 +75,20 @@ fn a_flood_of_syns_is_bounded_and_keeps_no_client_out() -> Result<()> {
 #[test]
 fn a_flood_of_unfinished_mpa_requests_is_bounded_and_keeps_no_client_out() -> Result<()> {
     withstands(StopsAt::HalfAnMpaRequest)
+}
+
+/// Frames cannot be forged on one host, so the kernel's sockets make the flood.
+#[test]
+fn unfinished_requests_from_the_same_host_keep_no_client_out_and_go_away() -> Result<()> {
+    let roles = Roles::new(&[("server", &serve_all), ("client", &|| visit(10))]);
+    Placement::each(&Placement::ONE_HOST, |net| {
+        let server = roles.serve(&net.uwarp(), net.server(), "server")?;
+        let begin = |_| -> Result<_> {
+            let mut stream = TcpStream::connect((net.address, PORT))?;
+            Ok(stream.write_all(HALF_A_REQUEST).map(|()| stream)?)
+        };
+        let _flood: Vec<_> = net.client().enter(|| (0..200).map(begin).collect())?;
+        roles.spawn(&net.uwarp(), net.client(), "client")?.succeed()?;
+        server.wait_for("the handshakes to time out", || Ok(connections(net.server())?.is_empty()))
+    })
 }

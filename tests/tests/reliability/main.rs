@@ -8,6 +8,7 @@ mod exhaustion;
 mod floods;
 mod forger;
 mod outages;
+mod placement;
 mod valgrind;
 
 /// What every test here uses.
@@ -20,17 +21,19 @@ mod prelude {
     pub(crate) use uwarp_tests::client::*;
     pub(crate) use uwarp_tests::{Host, Pair, Roles, Signal, Usage, ffi, uwarp};
 
+    pub(crate) use crate::placement::{Placement, server_address};
+
     pub(crate) const SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Pair::SERVER.v4), PORT);
 
-    /// A role that accepts all comers, on any IPv4 address.
+    /// A role that accepts all comers, on any address.
     pub(crate) fn serve_all() -> Result<()> {
-        Crowd::new()?.serve((Ipv4Addr::UNSPECIFIED, PORT).into())
+        Crowd::new()?.serve(if server_address().is_ipv4() { (Ipv4Addr::UNSPECIFIED, PORT).into() } else { (std::net::Ipv6Addr::UNSPECIFIED, PORT).into() })
     }
 
     /// A role that makes `count` connections at once to [`serve_all`], and checks each.
     pub(crate) fn visit(count: usize) -> Result<()> {
         let mut crowd = Crowd::new()?;
-        crowd.connect(SERVER, count)?;
+        crowd.connect(server_address(), count)?;
         crowd.exercise()?;
         crowd.disconnect()
     }

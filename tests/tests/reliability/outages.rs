@@ -11,12 +11,13 @@ const BRIEF: Duration = Duration::from_secs(4);
 const NEARLY_A_MINUTE: Duration = Duration::from_secs(59);
 
 fn survives_a_stopped_peer(outage: Duration) -> Result<()> {
-    let net = Pair::new()?;
-    let transfer = Transfer::start(&uwarp(), &net.client, &net.server, Pair::SERVER.v4.into())?;
+    Placement::each(&Placement::ALL, |net| {
+    let transfer = Transfer::start(&uwarp(), net.client(), net.server(), net.address)?;
     transfer.server.signal(Signal::SIGSTOP)?;
     sleep(outage);
     transfer.server.signal(Signal::SIGCONT)?;
     transfer.progresses()
+    })
 }
 
 fn survives_a_partition(outage: Duration) -> Result<()> {
@@ -41,6 +42,20 @@ fn a_stopped_peer_is_waited_for() -> Result<()> {
 #[test]
 fn a_partition_is_waited_out() -> Result<()> {
     survives_a_partition(BRIEF)
+}
+
+#[test]
+fn a_loopback_interface_that_drops_every_frame_is_waited_out() -> Result<()> {
+    Placement::each(&Placement::ONE_HOST, |net| {
+        let host = net.client();
+        let transfer = Transfer::start(&uwarp(), host, host, net.address)?;
+        let chain = "chain cut { type filter hook egress device lo priority 0; counter drop; };";
+        host.run(&format!("nft 'table netdev cut {{ {chain} }}'"))?;
+        sleep(BRIEF);
+        ensure!(!host.run("nft list table netdev cut")?.contains("packets 0 "), "nothing was lost");
+        host.run("nft delete table netdev cut")?;
+        transfer.progresses()
+    })
 }
 
 #[test]

@@ -265,6 +265,7 @@ impl Alarm for Link {
         }
         // Their ACKs may make the timeout needless.
         self.read_inbox(&mut state, usize::MAX, now);
+        state.pacing.timed_out = state.session.tcp.poll_timeout().is_some_and(|at| at <= now);
         self.act_on(state, now, |session, host| session.handle_timeout(host, now));
     }
 }

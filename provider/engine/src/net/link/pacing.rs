@@ -37,6 +37,8 @@ pub(super) struct Pacing {
     silent_run: usize,
     /// The last transmission took a batch, so the next request most likely starts another.
     batching: bool,
+    /// TCP has timed out, so the next frame also asks whether a peer on this host still lives.
+    pub(super) timed_out: bool,
 }
 
 impl Pacing {
@@ -157,6 +159,15 @@ impl Link {
         // On this host only another uwarp reads frames. Anyone else hears the kernel's stack.
         let uwarp = state.session.agreement().is_some_and(|terms| terms.large_fpdus);
         let via = if dst.local && !uwarp { Via::HostStack } else { Via::Link };
+        // Only the kernel can answer for a uwarp that was killed.
+        if std::mem::take(&mut state.pacing.timed_out) && dst.local && uwarp {
+            self.send_via(state, transmit, Via::HostStack);
+        }
+        self.send_via(state, transmit, via);
+    }
+
+    #[inline]
+    fn send_via(&self, state: &mut State, transmit: &Transmit, via: Via) {
         let sender = &self.network.sender;
         let sent = match state.session.whole_payload(transmit) {
             Some(bytes) => sender.send(transmit, &[IoSlice::new(bytes)], via),
