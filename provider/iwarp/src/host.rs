@@ -1,5 +1,7 @@
 //! What a stream needs from the RNIC around it: memory, receives and completion queues.
 
+use volatile::Volatile;
+
 use crate::work::{Sge, pieces};
 use crate::{Receive, ReceiveCompletion, SendCompletion, Stag, Status};
 
@@ -40,12 +42,26 @@ pub enum Fault {
 ///
 /// Memory is looked up at each access, even while it is lent. An access of no bytes is never made.
 pub trait Host {
-    /// Exactly `length` bytes of registered memory.
-    fn readable(&self, stag: Stag, address: u64, length: usize, by: Reader)
-    -> Result<&[u8], Fault>;
+    /// Exactly `length` bytes of registered memory that cannot change while they are borrowed.
+    /// A host whose memory can change provides [`view`](Self::view) instead.
+    fn readable(&self, _: Stag, _address: u64, _length: usize, _: Reader) -> Result<&[u8], Fault> {
+        Err(Fault::Rights)
+    }
+
+    /// Exactly `length` bytes of registered memory. A stream reads memory only through this.
+    #[inline]
+    fn view(
+        &self,
+        stag: Stag,
+        address: u64,
+        length: usize,
+        by: Reader,
+    ) -> Result<Volatile<'_>, Fault> {
+        self.readable(stag, address, length, by).map(Volatile::from)
+    }
 
     /// Whether bytes under this key may be sent from where they lie. They must then stay
-    /// [readable](Self::readable) until they are acknowledged or [recalled](crate::Outbox::recall).
+    /// [readable](Self::view) until they are acknowledged or [recalled](crate::Outbox::recall).
     fn lend(&self, _stag: Stag) -> bool {
         false
     }
@@ -92,13 +108,13 @@ pub(crate) fn scatter(
 }
 
 /// The bytes of `piece`.
-pub(crate) fn read(host: &impl Host, piece: Sge, by: Reader) -> Result<&[u8], Fault> {
+pub(crate) fn read(host: &impl Host, piece: Sge, by: Reader) -> Result<Volatile<'_>, Fault> {
     if piece.length == 0 {
-        return Ok(&[]);
+        return Ok(Volatile::default());
     }
     check_wrap(piece.address, piece.length)?;
     let length = piece.length as usize;
-    host.readable(piece.stag, piece.address, length, by)?.get(..length).ok_or(Fault::Bounds)
+    host.view(piece.stag, piece.address, length, by)?.get(0..length).ok_or(Fault::Bounds)
 }
 
 pub(crate) fn check_wrap(address: u64, length: u32) -> Result<(), Fault> {

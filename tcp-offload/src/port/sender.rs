@@ -5,13 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrayvec::ArrayVec;
 use neigh::IfIndex;
-use rustix::io::Errno;
 use rustix::net::{SendFlags, sendmsg_addr, sendto};
 use smallvec::SmallVec;
 use smoltcp::wire::{EthernetFrame, Ipv4Packet, Ipv6Packet};
 use socket2::{Domain, Protocol, Socket, Type};
+use volatile::Volatile;
 
 use super::filter::Filter;
 use super::priority::SocketPriority;
@@ -66,8 +65,19 @@ impl Sender {
 
     /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks: a
     /// full queue is an error, and the frame is lost.
-    #[inline]
     pub fn send(&self, transmit: &Transmit, payload: &[IoSlice], via: Via) -> io::Result<()> {
+        let views: SmallVec<[Volatile; 6]> = payload.iter().map(|piece| piece[..].into()).collect();
+        self.send_views(transmit, &views, via)
+    }
+
+    /// Like [`send`](Self::send), for a payload that may change meanwhile.
+    #[inline]
+    pub fn send_views(
+        &self,
+        transmit: &Transmit,
+        payload: &[Volatile],
+        via: Via,
+    ) -> io::Result<()> {
         if payload.iter().map(|piece| piece.len()).sum::<usize>() != transmit.payload_len() {
             let reason = "the payload is not as long as the headers say";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
@@ -91,33 +101,34 @@ impl Sender {
     }
 
     #[inline]
-    fn send_on_link(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
+    fn send_on_link(&self, transmit: &Transmit, payload: &[Volatile]) -> io::Result<()> {
         let protocol = match transmit.family {
             Family::V4 => libc::ETH_P_IP,
             Family::V6 => libc::ETH_P_IPV6,
         };
         let address = LinkAddress::new(transmit.interface, protocol);
         let offloads = vnet_header(transmit);
-        if let [] | [_] = payload
-            && transmit.payload_len() <= SMALL_PAYLOAD
-        {
-            let mut frame = ArrayVec::<u8, SMALL_FRAME>::new();
-            let mut put = |bytes| frame.try_extend_from_slice(bytes).map_err(|_| Errno::MSGSIZE);
-            put(&offloads)?;
-            put(transmit.header())?;
-            payload.first().map_or(Ok(()), |piece| put(piece))?;
-            sendto(&self.socket, &frame, SendFlags::empty(), &address)?;
+        let headers = [offloads[..].into(), transmit.header().into()];
+        let pieces = headers.iter().chain(payload);
+        if transmit.payload_len() <= SMALL_PAYLOAD {
+            let (mut frame, mut length) = ([0; SMALL_FRAME], 0);
+            for piece in pieces {
+                piece.copy_to(&mut frame[length..]).ok_or(rustix::io::Errno::MSGSIZE)?;
+                length += piece.len();
+            }
+            sendto(&self.socket, &frame[..length], SendFlags::empty(), &address)?;
         } else {
-            let headers = [IoSlice::new(&offloads), IoSlice::new(transmit.header())];
-            let pieces: SmallVec<[IoSlice; 8]> = headers.iter().chain(payload).copied().collect();
+            let pieces: SmallVec<[Volatile; 8]> = pieces.copied().collect();
+            // SAFETY: rustix passes the vector to the kernel as it is.
+            let pieces = unsafe { Volatile::as_io_slices(&pieces) };
             let (control, flags) = (&mut Default::default(), SendFlags::empty());
-            sendmsg_addr(&self.socket, &address, &pieces, control, flags)?;
+            sendmsg_addr(&self.socket, &address, pieces, control, flags)?;
         }
         Ok(())
     }
 
     #[cold]
-    fn send_to_host(&self, transmit: &Transmit, payload: &[IoSlice]) -> io::Result<()> {
+    fn send_to_host(&self, transmit: &Transmit, payload: &[Volatile]) -> io::Result<()> {
         let ip = &transmit.header()[ETHERNET_LEN..];
         let (socket, peer): (_, IpAddr) = match transmit.family {
             Family::V4 => (Some(&self.raw_v4), Ipv4Packet::new_unchecked(ip).dst_addr().into()),
@@ -125,7 +136,7 @@ impl Sender {
         };
         let socket = socket.ok_or_else(|| io::Error::from_raw_os_error(libc::EAFNOSUPPORT))?;
         let mut bytes = Vec::with_capacity(transmit.payload_len());
-        payload.iter().for_each(|piece| bytes.extend_from_slice(piece));
+        payload.iter().for_each(|piece| piece.append_to(&mut bytes));
         for frame in transmit.wire_frames(&bytes) {
             socket.send_to(&frame[ETHERNET_LEN..], &SocketAddr::new(peer, 0).into())?;
         }

@@ -97,7 +97,8 @@ fn a_client_connects_only_to_the_allowed_networks() -> Result<()> {
 fn a_listener_ignores_its_own_host_if_that_is_not_allowed() -> Result<()> {
     let roles = Roles::new(&[("server", &serve_all)]);
     Placement::each(&Placement::ONE_HOST, |net| {
-        let restricted = net.uwarp().with("UWARP_ALLOW", "198.51.100.0/24").with("UWARP_LOG", "warn");
+        let restricted =
+            net.uwarp().with("UWARP_ALLOW", "198.51.100.0/24").with("UWARP_LOG", "warn");
         let server = roles.serve(&restricted, net.server(), "server")?;
         let address = (net.address, PORT).into();
         let attempt = || Ok(std::net::TcpStream::connect_timeout(&address, A_WHILE));

@@ -37,7 +37,7 @@ fn start_binder(roles: &Roles, host: &Host) -> Result<Process> {
 }
 
 /// Passes bytes both ways, with pauses in which a RST would arrive.
-fn converse(mut a: &TcpStream, mut b: &TcpStream) -> Result<()> {
+fn converse<'a>(mut a: &'a TcpStream, mut b: &'a TcpStream) -> Result<()> {
     for _ in 0..6 {
         b.set_read_timeout(Some(PATIENCE))?;
         a.write_all(b"x")?;

@@ -108,11 +108,11 @@ fn a_silent_peer_is_given_up_after_the_configured_timeout() -> Result<()> {
     };
     let roles = Roles::new(&[("peer", &peer), ("writer", &writer)]);
     Placement::each(&Placement::ALL, |net| {
-    let peer = roles.serve(&net.uwarp(), net.server(), "peer")?;
-    let impatient = net.uwarp().with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
-    let mut writer = roles.spawn(&impatient, net.client(), "writer")?;
-    writer.wait_for_output(READY)?;
-    peer.signal(Signal::SIGSTOP)?;
-    writer.succeed().map(drop)
+        let peer = roles.serve(&net.uwarp(), net.server(), "peer")?;
+        let impatient = net.uwarp().with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
+        let mut writer = roles.spawn(&impatient, net.client(), "writer")?;
+        writer.wait_for_output(READY)?;
+        peer.signal(Signal::SIGSTOP)?;
+        writer.succeed().map(drop)
     })
 }

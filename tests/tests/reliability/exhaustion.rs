@@ -72,11 +72,11 @@ fn a_server_without_descriptors_still_accepts() -> Result<()> {
     };
     let roles = Roles::new(&[("server", &server), ("client", &|| visit(1))]);
     Placement::each(&Placement::ALL, |net| {
-    let mut server = roles.spawn(&net.uwarp(), net.server(), "server")?;
-    server.wait_for_output(FULL)?;
-    // Serving the status takes a descriptor, and failing to must not stop the engine.
-    assert_eq!(net.server().reports()?, []);
-    roles.spawn(&net.uwarp(), net.client(), "client")?.succeed_with(&mut server).map(drop)
+        let mut server = roles.spawn(&net.uwarp(), net.server(), "server")?;
+        server.wait_for_output(FULL)?;
+        // Serving the status takes a descriptor, and failing to must not stop the engine.
+        assert_eq!(net.server().reports()?, []);
+        roles.spawn(&net.uwarp(), net.client(), "client")?.succeed_with(&mut server).map(drop)
     })
 }
 

@@ -27,7 +27,11 @@ mod prelude {
 
     /// A role that accepts all comers, on any address.
     pub(crate) fn serve_all() -> Result<()> {
-        Crowd::new()?.serve(if server_address().is_ipv4() { (Ipv4Addr::UNSPECIFIED, PORT).into() } else { (std::net::Ipv6Addr::UNSPECIFIED, PORT).into() })
+        Crowd::new()?.serve(if server_address().is_ipv4() {
+            (Ipv4Addr::UNSPECIFIED, PORT).into()
+        } else {
+            (std::net::Ipv6Addr::UNSPECIFIED, PORT).into()
+        })
     }
 
     /// A role that makes `count` connections at once to [`serve_all`], and checks each.

@@ -12,11 +12,11 @@ const NEARLY_A_MINUTE: Duration = Duration::from_secs(59);
 
 fn survives_a_stopped_peer(outage: Duration) -> Result<()> {
     Placement::each(&Placement::ALL, |net| {
-    let transfer = Transfer::start(&uwarp(), net.client(), net.server(), net.address)?;
-    transfer.server.signal(Signal::SIGSTOP)?;
-    sleep(outage);
-    transfer.server.signal(Signal::SIGCONT)?;
-    transfer.progresses()
+        let transfer = Transfer::start(&uwarp(), net.client(), net.server(), net.address)?;
+        transfer.server.signal(Signal::SIGSTOP)?;
+        sleep(outage);
+        transfer.server.signal(Signal::SIGCONT)?;
+        transfer.progresses()
     })
 }
 

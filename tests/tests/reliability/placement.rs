@@ -37,7 +37,8 @@ impl Placement {
         let run = |address| test(&Self::new(address)?).with_context(|| format!("over {address}"));
         thread::scope(|scope| {
             let runs: Vec<_> = addresses.iter().map(|&at| scope.spawn(move || run(at))).collect();
-            runs.into_iter().try_for_each(|it| it.join().unwrap_or_else(|e| panic::resume_unwind(e)))
+            runs.into_iter()
+                .try_for_each(|it| it.join().unwrap_or_else(|e| panic::resume_unwind(e)))
         })
     }
 

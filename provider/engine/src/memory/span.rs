@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use std::{fs, ptr, slice};
+use std::{fs, ptr};
+
+use volatile::Volatile;
 
 use crate::{Error, Result};
 
@@ -53,10 +55,9 @@ impl Span {
         (offset.checked_add(length)? <= self.length).then(|| self.start.wrapping_add(offset))
     }
 
-    /// The bytes may change under the reader, who must therefore load each only once.
-    pub(super) fn read(&self, offset: usize, length: usize) -> Option<&[u8]> {
+    pub(super) fn read(&self, offset: usize, length: usize) -> Option<Volatile<'_>> {
         // SAFETY: `at` keeps it inside the mapped range.
-        self.at(offset, length).map(|start| unsafe { slice::from_raw_parts(start, length) })
+        self.at(offset, length).map(|start| unsafe { Volatile::new(start, length) })
     }
 
     /// Programs spin on a message's last byte, so that one lands last.
@@ -66,7 +67,7 @@ impl Span {
             // SAFETY: `at` keeps it inside the mapped range, the table has checked that the range
             // is writable, and `bytes` is our own memory.
             unsafe {
-                ptr::copy_nonoverlapping(rest.as_ptr(), target, rest.len());
+                volatile::copy(rest.as_ptr(), target, rest.len());
                 AtomicU8::from_ptr(target.add(rest.len())).store(last, Ordering::Release);
             }
         }

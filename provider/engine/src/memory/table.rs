@@ -196,7 +196,7 @@ impl Regions {
         address: u64,
         length: usize,
         remote: bool,
-    ) -> Checked<&[u8]> {
+    ) -> Checked<volatile::Volatile<'_>> {
         let needs = if remote { Access::REMOTE_READ } else { Access::empty() };
         let (span, offset) = self.locate(by, key, address, length, needs)?;
         span.read(offset, length).ok_or(Fault::Bounds)

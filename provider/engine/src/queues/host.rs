@@ -74,13 +74,13 @@ impl<'a> Host<'a> {
 
 impl iwarp::Host for Host<'_> {
     #[inline]
-    fn readable(
+    fn view(
         &self,
         stag: Stag,
         address: u64,
         length: usize,
         by: Reader,
-    ) -> Result<&[u8], Fault> {
+    ) -> Result<volatile::Volatile<'_>, Fault> {
         let (regions, accessor) = self.memory()?;
         regions.read(accessor, Key(stag.0), address, length, by == Reader::Remote)
     }

@@ -56,10 +56,10 @@ impl Session {
         &'a self,
         transmit: &Transmit,
         host: &'a impl Host,
-    ) -> impl Iterator<Item = &'a [u8]> {
+    ) -> impl Iterator<Item = volatile::Volatile<'a>> {
         let (start, end) = (transmit.payload.start.0, transmit.payload.end.0);
-        let held = self.outbox.slices(iwarp::Offset(start)..iwarp::Offset(end), host);
-        self.prompt_payload(transmit).into_iter().chain(held)
+        let held = self.outbox.views(iwarp::Offset(start)..iwarp::Offset(end), host);
+        self.prompt_payload(transmit).map(Into::into).into_iter().chain(held)
     }
 
     /// The same in one piece, if that is at hand.

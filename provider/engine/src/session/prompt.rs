@@ -35,7 +35,7 @@ impl Session {
         if self.peer_may_delay_acks() {
             let last = iwarp::Offset(acknowledged.0.saturating_sub(1))..acknowledged;
             self.last_acknowledged =
-                self.outbox.slices(last, host).flatten().next().map_or(0, |b| *b);
+                self.outbox.views(last, host).find_map(|view| view.first()).unwrap_or(0);
         }
         self.outbox.release(acknowledged);
     }

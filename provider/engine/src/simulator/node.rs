@@ -149,7 +149,8 @@ impl Node {
         }
         let mut frames = Vec::new();
         while let Some(transmit) = session.poll_transmit(rnic, now) {
-            let payload = session.payload(&transmit, rnic).collect::<Vec<_>>().concat();
+            let mut payload = Vec::new();
+            session.payload(&transmit, rnic).for_each(|view| view.append_to(&mut payload));
             frames.push((transmit, payload));
             assert!(frames.len() < 10_000, "the session never stops sending");
         }

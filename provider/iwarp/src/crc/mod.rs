@@ -10,6 +10,8 @@ mod x86;
 
 use std::sync::LazyLock;
 
+use volatile::Volatile;
+
 /// A CRC32C under way.
 #[derive(Clone, Copy, Debug)]
 pub struct Crc32c(u32);
@@ -26,14 +28,18 @@ impl Crc32c {
     }
 
     /// Appends `source` to `sink` and adds it, in one pass.
-    ///
-    /// The sum is that of the bytes stored, even if another thread writes to `source` meanwhile.
     #[inline]
     #[must_use]
     pub fn copy(self, source: &[u8], sink: &mut Vec<u8>) -> Self {
+        self.copy_view(source.into(), sink)
+    }
+
+    /// Like [`copy`](Self::copy). The sum is that of the bytes stored, even if `source` changes.
+    #[inline]
+    pub(crate) fn copy_view(self, source: Volatile, sink: &mut Vec<u8>) -> Self {
         let (state, fused) = (FASTEST.copy_prefix)(self.0, source, sink);
         let summed = sink.len();
-        sink.extend_from_slice(&source[fused..]);
+        source.get(fused..source.len()).unwrap_or_default().append_to(sink);
         Self(state).update(&sink[summed..])
     }
 
@@ -44,7 +50,7 @@ impl Crc32c {
     }
 }
 
-type CopyPrefix = fn(u32, &[u8], &mut Vec<u8>) -> (u32, usize);
+type CopyPrefix = fn(u32, Volatile, &mut Vec<u8>) -> (u32, usize);
 
 /// One way to compute the sum.
 #[derive(Clone, Copy)]
@@ -93,7 +99,7 @@ mod tests {
                 assert_eq!((kernel.update)(seed, source), portable::update(seed, source));
 
                 let mut sink = vec![7; length % 5];
-                let (state, fused) = (kernel.copy_prefix)(seed, source, &mut sink);
+                let (state, fused) = (kernel.copy_prefix)(seed, source.into(), &mut sink);
                 assert_eq!(sink[length % 5..], source[..fused]);
                 assert_eq!(state, portable::update(seed, &source[..fused]));
             }

@@ -8,6 +8,8 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use volatile::Volatile;
+
 use super::Kernel;
 use super::portable::x_to_the;
 
@@ -91,22 +93,21 @@ macro_rules! kernel {
                 if bytes.len() < SHORTEST {
                     return serial(state, bytes);
                 }
-                let (vectors, rest) = bytes.as_chunks();
-                serial(sum(state, vectors, |_, _| ()), rest)
+                let (_, rest) = bytes.as_chunks::<WIDTH>();
+                serial(sum(state, bytes.into(), |_, _| ()), rest)
             }
 
             $(#[target_feature(enable = $feature)])+
-            fn copy_prefix(state: u32, source: &[u8], sink: &mut Vec<u8>) -> (u32, usize) {
+            fn copy_prefix(state: u32, source: Volatile, sink: &mut Vec<u8>) -> (u32, usize) {
                 if source.len() < SHORTEST {
                     return (state, 0);
                 }
-                let (vectors, _) = source.as_chunks();
-                let length = size_of_val(vectors);
+                let length = source.len() / WIDTH * WIDTH;
                 sink.reserve(length);
                 let spare = sink.spare_capacity_mut().as_mut_ptr().cast::<$vector>();
                 // SAFETY: `index` is that of a vector, and there is spare room for them all.
                 let store = |index, vector| unsafe { spare.add(index).write_unaligned(vector) };
-                let state = sum(state, vectors, store);
+                let state = sum(state, source, store);
                 // SAFETY: `sum` visited every vector, so `length` more bytes are initialised.
                 unsafe { sink.set_len(sink.len() + length) };
                 (state, length)
@@ -122,28 +123,27 @@ macro_rules! kernel {
                 let (stretches, vectors) = block.split_at(STRANDS * ROWS * STEP);
                 let (steps, _) = stretches.as_chunks::<STEP>();
                 let mut strands = [state, 0, 0, 0];
-                let folded = sum(0, vectors.as_chunks().0, |index, _| {
+                let folded = sum(0, vectors.into(), |index, _| {
                     let (row, strand) = (index / STRANDS % ROWS, index % STRANDS);
                     strands[strand] = serial(strands[strand], &steps[strand * ROWS + row]);
                 });
                 (0..STRANDS).fold(folded, |sum, i| sum ^ skip_zeros(strands[i], TO_END[i]))
             }
 
-            /// Sums four vectors or more, showing each to `visit` with its index.
+            /// Sums the four or more whole vectors of `bytes`, showing each to `visit` by index.
             #[inline]
             $(#[target_feature(enable = $feature)])+
-            fn sum(
-                state: u32,
-                vectors: &[[u8; WIDTH]],
-                mut visit: impl FnMut(usize, $vector),
-            ) -> u32 {
-                let mut take = |index: usize, bytes: &[u8; WIDTH]| {
+            fn sum(state: u32, bytes: Volatile, mut visit: impl FnMut(usize, $vector)) -> u32 {
+                let count = bytes.len() / WIDTH;
+                assert!(count >= 4);
+                let mut take = |index: usize| {
+                    let at = bytes.as_ptr().wrapping_add(index * WIDTH);
                     let vector;
-                    // SAFETY: reads exactly `bytes`. It is assembly because the compiler may
+                    // SAFETY: `index` is below `count`. It is assembly because the compiler may
                     // repeat a plain load, and so sum one value and store another.
                     unsafe {
                         asm!(
-                            concat!($load, " {}, [{}]"), out($class) vector, in(reg) bytes,
+                            concat!($load, " {}, [{}]"), out($class) vector, in(reg) at,
                             options(readonly, nostack, preserves_flags),
                         );
                     }
@@ -156,22 +156,21 @@ macro_rules! kernel {
                 let mut seed = [[0; 2]; LANES];
                 seed[0][0] = state.into();
 
-                let (rows, rest) = vectors.as_chunks::<4>();
-                let mut a = $xor(take(0, &rows[0][0]), from_lanes(seed));
-                let mut b = take(1, &rows[0][1]);
-                let mut c = take(2, &rows[0][2]);
-                let mut d = take(3, &rows[0][3]);
+                let mut a = $xor(take(0), from_lanes(seed));
+                let mut b = take(1);
+                let mut c = take(2);
+                let mut d = take(3);
                 let mut index = 4;
-                for row in &rows[1..] {
-                    a = fold(a, by_four, take(index, &row[0]));
-                    b = fold(b, by_four, take(index + 1, &row[1]));
-                    c = fold(c, by_four, take(index + 2, &row[2]));
-                    d = fold(d, by_four, take(index + 3, &row[3]));
+                while index + 4 <= count {
+                    a = fold(a, by_four, take(index));
+                    b = fold(b, by_four, take(index + 1));
+                    c = fold(c, by_four, take(index + 2));
+                    d = fold(d, by_four, take(index + 3));
                     index += 4;
                 }
                 let mut sum = fold(fold(a, by_two, c), by_one, fold(b, by_two, d));
-                for (index, bytes) in (index..).zip(rest) {
-                    sum = fold(sum, by_one, take(index, bytes));
+                for index in index..count {
+                    sum = fold(sum, by_one, take(index));
                 }
                 // SAFETY: both types are plain bits of one size.
                 reduce(unsafe { transmute::<$vector, [__m128i; LANES]>(sum) })

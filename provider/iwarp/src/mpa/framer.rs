@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::iter::repeat_n;
 
+use volatile::Volatile;
+
 use super::layout::{CRC_FIELD, LENGTH_FIELD, MARKER, MARKER_INTERVAL, Markers, fpdu_size};
 use crate::crc::Crc32c;
 use crate::ddp::Header;
@@ -116,13 +118,14 @@ pub(crate) struct Body<'a> {
 
 impl Body<'_> {
     #[inline]
-    pub(crate) fn put(&mut self, bytes: &[u8]) {
+    pub(crate) fn put<'a>(&mut self, bytes: impl Into<Volatile<'a>>) {
+        let bytes = bytes.into();
         match &mut self.crc {
             Some(crc) if bytes.len() >= WORTH_FUSING => {
-                *crc = crc.update(&self.out[self.summed..]).copy(bytes, self.out);
+                *crc = crc.update(&self.out[self.summed..]).copy_view(bytes, self.out);
                 self.summed = self.out.len();
             }
-            _ => self.out.extend_from_slice(bytes),
+            _ => bytes.append_to(self.out),
         }
     }
 

@@ -31,23 +31,23 @@ impl Chunk {
         self.loan.is_none() && self.bytes.capacity() - self.bytes.len() >= length
     }
 
-    /// Its held and its lent bytes in `range`. Either may be empty.
-    pub(super) fn slices<'a>(&'a self, range: Range<Offset>, host: &'a impl Host) -> [&'a [u8]; 2] {
+    /// Its held bytes in `range`, and the part of its loan that follows them there.
+    pub(super) fn parts(&self, range: Range<Offset>) -> (&[u8], Option<Loan>) {
         let within = |start, length: usize| {
             (range.start - start).min(length)..(range.end - start).min(length)
         };
         let lent = self.loan.and_then(|Loan { source, by }| {
             let part = within(self.start + self.bytes.len(), source.length as usize);
             let (address, length) = (source.address + part.start as u64, part.len() as u32);
-            read(host, Sge { address, length, ..source }, by).ok()
+            (length > 0).then_some(Loan { source: Sge { address, length, ..source }, by })
         });
-        [self.bytes.get(within(self.start, self.bytes.len())), lent].map(Option::unwrap_or_default)
+        (self.bytes.get(within(self.start, self.bytes.len())).unwrap_or_default(), lent)
     }
 
     /// Copies the lent bytes, for which room was left.
     pub(super) fn recall(&mut self, host: &impl Host) -> Result<(), Fault> {
         if let Some(Loan { source, by }) = self.loan {
-            self.bytes.extend_from_slice(read(host, source, by)?);
+            read(host, source, by)?.append_to(&mut self.bytes);
             self.loan = None;
         }
         Ok(())

@@ -11,7 +11,9 @@ use boundaries::Boundaries;
 use chunk::Chunk;
 pub(crate) use chunk::Loan;
 use pool::CHUNK;
+use volatile::Volatile;
 
+use crate::host::read;
 use crate::{Fault, Host};
 
 /// A position in the outgoing stream, counted from the first byte of the handshake.
@@ -115,18 +117,36 @@ impl Outbox {
 
     /// The bytes of `range` that are not released, in order. Those of a loan that `host` has not
     /// kept readable are missing.
+    pub fn views<'a>(
+        &'a self,
+        range: Range<Offset>,
+        host: &'a impl Host,
+    ) -> impl Iterator<Item = Volatile<'a>> {
+        let view = |Loan { source, by }| read(host, source, by).ok();
+        self.parts(range)
+            .flat_map(move |(held, lent)| [held.into(), lent.and_then(view).unwrap_or_default()])
+            .filter(|view| !view.is_empty())
+    }
+
+    /// Like [`views`](Self::views), for a host that provides [`Host::readable`].
     pub fn slices<'a>(
         &'a self,
         range: Range<Offset>,
         host: &'a impl Host,
     ) -> impl Iterator<Item = &'a [u8]> {
+        let slice = |Loan { source, by }| {
+            host.readable(source.stag, source.address, source.length as usize, by).ok()
+        };
+        self.parts(range)
+            .flat_map(move |(held, lent)| [held, lent.and_then(slice).unwrap_or_default()])
+            .filter(|slice| !slice.is_empty())
+    }
+
+    fn parts(&self, range: Range<Offset>) -> impl Iterator<Item = (&[u8], Option<Loan>)> {
         let (start, end) = (range.start.max(self.released), range.end);
         let first = self.chunks.partition_point(|chunk| chunk.end() <= start);
-        self.chunks
-            .range(first..)
-            .take_while(move |chunk| chunk.start < end)
-            .flat_map(move |chunk| chunk.slices(start..end, host))
-            .filter(|slice| !slice.is_empty())
+        let chunks = self.chunks.range(first..).take_while(move |chunk| chunk.start < end);
+        chunks.map(move |chunk| chunk.parts(start..end))
     }
 
     /// Copies all that the host has lent, whose memory is then left alone. It must come before

@@ -1,6 +1,5 @@
 //! When frames leave: a lone request at once, a run of them together, and an ACK with the answer.
 
-use std::io::IoSlice;
 use std::sync::atomic::Ordering::SeqCst;
 
 use clock::{Instant, Nanos};
@@ -170,11 +169,11 @@ impl Link {
     fn send_via(&self, state: &mut State, transmit: &Transmit, via: Via) {
         let sender = &self.network.sender;
         let sent = match state.session.whole_payload(transmit) {
-            Some(bytes) => sender.send(transmit, &[IoSlice::new(bytes)], via),
+            Some(bytes) => sender.send_views(transmit, &[bytes.into()], via),
             None => {
                 let (session, host) = self.parts(state);
-                let pieces = session.payload(transmit, &host).map(IoSlice::new);
-                sender.send(transmit, &SmallVec::<[_; 6]>::from_iter(pieces), via)
+                let pieces = session.payload(transmit, &host);
+                sender.send_views(transmit, &SmallVec::<[_; 6]>::from_iter(pieces), via)
             }
         };
         if let Err(error) = sent {
