@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
+use descriptors::set_aside;
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
 use super::packets::{self, Packet, Reader};
@@ -42,7 +43,7 @@ impl Prober {
             socket.attach_filter(&advertisement_filter())?;
             ask_for_interface(socket)?;
         }
-        Ok(Self { packet, icmpv6 })
+        Ok(Self { packet: set_aside(packet), icmpv6: icmpv6.map(set_aside) })
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

@@ -7,11 +7,18 @@
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use rustix::fs::fstat;
 use rustix::io::fcntl_dupfd_cloexec;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Resource, getrlimit};
+
+/// The number after the highest that was ever set aside.
+static UNUSED_FROM: AtomicI32 = AtomicI32::new(0);
+/// The numbers below this were set aside before a tripwire was found closed. A thread that has yet
+/// to learn of that may still use them, so they are not given out again while there are others.
+static RETIRED_BELOW: AtomicI32 = AtomicI32::new(0);
 
 /// Moves a descriptor to a high number, which the kernel is slow to reuse, and makes it
 /// close-on-exec. It stays as it is if no such number is free.
@@ -20,8 +27,12 @@ pub fn set_aside<T: From<OwnedFd> + Into<OwnedFd>>(descriptor: T) -> T {
     const HIGH_ENOUGH: u64 = 4096;
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let descriptor: OwnedFd = descriptor.into();
-    let moved = fcntl_dupfd_cloexec(&descriptor, HIGH_ENOUGH.min(limit / 2) as RawFd);
-    moved.unwrap_or(descriptor).into()
+    let high = HIGH_ENOUGH.min(limit / 2) as RawFd;
+    let moved = fcntl_dupfd_cloexec(&descriptor, high.max(RETIRED_BELOW.load(Relaxed)))
+        .or_else(|_| fcntl_dupfd_cloexec(&descriptor, high))
+        .unwrap_or(descriptor);
+    UNUSED_FROM.fetch_max(moved.as_raw_fd() + 1, Relaxed);
+    moved.into()
 }
 
 /// A pipe that is never used, and so changes only when the program closes it.
@@ -34,16 +45,23 @@ pub struct Tripwire {
     pipe: Inode,
 }
 
+/// Which file, pipe or socket a descriptor is open on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Inode {
+pub struct Inode {
     device: u64,
     number: u64,
 }
 
 impl Inode {
-    fn of(descriptor: impl AsFd) -> io::Result<Self> {
+    /// Asks the kernel.
+    pub fn of(descriptor: impl AsFd) -> io::Result<Self> {
         let status = fstat(descriptor)?;
         Ok(Self { device: status.st_dev, number: status.st_ino })
+    }
+
+    /// Whether `descriptor` is still open on this.
+    pub fn is_at(self, descriptor: impl AsFd) -> bool {
+        Self::of(descriptor).is_ok_and(|inode| inode == self)
     }
 }
 
@@ -57,7 +75,11 @@ impl Tripwire {
 
     /// Whether both numbers still name the pipe. It costs two system calls, and takes no lock.
     pub fn is_intact(&self) -> bool {
-        self.ends.iter().all(|end| Inode::of(end).is_ok_and(|inode| inode == self.pipe))
+        let intact = self.ends.iter().all(|end| self.pipe.is_at(end));
+        if !intact {
+            RETIRED_BELOW.fetch_max(UNUSED_FROM.load(Relaxed), Relaxed);
+        }
+        intact
     }
 
     /// Both ends, for a forked child to close. Its copy would hide the closing from a sleeper.

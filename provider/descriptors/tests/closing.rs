@@ -52,4 +52,9 @@ fn descriptors_move_up_and_their_closing_is_noticed() {
     assert!(!wire.is_intact());
     drop(wire);
     assert_eq!(numbers.map(is_open), [true; 2]);
+    // Only when the fresh numbers have run out, as here, does an old one come back.
+    drop(files);
+    assert_eq!(set_aside(file()).as_raw_fd(), 32);
+    setrlimit(Resource::Nofile, Rlimit { current: Some(66), ..limit }).unwrap();
+    assert_eq!(set_aside(file()).as_raw_fd(), 64);
 }

@@ -22,7 +22,8 @@ pub struct Device {
     qps: Mutex<QpTable>,
     /// Started by the first bind or resolve, so that merely opening the device costs little.
     network: OnceLock<&'static Network>,
-    /// This is a forked child's copy, whose locks may be held by threads that are not here.
+    /// This is a forked child's copy, whose locks may be held by threads that are not here, or the
+    /// program has closed its descriptors.
     disowned: AtomicBool,
 }
 
@@ -33,7 +34,8 @@ struct QpTable {
 }
 
 impl Device {
-    /// This process's device. A forked child gets a new one, so do not keep the answer.
+    /// This process's device. A forked child gets a new one, as does a program that has closed
+    /// our descriptors, so do not keep the answer.
     ///
     /// If a setting is malformed or `CAP_NET_RAW` is missing, it prints why, once, and fails.
     pub fn current() -> Result<&'static Self> {
@@ -80,8 +82,9 @@ impl Device {
         self.network.get().copied()
     }
 
-    pub(crate) fn disown(&self) {
-        self.disowned.store(true, Ordering::Relaxed);
+    /// Makes every later call fail, and says whether the device was ours until now.
+    pub(crate) fn disown(&self) -> bool {
+        !self.disowned.swap(true, Ordering::Relaxed)
     }
 
     pub(crate) fn require_own(&self) -> Result<()> {

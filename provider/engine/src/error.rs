@@ -23,8 +23,9 @@ pub enum Error {
     /// More completions arrived than the queue holds.
     #[error("the completion queue overran")]
     Overrun,
-    /// The object was made before `fork`, and this is the child.
-    #[error("the object belongs to the parent process")]
+    /// The object was made before `fork`, and this is the child; or before the program closed the
+    /// device's descriptors.
+    #[error("the object is from before a fork, or before its descriptors were closed")]
     Forked,
     /// The kernel or the network said no.
     #[error(transparent)]

@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, getrlimit};
 
 use crate::Device;
-use crate::net::Frozen;
+use crate::net::{Frozen, Network};
 use crate::sync::Mutex;
 
 /// This process's device. It is leaked, and a forked child starts again from null.
@@ -26,9 +26,12 @@ thread_local! {
     static FORKING: Cell<Option<(MutexGuard<'static, ()>, Option<Frozen>)>> = const { Cell::new(None) };
 }
 
+/// The process's device, unless the program has closed its descriptors.
 pub(crate) fn device() -> Option<&'static Device> {
     // SAFETY: it is null or a leaked box.
-    unsafe { DEVICE.load(Ordering::Acquire).as_ref() }
+    let device = unsafe { DEVICE.load(Ordering::Acquire).as_ref() }?;
+    device.require_own().ok()?;
+    device.started_network().is_none_or(Network::check_descriptors).then_some(device)
 }
 
 pub(crate) fn install(device: Device) -> &'static Device {

@@ -19,6 +19,12 @@ impl From<engine::Error> for Errno {
     }
 }
 
+impl From<std::io::Error> for Errno {
+    fn from(error: std::io::Error) -> Self {
+        engine::Error::from(error).into()
+    }
+}
+
 impl From<rustix::io::Errno> for Errno {
     fn from(error: rustix::io::Errno) -> Self {
         refusal(error.raw_os_error(), error)

@@ -1,10 +1,12 @@
 //! An open device: the objects made on it, and the event descriptors that they report to.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
+
+use descriptors::Inode;
 
 use crate::abi::device::ibv_context;
 use crate::boundary::{Errno, Result, guard};
@@ -14,6 +16,8 @@ use crate::process::PerProcess;
 #[repr(C)]
 pub(crate) struct Context {
     c: UnsafeCell<ibv_context>,
+    /// What `async_fd` should be open on. It changes under the lock of `owned`.
+    async_inode: Cell<Inode>,
     owned: PerProcess<Owned>,
 }
 
@@ -44,12 +48,14 @@ impl Context {
     /// # Safety
     /// `context` has room for a `Context`, and nobody else uses it yet.
     pub(crate) unsafe fn open(context: *mut Self) -> Result<()> {
-        let fd = events::descriptor(Format::Asynchronous)?.into_raw_fd();
+        let (socket, inode) = async_socket()?;
+        let fd = socket.into_raw_fd();
         let owned = PerProcess::<Owned>::new();
         owned.lock().asynchronous = Some(EventQueue::new(fd, Format::Asynchronous));
         // SAFETY: by the contract above. libibverbs closes `async_fd`.
         unsafe {
             (&raw mut (*context).owned).write(owned);
+            (&raw mut (*context).async_inode).write(inode.into());
             let c = (*context).c.get_mut();
             (c.async_fd, c.num_comp_vectors) = (fd, 1);
         }
@@ -99,23 +105,29 @@ impl Context {
     pub(crate) fn async_source(&self) -> Result<Source> {
         let mut owned = self.owned.lock();
         let queue = match &mut owned.asynchronous {
-            Some(queue) => queue,
-            inherited => inherited.insert(self.part_from_parent()?),
+            Some(queue) if queue.is_open() => queue,
+            lost => lost.insert(self.renew_async_fd()?),
         };
         Ok(Source::new(Arc::clone(queue)))
     }
 
-    /// Gives a forked child its own `async_fd`, so that neither reads the other's pointers.
-    fn part_from_parent(&self) -> Result<Arc<EventQueue>> {
-        let new = events::descriptor(Format::Asynchronous)?;
-        // SAFETY: the context owns `async_fd`, whose number never changes.
+    /// Gives a forked child its own `async_fd`, so that neither reads the other's pointers. The
+    /// number stays the same, unless the program has closed it and may have reused it.
+    fn renew_async_fd(&self) -> Result<Arc<EventQueue>> {
+        let (new, inode) = async_socket()?;
+        // SAFETY: the field changes only here, and the number is replaced only if it is ours.
         unsafe {
-            let fd = (*self.c.get()).async_fd;
-            libc::fcntl(new.as_raw_fd(), libc::F_SETFL, libc::fcntl(fd, libc::F_GETFL));
-            if libc::dup3(new.as_raw_fd(), fd, libc::O_CLOEXEC) < 0 {
-                return Err(Errno(libc::EBADF));
+            let fd = &raw mut (*self.c.get()).async_fd;
+            if self.async_inode.get().is_at(BorrowedFd::borrow_raw(*fd)) {
+                libc::fcntl(new.as_raw_fd(), libc::F_SETFL, libc::fcntl(*fd, libc::F_GETFL));
+                if libc::dup3(new.as_raw_fd(), *fd, libc::O_CLOEXEC) < 0 {
+                    return Err(Errno(libc::EBADF));
+                }
+            } else {
+                *fd = new.into_raw_fd();
             }
-            Ok(EventQueue::new(fd, Format::Asynchronous))
+            self.async_inode.set(inode);
+            Ok(EventQueue::new(*fd, Format::Asynchronous))
         }
     }
 
@@ -128,10 +140,17 @@ impl Context {
     pub(crate) fn completion_source(&self, fd: RawFd) -> Source {
         let mut owned = self.owned.lock();
         let known = owned.channels.entry(fd).or_default();
-        let queue = known.upgrade().unwrap_or_else(|| EventQueue::new(fd, Format::Completion));
+        let queue = known.upgrade().filter(|queue| queue.is_open());
+        let queue = queue.unwrap_or_else(|| EventQueue::new(fd, Format::Completion));
         *known = Arc::downgrade(&queue);
         Source::new(queue)
     }
+}
+
+fn async_socket() -> Result<(OwnedFd, Inode)> {
+    let socket = events::descriptor(Format::Asynchronous)?;
+    let inode = Inode::of(&socket)?;
+    Ok((socket, inode))
 }
 
 /// The program has read an event, which makes room for another.

@@ -9,6 +9,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use descriptors::Inode;
 use engine::{Event, Observer};
 use rustix::net::{
     self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -53,6 +54,8 @@ pub(crate) fn descriptor(format: Format) -> Result<OwnedFd> {
 /// One descriptor, and the records that wait for room in it.
 pub(crate) struct EventQueue {
     fd: RawFd,
+    /// What `fd` was open on at the start.
+    inode: Option<Inode>,
     format: Format,
     pid: Pid,
     abandoned: AtomicBool,
@@ -66,6 +69,8 @@ impl EventQueue {
     pub(crate) fn new(fd: RawFd, format: Format) -> Arc<Self> {
         Arc::new(Self {
             fd,
+            // SAFETY: by the contract above.
+            inode: Inode::of(unsafe { BorrowedFd::borrow_raw(fd) }).ok(),
             format,
             pid: process::id(),
             abandoned: false.into(),
@@ -82,6 +87,11 @@ impl EventQueue {
     /// A forked child must not take its parent's events.
     fn has_reader(&self) -> bool {
         self.pid == process::id() && !self.abandoned.load(Ordering::Relaxed)
+    }
+
+    /// Whether the number still names the socket. A daemon closes descriptors that it does not know.
+    pub(crate) fn is_open(&self) -> bool {
+        self.inode.is_some_and(|inode| inode.is_at(self.socket()))
     }
 
     fn socket(&self) -> BorrowedFd<'_> {
@@ -205,7 +215,7 @@ impl Source {
         let raised = self.raised.load(Ordering::Acquire);
         // SAFETY: by the contract above.
         unsafe {
-            if !self.queue.has_reader() || acks.wait(|_| true) == raised {
+            if !self.queue.has_reader() || acks.wait(|_| true) == raised || !self.queue.is_open() {
                 return;
             }
             let read = raised.wrapping_sub(self.queue.withdraw(self.element()) as u32);

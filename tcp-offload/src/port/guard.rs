@@ -55,7 +55,7 @@ impl Guard {
         }
         socket.listen(1)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket, address })
+        Ok(Self { socket: descriptors::set_aside(socket), address })
     }
 
     /// The reserved address, with the port that the kernel chose.

@@ -35,7 +35,11 @@ const SOCKET_BUFFER: c_int = 16 << 20;
 /// some milliseconds. No TCP arrives before [`Sender::set_filter`].
 pub fn open(slots: usize) -> io::Result<(Receiver, Sender)> {
     // With no protocol the socket takes nothing until it is bound.
-    let socket = Arc::new(Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None)?);
+    let socket = Arc::new(descriptors::set_aside(Socket::new(
+        Domain::PACKET,
+        Type::RAW.nonblocking(),
+        None,
+    )?));
     set_option(&socket, libc::SOL_PACKET, libc::PACKET_VNET_HDR, &1)?;
     set_option(&socket, libc::SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
     for (forced, capped) in

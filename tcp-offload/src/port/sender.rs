@@ -47,6 +47,7 @@ impl Sender {
     pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
         let raw = |domain| {
             Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(libc::IPPROTO_RAW)))
+                .map(descriptors::set_aside)
         };
         let raw_v6 = match raw(Domain::IPV6) {
             Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => None,

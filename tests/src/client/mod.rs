@@ -125,3 +125,18 @@ pub fn async_event() -> Result<(ibv_event_type, usize)> {
     ffi!(ibv_ack_async_event(&raw mut event));
     Ok((event.event_type, ffi!(event.element.qp).addr()))
 }
+
+/// Runs `work` in a forked child, and returns a function that waits for its success.
+pub fn fork(work: impl FnOnce() -> Result<()>) -> impl FnOnce() {
+    let pid = ffi!(libc::fork());
+    assert!(pid >= 0);
+    if pid == 0 {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work().unwrap()));
+        // With exit handlers, which must leave the parent's connections alone.
+        std::process::exit(outcome.is_err().into());
+    }
+    move || {
+        let mut status = 0;
+        assert_eq!((ffi!(libc::waitpid(pid, &raw mut status, 0)), status), (pid, 0));
+    }
+}

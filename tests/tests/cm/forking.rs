@@ -5,21 +5,6 @@ use std::os::unix::net::UnixStream;
 
 use crate::prelude::*;
 
-/// Runs `work` in a forked child, and returns a function that waits for its success.
-fn fork(work: impl FnOnce() -> Result<()>) -> impl FnOnce() {
-    let pid = ffi!(libc::fork());
-    assert!(pid >= 0);
-    if pid == 0 {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work().unwrap()));
-        // With exit handlers, which must leave the parent's connections alone.
-        std::process::exit(outcome.is_err().into());
-    }
-    move || {
-        let mut status = 0;
-        assert_eq!((ffi!(libc::waitpid(pid, &raw mut status, 0)), status), (pid, 0));
-    }
-}
-
 #[test]
 fn connections_outlive_fork_and_system() -> Result<()> {
     alone(|| {

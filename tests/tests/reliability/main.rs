@@ -3,6 +3,7 @@
 mod bad_frames;
 mod bystanders;
 mod crowds;
+mod daemons;
 mod dead_peers;
 mod exhaustion;
 mod floods;

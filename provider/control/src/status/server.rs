@@ -32,7 +32,7 @@ impl Server {
         let name = format!("{SOCKET_PREFIX}{}/{:x}", std::process::id(), u32::from_ne_bytes(nonce));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener })
+        Ok(Self { listener: descriptors::set_aside(listener) })
     }
 
     /// Answers waiting clients of the same user or root, and never blocks.

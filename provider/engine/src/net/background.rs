@@ -32,6 +32,7 @@ pub(super) fn run(network: &'static Network) {
         network.paths_descriptor.as_fd(),
         network.status.as_fd(),
         network.sender.as_fd(),
+        network.tripwire.as_fd(),
     ]);
     network.ring_descriptor.store(waiter.descriptor());
     let mut thread = Thread {
@@ -41,12 +42,14 @@ pub(super) fn run(network: &'static Network) {
         status_from: Instant::now(),
         ready: Sources::empty(),
     };
-    loop {
+    while !thread.ready.contains(Sources::TRIPWIRE) || network.check_descriptors() {
         if catch_unwind(AssertUnwindSafe(|| thread.turn())).is_err() {
             // Other connections still need the thread, but a fault that recurs must not spin.
             std::thread::sleep(Duration::from_millis(10));
         }
     }
+    // Its descriptor's number is the program's now.
+    std::mem::forget(thread.waiter);
 }
 
 impl Thread {

@@ -53,7 +53,10 @@ pub(super) struct Handover {
 impl Handover {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self {
-            wake: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            wake: descriptors::set_aside(eventfd(
+                0,
+                EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+            )?),
             epoch: Instant::now(),
             empty_polls: AtomicU32::new(0),
             callers: std::array::from_fn(|_| AtomicU8::new(ABSENT).into()),

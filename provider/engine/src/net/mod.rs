@@ -16,6 +16,8 @@ mod park;
 mod ports;
 mod progress;
 mod timers;
+#[allow(unsafe_code)]
+mod uring;
 mod vigil;
 mod waiter;
 
@@ -32,6 +34,7 @@ pub(crate) use control::Follower;
 use control::{Control, Sweeper};
 use crossbeam::atomic::AtomicCell;
 use crossbeam::utils::CachePadded;
+use descriptors::{Inode, Tripwire, set_aside};
 use directory::Directory;
 use exit::Exit;
 use handover::Handover;
@@ -47,13 +50,16 @@ use timers::Timers;
 pub(crate) use timers::{Alarm, Timer};
 
 use crate::sync::Mutex;
-use crate::{Device, device, process};
+use crate::{Device, device, logger, process};
 
 /// Frames that can wait in the receive ring, at 64 KiB each.
 const RING_SLOTS: usize = 256;
 
 pub(crate) struct Network {
     device: &'static Device,
+    tripwire: Tripwire,
+    /// What standard error was at the start.
+    stderr: Option<Inode>,
     inlet: CachePadded<Mutex<Inlet>>,
     lookout: Lookout,
     sender: Sender,
@@ -79,21 +85,25 @@ pub(crate) struct Network {
 pub(crate) struct Frozen(&'static Network, MutexGuard<'static, Control>);
 
 impl Network {
-    /// Opens the sockets and starts the background thread. Both last as long as the process.
+    /// Opens the sockets and starts the background thread. Both last until the program exits or
+    /// closes the sockets.
     pub(crate) fn start(device: &'static Device) -> io::Result<&'static Self> {
         process::make_room_for_descriptors();
         // First, since nothing can fail once the network is leaked.
         let thread = process::spawn(background::run)?;
+        let tripwire = Tripwire::new()?;
         let (receiver, sender) = port::open(RING_SLOTS)?;
         let control = Control::new()?;
         let host_key = port::host_key().map_or_else(device::random, Ok)?;
         let network = Box::leak(Box::new(Self {
             device,
+            tripwire,
+            stderr: Inode::of(io::stderr()).ok(),
             lookout: receiver.lookout(),
             inlet: Mutex::new(Inlet::new(receiver)).into(),
             sender,
             links: Directory::default(),
-            paths_descriptor: control.tracker.as_fd().try_clone_to_owned()?,
+            paths_descriptor: set_aside(control.tracker.as_fd().try_clone_to_owned()?),
             control: Mutex::new(control),
             strangers: Strangers::default(),
             sweeper: Arc::new(Sweeper(device)),
@@ -114,6 +124,18 @@ impl Network {
         let network = &*network;
         let _received = thread.send(network);
         Ok(network)
+    }
+
+    /// Says whether our descriptors are still ours, and abandons the device if they are not.
+    pub(crate) fn check_descriptors(&self) -> bool {
+        let intact = self.tripwire.is_intact();
+        // Standard error may have become one of the program's files too.
+        if !intact && self.device.disown() && self.stderr.is_some_and(|it| it.is_at(io::stderr())) {
+            logger::say(
+                "the program closed uwarp's descriptors, which ends its RDMA objects so far",
+            );
+        }
+        intact
     }
 
     fn policy(&self) -> iwarp::Policy {
@@ -165,6 +187,7 @@ impl Frozen {
         let own =
             [network.paths_descriptor.as_fd(), network.handover.as_fd(), network.status.as_fd()];
         (own.into_iter().map(|descriptor| descriptor.as_raw_fd()))
+            .chain(network.tripwire.descriptors())
             .chain(network.ring_descriptor.load())
             .chain(network.sender.descriptors())
             .chain(control.descriptors())

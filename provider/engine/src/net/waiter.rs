@@ -3,11 +3,12 @@
 //! The ring's requests stay armed from one sleep to the next, whereas `ppoll` joins and leaves
 //! every wait queue each time.
 
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
-use io_uring::{IoUring, opcode, types};
 use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::uring::Uring;
 
 bitflags::bitflags! {
     /// The things waited for. Bit `n` is descriptor `n` of [`Waiter::new`].
@@ -17,26 +18,24 @@ bitflags::bitflags! {
         const PATHS = 2;
         const STATUS = 4;
         const FRAMES = 8;
+        const TRIPWIRE = 16;
     }
 }
 
-const SOURCES: usize = 4;
+const SOURCES: usize = 5;
 
 pub(super) struct Waiter<'a> {
     descriptors: [BorrowedFd<'a>; SOURCES],
-    ring: Option<IoUring>,
+    ring: Option<Uring>,
     /// A ring that fails stays open, since a forked child will close its descriptor.
     failed: bool,
     armed: Sources,
 }
 
-fn open_ring() -> Option<IoUring> {
-    IoUring::builder()
-        .dontfork()
-        .build(2 * SOURCES as u32)
+fn open_ring() -> Option<Uring> {
+    Uring::new(2 * SOURCES as u32)
         .inspect_err(|error| log::info!("waiting with ppoll, since io_uring says: {error}"))
         .ok()
-        .filter(|ring: &IoUring| ring.params().is_feature_ext_arg())
 }
 
 /// Valgrind 3.19 runs no other thread while one waits in `io_uring_enter`.
@@ -51,7 +50,7 @@ impl<'a> Waiter<'a> {
     }
 
     pub(super) fn descriptor(&self) -> Option<RawFd> {
-        self.ring.as_ref().map(AsRawFd::as_raw_fd)
+        self.ring.as_ref().map(|ring| ring.as_fd().as_raw_fd())
     }
 
     /// Sleeps until one of `wanted` is readable or the time is up, and says which are readable.
@@ -71,24 +70,12 @@ impl<'a> Waiter<'a> {
 
     fn wait_on_ring(&mut self, wanted: Sources, timeout: Duration) -> Option<Sources> {
         for source in wanted - self.armed {
-            let descriptor = types::Fd(self.descriptor_of(source).as_raw_fd());
-            let request = opcode::PollAdd::new(descriptor, libc::POLLIN as u32).build();
-            let request = request.user_data(source.bits().into());
-            #[allow(unsafe_code)]
-            // SAFETY: a poll request points at no memory, and the descriptor outlives the ring.
-            unsafe { self.ring.as_mut()?.submission().push(&request) }.ok()?;
+            let descriptor = self.descriptor_of(source);
+            self.ring.as_mut()?.watch(descriptor, source.bits().into()).ok()?;
             self.armed |= source;
         }
-        let ring = self.ring.as_mut()?;
-        let timeout = types::Timespec::from(timeout);
-        let entered =
-            ring.submitter().submit_with_args(1, &types::SubmitArgs::new().timespec(&timeout));
-        if entered.is_err_and(|e| !matches!(e.raw_os_error(), Some(libc::ETIME | libc::EINTR))) {
-            return None;
-        }
-        let done =
-            ring.completion().map(|done| Sources::from_bits_truncate(done.user_data() as u8));
-        let ready = done.collect();
+        let tags = self.ring.as_mut()?.wait(timeout).ok()?;
+        let ready = tags.map(|tag| Sources::from_bits_truncate(tag as u8)).collect();
         self.armed -= ready;
         Some(ready)
     }

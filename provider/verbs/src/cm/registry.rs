@@ -6,6 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::MutexGuard;
 
+use descriptors::{Tripwire, set_aside};
 use engine::{CmId, Parameters};
 use rustix::event::epoll;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
@@ -123,8 +124,17 @@ impl Doomed {
 pub(super) struct Registry {
     mailboxes: HashMap<Inode, Mailbox>,
     ids: Slab<Entry>,
-    /// Tells which channels the program has closed, which we learn in no other way.
-    hangups: Option<OwnedFd>,
+    /// Entries of `ids` that were lost when the program closed our descriptors.
+    abandoned: usize,
+    hangups: Option<Hangups>,
+}
+
+/// Tells what the program has closed, which we learn in no other way.
+struct Hangups {
+    /// Stands for `channels` and for the doorbells.
+    tripwire: Tripwire,
+    /// An epoll of the doorbells.
+    channels: OwnedFd,
 }
 
 pub(super) fn lock() -> MutexGuard<'static, Registry> {
@@ -159,13 +169,17 @@ impl Registry {
     pub(super) fn open(&mut self) -> Result<OwnedFd> {
         let hangups = match &mut self.hangups {
             Some(hangups) => hangups,
-            none => none.insert(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            none => none.insert(Hangups {
+                tripwire: Tripwire::new()?,
+                channels: set_aside(epoll::create(epoll::CreateFlags::CLOEXEC)?),
+            }),
         };
         let (theirs, doorbell) =
             net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let doorbell = set_aside(doorbell);
         let inode = Channel::at(theirs.as_fd())?.inode;
         epoll::add(
-            hangups,
+            &hangups.channels,
             &doorbell,
             epoll::EventData::new_u64(inode.0),
             epoll::EventFlags::ONESHOT,
@@ -177,11 +191,26 @@ impl Registry {
     }
 
     fn close_one(&mut self) -> Option<Doomed> {
-        let inode = next_hangup(self.hangups.as_ref()?)?;
+        let hangups = self.hangups.as_ref()?;
+        if !hangups.tripwire.is_intact() {
+            self.abandon();
+            return None;
+        }
+        let inode = next_hangup(&hangups.channels)?;
         let events = self.mailboxes.remove(&inode)?.events;
         let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
         let left = left.map(|(index, _)| Handle(index as u32));
         Some(self.doom(left.chain(events.iter().filter_map(|(_, event)| event.child())).collect()))
+    }
+
+    /// Forgets every channel and id without closing a descriptor, since the program has done so.
+    /// The handles stay taken, as the engine may not have stopped reporting on them yet.
+    fn abandon(&mut self) {
+        std::mem::forget((self.hangups.take(), std::mem::take(&mut self.mailboxes)));
+        for (_, entry) in &mut self.ids {
+            std::mem::forget(entry.id.take());
+        }
+        self.abandoned = self.ids.len();
     }
 
     fn doom(&mut self, handles: Vec<Handle>) -> Doomed {
@@ -191,9 +220,8 @@ impl Registry {
 
     fn mailbox(&mut self, channel: Channel) -> Result<&mut Mailbox> {
         // The kernel gives a forked child the same answer.
-        self.mailboxes
-            .get_mut(&channel.inode)
-            .ok_or_else(|| refusal(libc::EACCES, "the channel belongs to the parent process"))
+        let reason = "the channel is from before a fork, or before its other end was closed";
+        self.mailboxes.get_mut(&channel.inode).ok_or_else(|| refusal(libc::EACCES, reason))
     }
 
     fn entry(&mut self, channel: Channel, handle: Handle) -> Result<&mut Entry> {
@@ -282,7 +310,10 @@ impl Registry {
     pub(super) fn backlog(&self, channel: Channel) -> Option<Backlog> {
         let mailbox = self.mailboxes.get(&channel.inode)?;
         mailbox.busy_reader.filter(|&reader| reader != mailbox.opener && reader != gettid())?;
-        Some(Backlog { ids: self.ids.len(), unread: mailbox.events.len() })
+        Some(Backlog {
+            ids: self.ids.len().saturating_sub(self.abandoned),
+            unread: mailbox.events.len(),
+        })
     }
 
     /// Takes back an id's unread events, and says how many were read.

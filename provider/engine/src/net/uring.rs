@@ -1,0 +1,59 @@
+//! An io_uring that only waits for descriptors, and whose own descriptor is set aside.
+
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+use std::{io, ptr};
+
+use io_uring::{EnterFlags, IoUring, opcode, types};
+
+pub(super) struct Uring {
+    /// Serves only for its mappings, which stay for good: the number that it knows is closed.
+    queues: ManuallyDrop<IoUring>,
+    descriptor: OwnedFd,
+}
+
+impl Uring {
+    pub(super) fn new(entries: u32) -> io::Result<Self> {
+        let queues: IoUring = IoUring::builder().dontfork().build(entries)?;
+        if !queues.params().is_feature_ext_arg() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let queues = ManuallyDrop::new(queues);
+        // SAFETY: `queues` is never dropped, and makes no system call from here on.
+        let descriptor = unsafe { OwnedFd::from_raw_fd(queues.as_raw_fd()) };
+        Ok(Self { queues, descriptor: descriptors::set_aside(descriptor) })
+    }
+
+    /// Has a later [`wait`](Self::wait) give `tag`, once, when `descriptor` is readable.
+    pub(super) fn watch(&mut self, descriptor: BorrowedFd, tag: u64) -> io::Result<()> {
+        let request = opcode::PollAdd::new(types::Fd(descriptor.as_raw_fd()), libc::POLLIN as u32);
+        // SAFETY: a poll request points at no memory.
+        unsafe { self.queues.submission().push(&request.build().user_data(tag)) }
+            .map_err(io::Error::other)
+    }
+
+    /// Sleeps until a watched descriptor is readable or the time is up, and gives their tags.
+    pub(super) fn wait(&mut self, timeout: Duration) -> io::Result<impl Iterator<Item = u64>> {
+        let timeout = types::Timespec::from(timeout);
+        let arguments = types::SubmitArgs::new().timespec(&timeout);
+        let (ring, queued) = (self.descriptor.as_raw_fd(), self.queues.submission().len());
+        let flags = (EnterFlags::GETEVENTS | EnterFlags::EXT_ARG).bits();
+        let (at, size) = (ptr::from_ref(&arguments), size_of_val(&arguments));
+        // SAFETY: `arguments` is a `struct io_uring_getevents_arg`, which outlives the call.
+        if unsafe { libc::syscall(libc::SYS_io_uring_enter, ring, queued, 1, flags, at, size) } < 0
+        {
+            let error = io::Error::last_os_error();
+            if !matches!(error.raw_os_error(), Some(libc::ETIME | libc::EINTR)) {
+                return Err(error);
+            }
+        }
+        Ok(self.queues.completion().map(|done| done.user_data()))
+    }
+}
+
+impl AsFd for Uring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
