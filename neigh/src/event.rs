@@ -32,7 +32,8 @@ pub enum Cause {
     Lost,
     /// The path is back, or its carrier or its next hop was away for a moment.
     Restored,
-    /// Routing gives another interface or next hop.
+    /// Routing gives another interface or next hop, or a gateway died or recovered. The
+    /// [`Explanation`] says which.
     Route,
     /// The gateway named a better one.
     Redirect,
@@ -61,6 +62,31 @@ impl fmt::Display for Cause {
             Self::Mtu => "the MTU changed",
             Self::Failover => "the bond failed over",
             Self::AddressMoved => "our address moved to another interface",
+        })
+    }
+}
+
+/// A [`Cause`] in full, for people to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Explanation {
+    /// The cause says it all.
+    Plain(Cause),
+    /// The gateway ignores probes or its link is down, so the flow took another.
+    GatewaySilent,
+    /// The peer answers through another gateway, and not through the old one.
+    GatewayNotForwarding,
+    /// The gateway that the kernel names has been healthy for a while, so the flow went back.
+    GatewayRecovered,
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::Plain(cause) => return cause.fmt(out),
+            Self::GatewaySilent => "the gateway stopped answering",
+            Self::GatewayNotForwarding => "the gateway stopped forwarding",
+            Self::GatewayRecovered => "the preferred gateway recovered",
         })
     }
 }

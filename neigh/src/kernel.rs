@@ -15,6 +15,13 @@ pub trait Kernel {
     /// Routes a flow as the host would route a TCP socket.
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason>;
 
+    /// The routes through other gateways that the host's tables offer this very flow, best first,
+    /// for when the gateway of `routed` is dead. The list may hold `routed` too.
+    fn alternatives(&mut self, flow: &Flow, routed: &Route) -> Vec<Alternative> {
+        let _ = (flow, routed);
+        Vec::new()
+    }
+
     /// Whether a flow that differs only in its ports could get another route. If in doubt, yes.
     fn ports_matter(&mut self, flow: &Flow) -> bool;
 
@@ -118,6 +125,15 @@ pub struct Route {
     pub mtu: Option<Mtu>,
     /// The peer is this host.
     pub local: bool,
+}
+
+/// A route that a flow may take when its gateway is dead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alternative {
+    /// The route.
+    pub route: Route,
+    /// It is chosen only while no gateway with a lower metric answers.
+    pub metric: u32,
 }
 
 /// A neighbour's name: an address on a link.

@@ -25,11 +25,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A flow whose gateway dies moves to another that the tables offer it. That takes a second or so,
+//! or some 40 ms if its transport gives [`Feedback`], which also finds a gateway that answers
+//! probes but forwards nothing.
+//!
 //! [`Cache`] is the same logic with no clock and no socket, for any [`kernel::Kernel`].
 
 mod cache;
 mod dst;
 mod event;
+mod feedback;
 mod flow;
 pub mod kernel;
 mod linux;
@@ -37,7 +42,8 @@ mod tracker;
 
 pub use cache::Cache;
 pub use dst::{Dst, IfIndex, Mac, Mtu};
-pub use event::{Cause, Event};
+pub use event::{Cause, Event, Explanation};
+pub use feedback::{Feedback, Trial};
 pub use flow::{Flow, FlowId, Path, Reason};
 pub use kernel::{Interface, Medium, Route};
 pub use tracker::Tracker;

@@ -7,7 +7,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use clock::Instant;
 
 use crate::linux::{Inbox, Linux};
-use crate::{Cache, Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route};
+use crate::{
+    Cache, Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Mtu, Path,
+    Reason, Route, Trial,
+};
 
 /// A [`Cache`] that follows the network namespace in which it was made.
 ///
@@ -59,6 +62,21 @@ impl Tracker {
         self.with_cache(|cache| cache.suspect(id, now));
     }
 
+    /// Takes in what a flow's transport knows: see [`Cache::feedback`].
+    pub fn feedback(&mut self, id: FlowId, feedback: Feedback, now: Instant) {
+        self.with_cache(|cache| cache.feedback(id, feedback, now));
+    }
+
+    /// Says in full why a flow's latest [`Event::Changed`] came, given that event's cause.
+    pub fn explain(&self, id: FlowId, cause: Cause) -> Explanation {
+        self.cache.explain(id, cause)
+    }
+
+    /// Has a flow's next hop checked often: see [`Cache::monitor`].
+    pub fn monitor(&mut self, id: FlowId, now: Instant) {
+        self.with_cache(|cache| cache.monitor(id, now));
+    }
+
     /// Takes in an ICMP redirect: see [`Cache::redirect`].
     pub fn redirect(&mut self, id: FlowId, from: IpAddr, gateway: IpAddr, now: Instant) -> bool {
         self.with_cache(|cache| cache.redirect(id, from, gateway, now))
@@ -107,6 +125,11 @@ impl Tracker {
     /// The next event. Only [`process`](Self::process) makes them.
     pub fn poll_event(&mut self) -> Option<Event> {
         self.cache.poll_event()
+    }
+
+    /// The next trial: see [`Cache::poll_trial`].
+    pub fn poll_trial(&mut self) -> Option<Trial> {
+        self.cache.poll_trial()
     }
 
     /// Every descriptor that the tracker holds, for a forked child to close. The set never changes.

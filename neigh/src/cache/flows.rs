@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use slab::Slab;
 
 use crate::kernel::Hop;
-use crate::{Cause, Dst, Event, Flow, FlowId, Path, Reason, Route};
+use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, Path, Reason, Route};
 
 pub(super) struct Tracked {
     serial: u64,
@@ -19,6 +19,10 @@ pub(super) struct Tracked {
     last: Option<Dst>,
     /// A reason to report a change even if the dst turns out the same.
     gap: Option<Cause>,
+    /// What the cause of its latest change leaves unsaid.
+    pub(super) why: Option<Explanation>,
+    /// Its next hop is checked often.
+    pub(super) monitored: bool,
     queued: bool,
     unreported: Option<Cause>,
 }
@@ -73,6 +77,8 @@ impl Flows {
             path: Path::Broken(Reason::Untracked),
             last: None,
             gap: None,
+            why: None,
+            monitored: false,
             queued: false,
             unreported: None,
         });

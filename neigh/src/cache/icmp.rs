@@ -7,6 +7,7 @@ use clock::Instant;
 
 use super::Cache;
 use super::peers::{Peer, PeerKey};
+use super::resolve::next_hop_of;
 use crate::flow::is_link_local;
 use crate::kernel::{Hop, Kernel};
 use crate::{Dst, Flow, FlowId, Mtu};
@@ -68,7 +69,9 @@ impl<K: Kernel> Cache<K> {
             return false;
         };
         let Some(routed) = route.gateway else { return false };
+        // A redirect amends the kernel's choice, on which a stand-in has no say.
         let believed = from == dst.next_hop
+            && self.gateways.avoided(id).is_none()
             && from != flow.remote.ip()
             && gateway != from
             && self.may_be_gateway(&flow, &dst, gateway);
@@ -107,13 +110,14 @@ impl<K: Kernel> Cache<K> {
     pub fn too_big(&mut self, id: FlowId, mtu: Mtu, now: Instant) -> bool {
         self.now = now;
         let Some(tracked) = self.flows.get(id) else { return false };
-        let (flow, Some(dst)) = (tracked.flow, tracked.path.dst()) else { return false };
+        let sending_by = self.gateways.trying(id).or(tracked.path.dst());
+        let (flow, Some(dst)) = (tracked.flow, sending_by) else { return false };
         let mtu = match flow.remote {
             SocketAddr::V4(_) if mtu >= IPV4_MINIMUM => mtu.max(IPV4_FLOOR),
             SocketAddr::V6(_) if mtu >= IPV6_MINIMUM => mtu,
             _ => return false,
         };
-        let through = Hop { interface: dst.interface, address: dst.next_hop };
+        let through = next_hop_of(&dst);
         // An earlier report may not have reached the dst yet.
         let learnt =
             self.peers.table.get(&PeerKey::of(&flow)).and_then(|it| it.learnt_mtu(through));

@@ -6,34 +6,46 @@
 #![forbid(unsafe_code)]
 
 mod announcements;
+mod failover;
 mod flows;
+mod gateways;
 mod host;
 mod icmp;
 mod neighbours;
 mod notices;
+mod offer;
 mod peers;
 mod resolve;
+mod search;
 mod timers;
 
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use clock::Instant;
 
 use self::announcements::Announcements;
 use self::flows::Flows;
+use self::gateways::Gateways;
 use self::host::Host;
 use self::neighbours::Neighbours;
+use self::offer::gateway_of;
 use self::peers::{PeerKey, Peers};
 use crate::flow::is_link_local;
 use crate::kernel::Kernel;
-use crate::{Event, Flow, FlowId, IfIndex, Interface, Medium, Path, Reason, Route};
+use crate::{
+    Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Medium, Path, Reason,
+    Route, Trial,
+};
 
 /// The work that one call of [`Cache::process`] may do, counted in flows rebuilt.
 const BUDGET: usize = 1024;
 /// What a question to the kernel or a probe counts as.
 const QUESTION_COST: usize = 16;
+/// Longer ones are cut to this, which keeps time arithmetic in range.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_secs(10);
 
 /// What is in doubt for every flow. It is spread once, however many notices raised it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +66,7 @@ pub struct Cache<K> {
     flows: Flows,
     peers: Peers,
     neighbours: Neighbours,
+    gateways: Gateways,
     announcements: Announcements,
     doubt: Doubt,
     members_changed: bool,
@@ -75,6 +88,7 @@ impl<K: Kernel> Cache<K> {
             flows: Flows::default(),
             peers: Peers::new(now),
             neighbours: Neighbours::default(),
+            gateways: Gateways::default(),
             announcements: Announcements::default(),
             doubt: Doubt::Nothing,
             members_changed: false,
@@ -113,6 +127,7 @@ impl<K: Kernel> Cache<K> {
     pub fn untrack(&mut self, id: FlowId) {
         let Some(tracked) = self.flows.remove(id) else { return };
         self.peers.leave(PeerKey::of(&tracked.flow), id);
+        self.gateways.forget(id, &mut self.neighbours);
         if let Some(hop) = tracked.hop {
             self.neighbours.leave(hop, id);
         }
@@ -145,6 +160,54 @@ impl<K: Kernel> Cache<K> {
             self.neighbours.doubt(hop, now);
             self.neighbours.expedite(hop, &mut self.kernel, &self.host, now);
         }
+    }
+
+    /// Takes in what a flow's transport knows. A user of this must heed
+    /// [`poll_trial`](Self::poll_trial).
+    ///
+    /// A stall has the next hop probed at once. The flow leaves a gateway that ignores the probes
+    /// if another answers, and one that answers them only if trials show that it is to blame.
+    pub fn feedback(&mut self, id: FlowId, feedback: Feedback, now: Instant) {
+        self.now = now;
+        let Some(tracked) = self.flows.get(id) else { return };
+        let Some(hop) = tracked.hop else { return };
+        let decide = match feedback {
+            Feedback::Suspect => return self.suspect(id, now),
+            Feedback::Stalled { round_trip } => {
+                let round_trip = round_trip.min(LONGEST_ROUND_TRIP);
+                self.neighbours.stalled(hop, round_trip, now);
+                self.neighbours.expedite(hop, &mut self.kernel, &self.host, now);
+                let first = tracked.route.and_then(|route| gateway_of(&route.ok()?));
+                first.is_some_and(|first| {
+                    self.gateways.failover(id, tracked.flow, first).stalled(round_trip, now)
+                })
+            }
+            Feedback::Confirmed => {
+                if self.gateways.trying(id).is_none() {
+                    self.neighbours.forwarded(hop);
+                }
+                self.gateways.confirmed(id, now)
+            }
+        };
+        if decide {
+            self.flows.enqueue(id);
+        }
+    }
+
+    /// Has a flow's next hop checked twice a second, for a user who has no traffic to judge it by.
+    pub fn monitor(&mut self, id: FlowId, now: Instant) {
+        self.now = now;
+        let Some(tracked) = self.flows.get_mut(id) else { return };
+        tracked.monitored = true;
+        if let Some(hop) = tracked.hop {
+            self.neighbours.monitor(hop, id, now);
+        }
+    }
+
+    /// Says in full why a flow's latest [`Event::Changed`] came, given that event's cause.
+    pub fn explain(&self, id: FlowId, cause: Cause) -> Explanation {
+        let why = self.flows.get(id).and_then(|tracked| tracked.why);
+        why.filter(|_| cause == Cause::Route).unwrap_or(Explanation::Plain(cause))
     }
 
     /// The interface that holds `address`, if that is ours and flows can use it. The interface
@@ -204,6 +267,10 @@ impl<K: Kernel> Cache<K> {
                 Some(cause) => self.flows.interrupt(id, cause),
                 None => self.flows.enqueue(id),
             });
+            self.neighbours.watchers(hop).for_each(|id| self.flows.enqueue(id));
+        }
+        while let Some(id) = self.gateways.timers.pop_due(now) {
+            self.flows.enqueue(id);
         }
         while self.spent < BUDGET {
             self.spent += 1;
@@ -233,6 +300,7 @@ impl<K: Kernel> Cache<K> {
             self.reload_at,
             self.peers.timers.next(),
             self.neighbours.timers.next(),
+            self.gateways.timers.next(),
             self.announcements.timers.next(),
         ];
         deadlines.into_iter().flatten().min()
@@ -245,5 +313,10 @@ impl<K: Kernel> Cache<K> {
                 |event| !matches!(event, Event::SourceGone(id) if self.flows.get(*id).is_none()),
             )
         })
+    }
+
+    /// The next trial. Only [`process`](Self::process) makes them. Drain the events first.
+    pub fn poll_trial(&mut self) -> Option<Trial> {
+        self.gateways.poll_trial()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::neighbours::Status;
+use super::gateways::{Selection, Sources};
+use super::neighbours::{Liveness, Status};
 use super::peers::{Absence, PeerKey};
 use super::{Cache, QUESTION_COST};
 use crate::kernel::{Hop, Kernel};
@@ -19,6 +20,10 @@ struct Plan {
     redirected: bool,
     /// With ARP off, the kernel sends to the interface's own MAC unless it has an entry.
     arp: bool,
+}
+
+pub(super) fn next_hop_of(dst: &Dst) -> Hop {
+    Hop { interface: dst.interface, address: dst.next_hop }
 }
 
 impl<K: Kernel> Cache<K> {
@@ -55,7 +60,8 @@ impl<K: Kernel> Cache<K> {
         self.spent += QUESTION_COST;
         for &id in self.peers.table.get(&key).into_iter().flat_map(|peer| &peer.flows) {
             let Some(tracked) = self.flows.get_mut(id) else { continue };
-            if rebuild_all || shared.is_none() || tracked.route != shared {
+            if self.gateways.doubt(id) || rebuild_all || shared.is_none() || tracked.route != shared
+            {
                 tracked.route = shared;
                 self.flows.enqueue(id);
             }
@@ -97,10 +103,45 @@ impl<K: Kernel> Cache<K> {
     pub(super) fn rebuild(&mut self, id: FlowId) -> Option<Cause> {
         let route = self.route_of(id)?;
         let tracked = self.flows.get(id)?;
-        let (flow, old) = (tracked.flow, tracked.path);
-        let plan = route.and_then(|route| self.plan(&flow, route));
+        let flow = tracked.flow;
+        let selection = route.map(|route| self.select_gateway(id, &flow, route));
+        let cause = self.move_to(id, &flow, selection.map(|it| it.route));
+        let selection = selection.ok();
+        if cause.is_some() {
+            self.flows.get_mut(id)?.why = selection.and_then(|it| it.why);
+            self.gateways.path_changed(id);
+        } else {
+            let trial = selection.and_then(|it| self.trial_dst(&flow, it.trial?));
+            self.gateways.set_trial(id, trial, self.path(id).dst());
+        }
+        cause
+    }
+
+    fn select_gateway(&mut self, id: FlowId, flow: &Flow, routed: Route) -> Selection {
+        let Self { kernel, host, neighbours, now, .. } = self;
+        let sources = Sources { kernel, host, neighbours, now: *now };
+        let selection = self.gateways.select(id, flow, routed, sources);
+        self.spent += usize::from(selection.asked) * QUESTION_COST;
+        selection
+    }
+
+    fn trial_dst(&self, flow: &Flow, route: Route) -> Option<Dst> {
+        let Plan { dst, arp, .. } = self.plan(flow, route).ok()?;
+        let mac = self.neighbours.mac(next_hop_of(&dst));
+        Some(Dst { next_hop_mac: mac.or((!arp).then_some(dst.source_mac))?, ..dst })
+    }
+
+    /// Gives a flow the path that this route leads to.
+    fn move_to(&mut self, id: FlowId, flow: &Flow, route: Result<Route, Reason>) -> Option<Cause> {
+        let old = self.path(id);
+        let plan = route.and_then(|route| self.plan(flow, route));
         let status = self.use_neighbour(id, plan.as_ref().ok().map(|plan| &plan.dst));
-        let redirected = plan.as_ref().is_ok_and(|plan| plan.redirected);
+        let redirect = plan.as_ref().ok().filter(|it| it.redirected).map(|it| next_hop_of(&it.dst));
+        if redirect.is_some_and(|hop| self.neighbours.liveness(hop) == Liveness::Dead) {
+            self.amend_peer(flow, |peer| peer.redirect = None);
+            return None;
+        }
+        let redirected = redirect.is_some();
         let path = match (plan, status) {
             (Err(reason), _) => Path::Broken(reason),
             (Ok(Plan { dst, .. }), None) => Path::Ready(dst),
@@ -109,10 +150,6 @@ impl<K: Kernel> Cache<K> {
             }
             (Ok(Plan { dst, arp: false, .. }), _) => {
                 Path::Ready(Dst { next_hop_mac: dst.source_mac, ..dst })
-            }
-            (Ok(_), Some(Status::Silent)) if redirected => {
-                self.amend_peer(&flow, |peer| peer.redirect = None);
-                return None;
             }
             (Ok(_), Some(Status::Silent)) => Path::Broken(Reason::NoAnswer),
             // The gateway that redirected us still forwards, so it serves until the new one answers.
@@ -177,8 +214,7 @@ impl<K: Kernel> Cache<K> {
 
     /// Makes the flow a user of the neighbour that `dst` needs, if any, and of no other.
     fn use_neighbour(&mut self, id: FlowId, dst: Option<&Dst>) -> Option<Status> {
-        let hop = dst.filter(|dst| !dst.local);
-        let hop = hop.map(|dst| Hop { interface: dst.interface, address: dst.next_hop });
+        let hop = dst.filter(|dst| !dst.local).map(next_hop_of);
         let old = std::mem::replace(&mut self.flows.get_mut(id)?.hop, hop);
         if old != hop {
             if let Some(old) = old {
@@ -187,6 +223,9 @@ impl<K: Kernel> Cache<K> {
             if self.neighbours.join(hop?, id, &mut self.kernel, self.now) {
                 self.spent += 2 * QUESTION_COST;
                 self.neighbours.expedite(hop?, &mut self.kernel, &self.host, self.now);
+            }
+            if self.flows.get(id)?.monitored {
+                self.neighbours.monitor(hop?, id, self.now);
             }
         }
         Some(self.neighbours.status(hop?, id))

@@ -33,21 +33,21 @@ pub(super) fn messages(mut rest: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[
 }
 
 /// The value of the first attribute of this kind.
-fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
+pub(super) fn attribute(attributes: &[u8], kind: u16) -> Option<&[u8]> {
     let found = NlasIterator::new(attributes).map_while(Result::ok).find(|it| it.kind() == kind)?;
     let length = usize::from(found.length());
     found.into_inner().get(4..length)
 }
 
-fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
+pub(super) fn u32_at(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
+pub(super) fn u16_at(bytes: &[u8], offset: usize) -> Option<u16> {
     Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-fn ip(family: u8, bytes: &[u8]) -> Option<IpAddr> {
+pub(super) fn ip(family: u8, bytes: &[u8]) -> Option<IpAddr> {
     match i32::from(family) {
         libc::AF_INET => <[u8; 4]>::try_from(bytes).ok().map(IpAddr::from),
         libc::AF_INET6 => <[u8; 16]>::try_from(bytes).ok().map(IpAddr::from),
@@ -156,7 +156,7 @@ pub(super) fn neighbour(body: &[u8]) -> Option<(Hop, Option<Entry>)> {
 }
 
 /// Reads the destination of an `rtmsg`.
-fn prefix(body: &[u8]) -> Option<IpNet> {
+pub(super) fn prefix(body: &[u8]) -> Option<IpNet> {
     let (&[family, length, ..], attributes) = body.split_first_chunk::<12>()?;
     let address = match attribute(attributes, libc::RTA_DST) {
         Some(bytes) => ip(family, bytes)?,
@@ -166,13 +166,22 @@ fn prefix(body: &[u8]) -> Option<IpNet> {
     IpNet::new(address, length).ok()
 }
 
-/// Whether the rule in a `fib_rule_hdr` can treat two flows differently for their ports.
-pub(super) fn rule_sees_ports(body: &[u8]) -> bool {
-    let attributes = body.get(12..).unwrap_or_default();
-    // The last of these judges the interface, which ECMP may have picked by port.
-    [FRA_SPORT_RANGE, FRA_DPORT_RANGE, FRA_SUPPRESS_IFGROUP]
-        .into_iter()
-        .any(|kind| attribute(attributes, kind).is_some())
+/// What policy rules look at, besides a flow's addresses and TOS.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    /// Two flows may be treated differently for their ports.
+    pub(super) see_ports: bool,
+    /// A route may be passed over for the interface that it leads to.
+    pub(super) see_interfaces: bool,
+}
+
+/// Reads a `fib_rule_hdr`.
+pub(super) fn rule(body: &[u8]) -> Rules {
+    let has = |kind| attribute(body.get(12..).unwrap_or_default(), kind).is_some();
+    let see_interfaces = has(FRA_SUPPRESS_IFGROUP);
+    // ECMP may have picked the interface by port.
+    let see_ports = has(FRA_SPORT_RANGE) || has(FRA_DPORT_RANGE) || see_interfaces;
+    Rules { see_ports, see_interfaces }
 }
 
 /// Reads the answer to `RTM_GETROUTE`.

@@ -60,9 +60,7 @@ impl Inbox {
             prober.read(&mut self.buffer, &mut self.notices);
         }
         for notice in self.notices.drain(..) {
-            if notice == Notice::RoutesUnknown {
-                cache.kernel_mut().port_rules = None;
-            }
+            cache.kernel_mut().note(&notice);
             cache.notify(notice, now);
         }
     }

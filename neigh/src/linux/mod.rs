@@ -1,7 +1,9 @@
 //! The real kernel: netlink for its tables, and raw sockets for ARP and neighbour discovery.
 
+mod alternatives;
 mod decode;
 mod feed;
+mod fib;
 mod inbox;
 mod netlink;
 mod packets;
@@ -11,18 +13,21 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use self::alternatives::Alternatives;
+use self::decode::Rules;
 pub(crate) use self::inbox::Inbox;
 use self::netlink::Netlink;
 use self::prober::Prober;
-use crate::kernel::{Address, Entry, Hop, Kernel, Probe};
+use crate::kernel::{Address, Alternative, Entry, Hop, Kernel, Notice, Probe};
 use crate::{Flow, Interface, Mac, Reason, Route};
 
 pub(crate) struct Linux {
     netlink: Netlink,
     /// There is none without `CAP_NET_RAW`.
     prober: Option<Prober>,
-    /// Whether any policy rule looks at ports, if that is known.
-    port_rules: Option<bool>,
+    /// What the policy rules look at, if that is known.
+    rules: Option<Rules>,
+    alternatives: Alternatives,
 }
 
 impl Linux {
@@ -32,7 +37,34 @@ impl Linux {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
             Err(error) => return Err(error),
         };
-        Ok(Self { netlink: Netlink::open()?, prober, port_rules: None })
+        Ok(Self {
+            netlink: Netlink::open()?,
+            prober,
+            rules: None,
+            alternatives: Alternatives::default(),
+        })
+    }
+
+    /// Forgets what a notice makes stale.
+    fn note(&mut self, notice: &Notice) {
+        match notice {
+            Notice::RoutesUnknown => {
+                self.rules = None;
+                self.alternatives.forget();
+            }
+            // These take IPv4 routes with them unannounced.
+            Notice::Interface(_)
+            | Notice::InterfaceGone(_)
+            | Notice::AddressGone(_)
+            | Notice::InterfacesUnknown => self.alternatives.forget(),
+            Notice::Route(prefix) => self.alternatives.route_changed(*prefix),
+            _ => {}
+        }
+    }
+
+    fn rules(&mut self) -> Rules {
+        self.rules = self.rules.or_else(|| self.netlink.rules().ok());
+        self.rules.unwrap_or(Rules { see_ports: true, see_interfaces: true })
     }
 
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -46,12 +78,20 @@ impl Kernel for Linux {
     }
 
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
-        self.netlink.route(flow)
+        let route = self.netlink.route(flow)?;
+        Ok(self.alternatives.steady(&mut self.netlink, flow, route))
+    }
+
+    fn alternatives(&mut self, flow: &Flow, routed: &Route) -> Vec<Alternative> {
+        let mut routes = self.alternatives.list(&mut self.netlink, flow, routed);
+        if flow.scope().is_some() || self.rules().see_interfaces {
+            routes.retain(|it| it.route.interface == routed.interface);
+        }
+        routes
     }
 
     fn ports_matter(&mut self, flow: &Flow) -> bool {
-        self.port_rules = self.port_rules.or_else(|| self.netlink.has_port_rules().ok());
-        self.port_rules.unwrap_or(true) || self.netlink.is_multipath(flow)
+        self.rules().see_ports || self.netlink.is_multipath(flow)
     }
 
     fn neighbour(&mut self, hop: Hop) -> Option<Entry> {

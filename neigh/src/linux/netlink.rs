@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use netlink_packet_core::{
-    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkMessage, Parseable,
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkMessage,
+    NetlinkPayload, NetlinkSerializable, Parseable,
 };
 use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
@@ -13,7 +14,8 @@ use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
-use super::decode;
+use super::decode::{self, Rules};
+use super::fib::{self, FibEntry, Nexthop, NexthopId, Table};
 use crate::kernel::{Address, Entry, Hop};
 use crate::{Flow, Interface, Reason, Route};
 
@@ -46,9 +48,13 @@ impl Netlink {
         })
     }
 
-    pub(super) fn has_port_rules(&mut self) -> io::Result<bool> {
+    pub(super) fn rules(&mut self) -> io::Result<Rules> {
         let request = Request::GetRule(Default::default());
-        Ok(self.dump(&request, |body| Some(decode::rule_sees_ports(body)))?.contains(&true))
+        let rules = self.dump(&request, |body| Some(decode::rule(body)))?;
+        Ok(Rules {
+            see_ports: rules.iter().any(|it| it.see_ports),
+            see_interfaces: rules.iter().any(|it| it.see_interfaces),
+        })
     }
 
     pub(super) fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
@@ -64,7 +70,49 @@ impl Netlink {
         }
     }
 
+    /// The entry of a routing table that `flow` matches.
+    pub(super) fn matching_entry(&mut self, flow: &Flow) -> Option<FibEntry> {
+        // Without the second flag, IPv4 names the main table whichever it used.
+        let table =
+            if flow.remote.is_ipv4() { RouteFlags::LookupTable } else { RouteFlags::empty() };
+        self.look_up_with(flow, RouteFlags::FibMatch | table, fib::entry).ok()
+    }
+
+    /// Passes each entry of a routing table to `each`, those of one prefix in a row.
+    pub(super) fn walk_table(
+        &mut self,
+        table: Table,
+        mut each: impl FnMut(FibEntry),
+    ) -> io::Result<()> {
+        let mut request = RouteMessage::default();
+        request.header.address_family =
+            if table.ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
+        request.attributes.push(RouteAttribute::Table(table.id));
+        // Only a strict dump heeds the table. Before Linux 4.20 all are listed, and sifted here.
+        _ = self.socket.set_netlink_get_strict_chk(true);
+        let result = self.exchange(Request::GetRoute(request), NLM_F_DUMP, |body| {
+            fib::entry(body).filter(|entry| entry.table == table).map(&mut each);
+        });
+        _ = self.socket.set_netlink_get_strict_chk(false);
+        result
+    }
+
+    pub(super) fn nexthop(&mut self, id: NexthopId) -> Option<Nexthop> {
+        let mut answer = None;
+        self.exchange(id, 0, |body| answer = fib::nexthop(body)).ok()?;
+        answer
+    }
+
     fn look_up(&mut self, flow: &Flow, flags: RouteFlags) -> Result<RouteMessage, Reason> {
+        self.look_up_with(flow, flags, |body| RouteMessage::parse(body).ok())
+    }
+
+    fn look_up_with<T>(
+        &mut self,
+        flow: &Flow,
+        flags: RouteFlags,
+        read: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<T, Reason> {
         let remote = flow.remote.ip();
         let bits = if remote.is_ipv4() { 32 } else { 128 };
         let mut request = RouteMessage::default();
@@ -84,7 +132,7 @@ impl Netlink {
         request.attributes.extend(flow.scope().map(|scope| RouteAttribute::Oif(scope.0)));
         let mut answer = None;
         let request = Request::GetRoute(request);
-        match self.exchange(request, 0, |body| answer = RouteMessage::parse(body).ok()) {
+        match self.exchange(request, 0, |body| answer = read(body)) {
             Ok(()) => answer.ok_or(Reason::Lookup(libc::EBADMSG)),
             Err(error) => Err(match error.raw_os_error().unwrap_or(libc::EIO) {
                 libc::ENETUNREACH | libc::ENODEV => Reason::NoRoute,
@@ -127,12 +175,13 @@ impl Netlink {
     /// Sends a request, and passes the body of each answer to `each`.
     fn exchange(
         &mut self,
-        request: Request,
+        request: impl NetlinkSerializable,
         flags: u16,
         mut each: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
-        let mut request = NetlinkMessage::from(request);
+        let mut request =
+            NetlinkMessage::new(Default::default(), NetlinkPayload::InnerMessage(request));
         request.header.flags = NLM_F_REQUEST | flags;
         request.header.sequence_number = self.sequence;
         request.finalize();

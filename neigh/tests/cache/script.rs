@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use clock::Instant;
-use uwarp_neigh::kernel::{Address, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
+use uwarp_neigh::kernel::{Address, Alternative, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
 use uwarp_neigh::{
     Cache, Cause, Dst, Event, Flow, FlowId, IfIndex, Interface, Mac, Mtu, Path, Reason, Route,
 };
@@ -63,6 +63,8 @@ pub(crate) struct Fake {
     /// With none, a listing fails.
     pub(crate) interfaces: Option<Vec<Interface>>,
     pub(crate) gateway: Option<IpAddr>,
+    /// The gateways on offer, with their metrics.
+    pub(crate) offered: Vec<(IpAddr, u32)>,
     pub(crate) route_mtu: Option<Mtu>,
     pub(crate) entries: BTreeMap<IpAddr, Entry>,
     /// The hosts that answer probes.
@@ -84,6 +86,14 @@ impl Kernel for Fake {
         let gateway = if direct { None } else { Some(self.gateway.ok_or(Reason::NoRoute)?) };
         let source = flow.local.unwrap_or(OURS);
         Ok(Route { interface: ETH, source, gateway, mtu: self.route_mtu, local: false })
+    }
+
+    fn alternatives(&mut self, _: &Flow, routed: &Route) -> Vec<Alternative> {
+        let through = |gateway| Route { gateway: Some(gateway), ..*routed };
+        self.offered
+            .iter()
+            .map(|&(it, metric)| Alternative { route: through(it), metric })
+            .collect()
     }
 
     fn ports_matter(&mut self, _: &Flow) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! These need root, or `unshare --map-root-user cargo test`, and iproute2.
 
+mod gateways;
 mod interfaces;
 mod lab;
 mod load;

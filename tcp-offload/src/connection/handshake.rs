@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 use neigh::{Dst, Mtu};
 
+use super::reachability::Reachability;
 use super::timers::{LONGEST, Suspicion};
 use super::{Connection, Error, State};
 use crate::receive::Receiver;
@@ -14,6 +15,8 @@ use crate::wire::{Family, Header, MAX_PAYLOAD, TCP_LEN, TIMESTAMPS_LEN, Template
 use crate::{Config, Flags, Options, Secret, Segment, Transmit, Tuple};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// What to allow for before anything has been measured.
+pub(super) const ASSUMED_ROUND_TRIP: Nanos = Nanos::millis(75);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// RFC 3168 §6.1.1.1: after so many SYNs, something on the path may be dropping those with ECN.
 const ECN_ATTEMPTS: u32 = 3;
@@ -113,6 +116,7 @@ impl Connection {
             closing: false,
             reset_due: None,
             keepalive_due: false,
+            trial_probe_due: false,
             expecting_answer: false,
             send_window: config.send_window,
             timeout: config.timeout.min(LONGEST),
@@ -124,6 +128,7 @@ impl Connection {
             peer_mac: None,
             duplicates: 0,
             suspicion: Suspicion::default(),
+            reachability: Reachability::default(),
         }
     }
 
@@ -186,7 +191,7 @@ impl Connection {
                 self.handshake.due |= self.handshake.attempts == 1;
             }
         } else if segment.is_reset() {
-            if has_ack {
+            if has_ack && !self.reachability.is_tentative(now) {
                 self.fail(Error::Refused);
             }
         } else if segment.flags.contains(Flags::SYN) {
@@ -214,6 +219,7 @@ impl Connection {
             // Echoing the first SYN would give the peer a round trip that includes its wait.
             self.peer_timestamp = syn.options.timestamps.map_or(0, |stamps| stamps.value);
             self.handshake.due = true;
+            self.reachability.stall(now);
         }
         true
     }
@@ -229,6 +235,7 @@ impl Connection {
         self.sender.open(self.peer_window(segment), rtt);
         self.heard_at = now;
         self.state = State::Established;
+        self.reachability.confirm();
     }
 
     pub(super) fn poll_syn(&mut self, now: Instant) -> Option<Transmit> {
@@ -268,6 +275,7 @@ impl Connection {
             handshake.sent_at = now;
             handshake.retry = (2 * handshake.retry).min(SLOWEST_RETRY);
             self.suspicion.raise(now);
+            self.reachability.stall(now);
         }
     }
 }

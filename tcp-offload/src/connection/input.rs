@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clock::Instant;
 
+use super::reachability::Evidence;
 use super::{Connection, Error, State};
 use crate::send::Ack;
 use crate::{Ecn, Flags, Reader, Segment};
@@ -12,6 +13,8 @@ use crate::{Ecn, Flags, Reader, Segment};
 const CHALLENGE_INTERVAL: Duration = Duration::from_millis(10);
 /// So many repeats in a row suggest that our ACKs do not arrive.
 const SUSPECT_DUPLICATES: u8 = 5;
+/// So many count as a stall. One alone is often a needless loss probe.
+const STALL_DUPLICATES: u8 = 2;
 
 impl Connection {
     /// Takes a segment of this connection, and gives the reader whatever is now in order.
@@ -32,6 +35,9 @@ impl Connection {
         }
         self.note_heard(segment, now);
         self.handle_ack(segment, now);
+        if self.reachability.is_in_doubt() {
+            self.weigh_evidence(segment, now);
+        }
         let fin = segment.flags.contains(Flags::FIN);
         if fin || !segment.payload.is_empty() {
             reader.acknowledged(self.acknowledged());
@@ -58,6 +64,7 @@ impl Connection {
         let ahead = segment.seq.since(self.receiver.next_seq());
         if ahead == 0 || segment.seq == self.receiver.acknowledged_seq() {
             match self.state {
+                _ if self.reachability.is_tentative(now) => self.reachability.reset_ignored(now),
                 State::SynReceived => self.fail(Error::Refused),
                 State::TimeWait => self.state = State::Closed,
                 _ => self.fail(Error::Reset),
@@ -108,16 +115,32 @@ impl Connection {
             self.peer_timestamp = stamps.value;
         }
         if len > 0 {
-            self.count_repeat(repeat, now);
+            self.count_repeat(repeat, len, now);
         }
         true
     }
 
-    fn count_repeat(&mut self, repeat: bool, now: Instant) {
+    fn count_repeat(&mut self, repeat: bool, len: i64, now: Instant) {
         self.duplicates = if repeat { self.duplicates.saturating_add(1) } else { 0 };
         if self.duplicates >= SUSPECT_DUPLICATES {
             self.suspicion.raise(now);
         }
+        // A single byte is a probe, which the peer sends though it has our ACKs.
+        if self.duplicates >= STALL_DUPLICATES && len > 1 {
+            self.reachability.stall(now);
+        }
+    }
+
+    #[cold]
+    fn weigh_evidence(&mut self, segment: &Segment, now: Instant) {
+        let idle = self.sender.outstanding() == 0;
+        let evidence = Evidence {
+            progress: self.sender.waiting_since().is_none_or(|since| since == now),
+            repeat: idle && self.duplicates > 0 && segment.sequence_len() > 0,
+            echoed: self.echoed(segment, now),
+            timeout: self.sender.answer_timeout(),
+        };
+        self.reachability.weigh(&evidence, now);
     }
 
     #[cold]

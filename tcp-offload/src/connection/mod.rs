@@ -3,6 +3,7 @@
 mod handshake;
 mod input;
 mod output;
+mod reachability;
 mod status;
 mod timers;
 
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use clock::{Instant, Nanos};
 use handshake::{Agreed, Handshake};
-use neigh::{Dst, Mac, Mtu};
+use neigh::{Dst, Feedback, Mac, Mtu};
+use reachability::Reachability;
 pub use status::{Error, Info, State};
 use timers::Suspicion;
 
@@ -46,6 +48,7 @@ pub struct Connection {
     /// The sequence number of a RST to send.
     reset_due: Option<SeqNumber>,
     keepalive_due: bool,
+    trial_probe_due: bool,
     expecting_answer: bool,
 
     send_window: u32,
@@ -62,6 +65,7 @@ pub struct Connection {
     /// Segments in a row that held nothing new.
     duplicates: u8,
     suspicion: Suspicion,
+    reachability: Reachability,
 }
 
 impl Connection {
@@ -103,7 +107,8 @@ impl Connection {
         Offset(self.sender.data_end())
     }
 
-    /// The peer has all bytes before this. Only a [prompt](Self::prompt_ack) asks for one again.
+    /// The peer has all bytes before this. Only a [prompt](Self::prompt_ack) or a
+    /// [trial](Self::try_dst) asks for one again, and only for the last.
     pub fn acknowledged(&self) -> Offset {
         Offset(self.sender.acknowledged())
     }
@@ -193,12 +198,43 @@ impl Connection {
     pub fn set_dst(&mut self, dst: &Dst, now: Instant) {
         self.template.set_link(dst.interface, dst.source_mac, dst.next_hop_mac);
         self.mtu = dst.mtu;
+        self.reachability.path_changed(self.answer_timeout(), now);
         self.sender.path_changed(self.agreed.terms(self.tuple, dst.mtu).segment, now);
         match self.state {
             State::SynSent | State::SynReceived => self.handshake.restart(),
             State::TimeWait | State::Closed => {}
             _ => self.receiver.ack_at_once(),
         }
+    }
+
+    /// Like [`set_dst`](Self::set_dst), for a [`Trial`](neigh::Trial): the connection draws an
+    /// answer even if it is idle, and only an answer to what it sends from now on confirms the path.
+    pub fn try_dst(&mut self, dst: &Dst, now: Instant) {
+        self.set_dst(dst, now);
+        self.reachability.begin_trial(now);
+    }
+
+    /// Says that the present dst is a guess. A firewall or a NAT on it may draw errors that the
+    /// right path would not, so a RST is ignored until the peer answers, or for a second.
+    pub fn mark_dst_tentative(&mut self, now: Instant) {
+        self.reachability.mark_tentative(self.answer_timeout(), now);
+    }
+
+    /// Whether an ICMP error should be ignored as a RST would be.
+    pub fn is_dst_tentative(&self, now: Instant) -> bool {
+        self.reachability.is_tentative(now)
+    }
+
+    /// The next thing to tell the path's [`Tracker`](neigh::Tracker). It includes what
+    /// [`take_suspicion`](Self::take_suspicion) would say.
+    #[inline]
+    pub fn take_feedback(&mut self) -> Option<Feedback> {
+        let round_trip = || match self.state {
+            State::SynSent | State::SynReceived => handshake::ASSUMED_ROUND_TRIP.into(),
+            _ => self.sender.smoothed_rtt().into(),
+        };
+        let feedback = self.reachability.take(round_trip);
+        feedback.or_else(|| self.suspicion.take().then_some(Feedback::Suspect))
     }
 
     /// Whether the next hop should be checked: our segments go unanswered, the peer keeps
@@ -221,6 +257,14 @@ impl Connection {
             bytes_received: self.receiver.received(),
             bytes_held: self.receiver.held(),
             retransmissions: self.sender.retransmissions(),
+        }
+    }
+
+    /// The time after which an answer is overdue.
+    fn answer_timeout(&self) -> Nanos {
+        match self.state {
+            State::SynSent | State::SynReceived => handshake::ASSUMED_ROUND_TRIP,
+            _ => self.sender.answer_timeout(),
         }
     }
 

@@ -55,12 +55,20 @@ impl Connection {
             Some(Piece::WindowProbe) => Some(self.probe(now)),
             None if self.receiver.is_ack_due() => Some(self.bare_ack(self.sender.bare_seq(), now)),
             None if std::mem::take(&mut self.keepalive_due) => Some(self.probe(now)),
-            None => self.sender.take_prompt().map(|at| Header {
-                payload: Offset(at)..Offset(at + 1),
-                segment_size: self.sender.segment_size(),
-                ..self.probe(now)
-            }),
+            None if std::mem::take(&mut self.trial_probe_due) => {
+                // Linux answers an empty probe only twice a second.
+                let empty = self.closing || self.sender.expects_prompt_acks();
+                let last = self.sender.acknowledged().checked_sub(1).filter(|_| !empty);
+                Some(last.map_or_else(|| self.probe(now), |at| self.repeat_byte(at, now)))
+            }
+            None => self.sender.take_prompt().map(|at| self.repeat_byte(at, now)),
         }
+    }
+
+    /// A probe that holds the last acknowledged byte, which is at this offset.
+    fn repeat_byte(&self, at: u64, now: Instant) -> Header {
+        let (payload, segment_size) = (Offset(at)..Offset(at + 1), self.sender.segment_size());
+        Header { payload, segment_size, ..self.probe(now) }
     }
 
     /// A segment from just before the peer's window, which it has to answer (RFC 9293 §3.8.4).

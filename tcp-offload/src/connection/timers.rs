@@ -38,7 +38,7 @@ impl Connection {
             State::Closed => None,
             State::SynSent | State::SynReceived => Some(self.handshake.deadline()),
             State::TimeWait => Some(self.heard_at + self.time_wait),
-            _ => [self.sender.deadline(), self.receiver.ack_deadline(), self.keepalive_deadline()]
+            _ => [self.sender.deadline(), self.receiver.ack_deadline(), self.idle_deadline()]
                 .into_iter()
                 .flatten()
                 .chain([self.give_up_deadline()])
@@ -72,18 +72,35 @@ impl Connection {
         if self.receiver.ack_deadline().is_some_and(|deadline| deadline <= now) {
             self.receiver.ack_at_once();
         }
+        if self.sender.is_stalled(now) {
+            self.reachability.stall(now);
+        }
         if self.sender.handle_timeout(now) {
             self.suspicion.raise(now);
         }
         if self.keepalive_deadline().is_some_and(|deadline| deadline <= now) {
             if self.keepalives > 0 {
                 self.suspicion.raise(now);
+                self.reachability.stall(now);
             }
             let overdue = now - self.first_keepalive();
             self.keepalives = (overdue.as_millis() / KEEPALIVE_RETRY.as_millis()) as u32 + 1;
             self.keepalive_due = true;
             self.sender.shrink();
         }
+        let trial_probe = self.reachability.probe_deadline();
+        if self.sender.outstanding() == 0 && trial_probe.is_some_and(|deadline| deadline <= now) {
+            self.reachability.count_probe(self.sender.answer_timeout(), now);
+            // The ACK gives the peer a new timestamp to echo, which it may not take from a probe.
+            self.receiver.ack_at_once();
+            self.trial_probe_due = true;
+        }
+    }
+
+    /// The next probe of either kind. Data in flight draws an answer by itself.
+    fn idle_deadline(&self) -> Option<Instant> {
+        let keepalive = self.keepalive_deadline()?;
+        Some(self.reachability.probe_deadline().map_or(keepalive, |trial| trial.min(keepalive)))
     }
 
     fn keepalive_deadline(&self) -> Option<Instant> {

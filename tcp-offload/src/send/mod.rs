@@ -208,6 +208,10 @@ impl Sender {
         (self.outstanding() > 0).then_some(self.progress_at)
     }
 
+    pub(crate) fn expects_prompt_acks(&self) -> bool {
+        self.rtt.expects_prompt_acks()
+    }
+
     pub(crate) fn expect_prompt_acks(&mut self) {
         self.rtt.expect_prompt_acks();
     }

@@ -22,6 +22,8 @@ const MAX_BACKOFF: Nanos = Nanos::millis(40);
 const MAX_SLOW_BACKOFF: Nanos = Nanos::millis(1000);
 /// Between probes of a shut window, which also find out that the peer has died.
 const MAX_PERSIST: Nanos = Nanos::millis(500);
+/// Silence this long, at an expiry, is reported as a stall. On a short path that is the second.
+const STALL_SILENCE: Nanos = Nanos::micros(2500);
 /// Silence this long, over several expiries, may be a path that drops large frames.
 const BLACK_HOLE_SILENCE: Nanos = Nanos::millis(100);
 
@@ -90,6 +92,19 @@ impl Sender {
         backed_off
     }
 
+    /// The time after which an answer is overdue.
+    pub(crate) fn answer_timeout(&self) -> Nanos {
+        self.rtt.timeout().max(MIN_PROBE_TIMEOUT)
+    }
+
+    /// Whether the timer has expired for data that the peer should have acknowledged by now.
+    pub(crate) fn is_stalled(&self, now: Instant) -> bool {
+        // A peer whose window is shut speaks only when it is probed.
+        let patience = if self.window == 0 { MAX_PERSIST * 2 } else { STALL_SILENCE };
+        self.waiting_since().is_some_and(|since| now >= since + patience)
+            && self.timer.is_some_and(|started| now >= started + self.interval())
+    }
+
     /// Returns whether the silence has lasted long enough to doubt the path.
     pub(crate) fn handle_timeout(&mut self, now: Instant) -> bool {
         if self.rack.deadline().is_some_and(|deadline| deadline <= now) {
@@ -139,7 +154,7 @@ impl Sender {
     fn next_nudge(&self) -> Option<Instant> {
         let expired_at = self.timer.filter(|_| self.sack && self.backoff >= 2)?;
         let probed_at = self.nudged_at.map_or(expired_at, |at| at.max(expired_at));
-        Some(probed_at + self.rtt.timeout().max(MIN_PROBE_TIMEOUT))
+        Some(probed_at + self.answer_timeout())
     }
 
     fn window_collapsed(&self) -> bool {

@@ -69,6 +69,10 @@ impl Rtt {
         self.prompt = true;
     }
 
+    pub(super) fn expects_prompt_acks(&self) -> bool {
+        self.prompt
+    }
+
     /// The extra time to allow for the ACK of a lone segment. Trusting the peer is safe only if
     /// DSACK will tell us when we were wrong.
     pub(super) fn ack_allowance(&self, sack: bool) -> Nanos {

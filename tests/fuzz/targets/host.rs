@@ -7,6 +7,9 @@
 #[path = "../../../neigh/src/linux/decode.rs"]
 mod decode;
 #[allow(dead_code)]
+#[path = "../../../neigh/src/linux/fib.rs"]
+mod fib;
+#[allow(dead_code)]
 #[path = "../../../neigh/src/linux/packets.rs"]
 mod packets;
 
@@ -39,7 +42,9 @@ enum Input<'a> {
 
 fn read_message(kind: u16, body: &[u8]) {
     decode::notices(kind, body, &mut Vec::new());
-    decode::rule_sees_ports(body);
+    decode::rule(body);
+    fib::entry(body);
+    fib::nexthop(body);
     if let Ok(answer) = RouteMessage::parse(body) {
         _ = decode::route(&answer, &Flow::to(([192, 0, 2, 1], 7471).into()));
     }

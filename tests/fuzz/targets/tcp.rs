@@ -45,6 +45,7 @@ enum Step<'a> {
     Mtu(u16),
     Close,
     Abort,
+    Trial { tentative: bool },
 }
 
 /// Takes so many more bytes, and then stalls.
@@ -164,6 +165,12 @@ impl Network {
             (&Step::Mtu(mtu), _, Some(tcp)) => {
                 tcp.set_dst(&Dst { mtu: Mtu(mtu.into()), ..end.dst }, self.now);
             }
+            (&Step::Trial { tentative }, _, Some(tcp)) => {
+                tcp.try_dst(&end.dst, self.now);
+                if tentative {
+                    tcp.mark_dst_tentative(self.now);
+                }
+            }
             (Step::Close, _, Some(tcp)) => {
                 end.closed = true;
                 tcp.close();
@@ -205,7 +212,8 @@ impl Network {
             while let Some(transmit) = tcp.poll_transmit(self.now, &end.written) {
                 let bytes = &transmit.payload;
                 let kept = tcp.acknowledged() <= bytes.start && bytes.end <= end.written;
-                assert!(bytes.is_empty() || kept, "{bytes:?} is not in the stream");
+                let probe = bytes.end == tcp.acknowledged() && transmit.payload_len() == 1;
+                assert!(bytes.is_empty() || kept || probe, "{bytes:?} is not in the stream");
                 let payload = vec![0; transmit.payload_len()];
                 let room = QUEUE.saturating_sub(peer.inbox.len());
                 for frame in transmit.wire_frames(&payload).take(room) {

@@ -3,6 +3,7 @@
 mod closing;
 mod opening;
 mod prompting;
+mod reachability;
 mod receiving;
 mod runner;
 mod sending;

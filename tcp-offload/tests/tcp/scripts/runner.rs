@@ -7,7 +7,8 @@
 //! | `+N` | N milliseconds pass |
 //! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `lend B`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
 //! | `ask` | The application prompts for an ACK, as soon as it may |
-//! | `state S`, `read N`, `error E`, `cwnd N`, `suspect B`, `finished B` | These must hold |
+//! | `try`, `guess` | A trial of the path begins, or of a tentative one |
+//! | `state S`, `read N`, `error E`, `cwnd N`, `suspect B`, `feedback F`, `finished B` | These must hold |
 //!
 //! Numbers count from each side's SYN. Anything that we send must be on a `>` line.
 
@@ -159,6 +160,15 @@ impl Script {
             "abort" => tcp.abort(),
             "flush" => tcp.ack_now(),
             "reroute" => tcp.set_dst(&Dst { mtu: Mtu(number(value)), ..dst(v4()) }, self.now),
+            "try" => tcp.try_dst(&dst(v4()), self.now),
+            "guess" => {
+                tcp.try_dst(&dst(v4()), self.now);
+                tcp.mark_dst_tentative(self.now);
+            }
+            "feedback" => {
+                let found = tcp.take_feedback().map_or("none".into(), |it| format!("{it:?}"));
+                assert_eq!(found.split(' ').next(), Some(value));
+            }
             "state" => assert_eq!(tcp.state().to_string(), value),
             "read" => assert_eq!(sink.read.to_string(), value),
             "error" => {

@@ -1,0 +1,121 @@
+//! What the connection tells whoever chooses its path.
+
+use super::{Script, established, established_with_timestamps};
+
+/// Is idle, with eight bytes acknowledged.
+fn idle() -> Script {
+    established_with_timestamps().run(
+        "
+        write 8
+        > . 1:9 ack 1
+        < . 1 ack 9 ts 100/0",
+    )
+}
+
+#[test]
+fn the_second_loss_probe_is_a_stall_and_progress_ends_it() {
+    idle().run(
+        "
+        write 8
+        > . 9:17 ack 1
+        +1
+        > . 9:17 ack 1
+        feedback none
+        +2
+        > . 9:17 ack 1
+        feedback Stalled
+        feedback none
+        < . 1 ack 9 ts 103/0
+        feedback none
+        < . 1 ack 17 ts 103/3
+        feedback Confirmed",
+    );
+}
+
+#[test]
+fn a_peer_that_repeats_itself_twice_is_not_getting_our_acks() {
+    established().run(
+        "
+        < . 1:9 ack 1
+        flush
+        > . 1 ack 9
+        < . 1:9 ack 1
+        > . 1 ack 9 sack 1:9
+        feedback none
+        < . 1:9 ack 1
+        > . 1 ack 9 sack 1:9
+        feedback Stalled
+        << . 9:17 ack 1
+        feedback Confirmed",
+    );
+}
+
+#[test]
+fn an_unanswered_syn_is_a_stall() {
+    Script::new().run(
+        "
+        connect
+        > SEW 0
+        +100
+        > SEW 0
+        feedback Stalled
+        < S. 0 ack 1
+        > . 1 ack 1
+        feedback Confirmed",
+    );
+}
+
+#[test]
+fn an_idle_trial_probes_and_counts_only_an_answer_to_what_it_sent() {
+    idle().run(
+        "
+        try
+        > . 9 ack 1
+        +1
+        > . 9 ack 1
+        > . 8:9 ack 1
+        < . 1 ack 9 ts 101/0
+        feedback none
+        +10
+        > . 9 ack 1
+        > . 8:9 ack 1
+        feedback Stalled
+        < . 1 ack 9 ts 111/11
+        feedback Confirmed
+        +1000",
+    );
+}
+
+#[test]
+fn a_reset_on_a_tentative_path_is_believed_only_if_the_usual_path_draws_one_too() {
+    idle().run(
+        "
+        guess
+        > . 9 ack 1
+        < R 1
+        try
+        > . 9 ack 1
+        < R 1
+        state ESTABLISHED
+        +21
+        > . 9 ack 1
+        > . 8:9 ack 1
+        > . 9 ack 1
+        > . 8:9 ack 1
+        < R 1
+        error Reset",
+    );
+}
+
+#[test]
+fn a_refusal_on_a_tentative_path_is_not_believed() {
+    Script::new().run(
+        "
+        connect
+        > SEW 0
+        guess
+        > SEW 0
+        < R. 0 ack 1
+        error none",
+    );
+}
