@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clock::Instant;
-use neigh::{Cause, Event, Flow, IfIndex, Path, Tracker};
+use neigh::{Event, Explanation, Flow, IfIndex, Path, Tracker};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
@@ -70,6 +70,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     while matches!(tracker.path(id), Path::Resolving { .. }) {
         next_change(&mut tracker)?;
     }
+    tracker.monitor(id, Instant::now());
     let mut change = None;
     loop {
         let report = Report {
@@ -109,11 +110,11 @@ impl Args {
 }
 
 /// Sleeps until the one tracked flow's path changes.
-fn next_change(tracker: &mut Tracker) -> Result<Cause> {
+fn next_change(tracker: &mut Tracker) -> Result<Explanation> {
     loop {
         while let Some(event) = tracker.poll_event() {
-            if let Event::Changed { cause, .. } = event {
-                return Ok(cause);
+            if let Event::Changed { flow, cause, .. } = event {
+                return Ok(tracker.explain(flow, cause));
             }
         }
         rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&*tracker, PollFlags::IN)], None))?;
@@ -127,7 +128,7 @@ struct Report<'a> {
     peer: IpAddr,
     path: Path,
     /// What led to this path, and how long after the start.
-    change: Option<(Cause, Duration)>,
+    change: Option<(Explanation, Duration)>,
 }
 
 impl Report<'_> {
