@@ -57,6 +57,8 @@ impl Guest {
     pub const HOST: Nic = Pair::CLIENT;
     /// 192.0.2.2 and 2001:db8::2, under the device `siw0`.
     pub const SIW: Nic = Pair::SERVER;
+    /// The QEMU models of its spare NICs. Each is on the port of that name in [`Guest::lan`].
+    pub const SPARE_NICS: [&str; 3] = ["virtio-net", "e1000e", "vmxnet3"];
 
     /// Waits for the guest to be free. The first call boots it, and builds it if need be.
     pub fn take() -> Result<Self> {
@@ -124,13 +126,16 @@ impl Machine {
     fn boot(clock: Clock) -> Result<Self> {
         let built = Host::here().start(script("build"))?.within(BUILD_LIMIT).succeed()?;
         let switch = Switch::new()?;
-        switch.host.ip("tuntap add lan mode tap\nlink set lan master br0 up")?;
+        for tap in ["lan"].iter().chain(&Guest::SPARE_NICS) {
+            switch.host.ip(&format!("tuntap add {tap} mode tap\nlink set {tap} master br0 up"))?;
+        }
         switch.host.ip(&format!("tuntap add control mode tap\n{}", CONTROL.configuration()))?;
         let mut boot = script("boot");
         boot.arg(built.trim_end()).arg(match clock {
             Clock::Host => "host",
             Clock::Instructions => "instructions",
         });
+        boot.args(Guest::SPARE_NICS);
         let qemu = switch.host.start(boot)?.within(EMULATED_LIMIT);
         qemu.wait_for_output("The guest is up.")?;
         let machine = Self { switch, qemu };

@@ -5,4 +5,5 @@ mod endings;
 mod faults;
 mod guest;
 mod meeting;
+mod nics;
 mod programs;
