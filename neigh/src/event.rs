@@ -32,8 +32,8 @@ pub enum Cause {
     Lost,
     /// The path is back, or its carrier or its next hop was away for a moment.
     Restored,
-    /// Routing gives another interface or next hop, or a gateway died or recovered. The
-    /// [`Explanation`] says which.
+    /// Routing gives another interface, next hop or [`Metrics`](crate::Metrics), or a gateway died
+    /// or recovered. The [`Explanation`] says which.
     Route,
     /// The gateway named a better one.
     Redirect,
@@ -78,6 +78,8 @@ pub enum Explanation {
     GatewayNotForwarding,
     /// The gateway that the kernel names has been healthy for a while, so the flow went back.
     GatewayRecovered,
+    /// The path is the same, but has other [`Metrics`](crate::Metrics).
+    Metrics,
 }
 
 impl fmt::Display for Explanation {
@@ -87,6 +89,7 @@ impl fmt::Display for Explanation {
             Self::GatewaySilent => "the gateway stopped answering",
             Self::GatewayNotForwarding => "the gateway stopped forwarding",
             Self::GatewayRecovered => "the preferred gateway recovered",
+            Self::Metrics => "the path's metrics changed",
         })
     }
 }

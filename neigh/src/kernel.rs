@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 pub use ipnet::IpNet;
 
-use crate::{Flow, IfIndex, Mac, Mtu, Reason};
+use crate::{Flow, IfIndex, Mac, Metrics, Mtu, Reason};
 
 /// The host's network stack. Every method answers at once.
 pub trait Kernel {
@@ -14,6 +14,16 @@ pub trait Kernel {
 
     /// Routes a flow as the host would route a TCP socket.
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason>;
+
+    /// The same, with the metrics that are set on the route.
+    fn route_with_metrics(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
+        Ok((self.route(flow)?, Metrics::default()))
+    }
+
+    /// The metrics that routes on this interface inherit, for `_ip`'s version.
+    fn default_metrics(&mut self, _on: &Interface, _ip: IpAddr) -> Metrics {
+        Metrics::default()
+    }
 
     /// The routes through other gateways that the host's tables offer this very flow, best first,
     /// for when the gateway of `routed` is dead. The list may hold `routed` too.

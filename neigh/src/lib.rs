@@ -38,6 +38,7 @@ mod feedback;
 mod flow;
 pub mod kernel;
 mod linux;
+mod metrics;
 mod tracker;
 
 pub use cache::Cache;
@@ -46,4 +47,5 @@ pub use event::{Cause, Event, Explanation};
 pub use feedback::{Feedback, Trial};
 pub use flow::{Flow, FlowId, Path, Reason};
 pub use kernel::{Interface, Medium, Route};
+pub use metrics::{EcnPolicy, Metrics};
 pub use tracker::Tracker;

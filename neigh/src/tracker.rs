@@ -8,8 +8,8 @@ use clock::Instant;
 
 use crate::linux::{Inbox, Linux};
 use crate::{
-    Cache, Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Mtu, Path,
-    Reason, Route, Trial,
+    Cache, Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu,
+    Path, Reason, Route, Trial,
 };
 
 /// A [`Cache`] that follows the network namespace in which it was made.
@@ -49,6 +49,11 @@ impl Tracker {
     /// A flow's path, as of the last [`process`](Self::process). It makes no system call.
     pub fn path(&self, id: FlowId) -> Path {
         self.cache.path(id)
+    }
+
+    /// The metrics that go with a flow's path: see [`Cache::metrics`].
+    pub fn metrics(&self, id: FlowId) -> Metrics {
+        self.cache.metrics(id)
     }
 
     /// Asks for a flow's route and source address once. It tracks nothing and sends nothing.

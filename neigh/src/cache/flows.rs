@@ -5,16 +5,17 @@ use std::collections::VecDeque;
 use slab::Slab;
 
 use crate::kernel::Hop;
-use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, Path, Reason, Route};
+use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, Metrics, Path, Reason, Route};
 
 pub(super) struct Tracked {
     serial: u64,
     pub(super) flow: Flow,
     /// The kernel's answer, or `None` if it has to be asked.
-    pub(super) route: Option<Result<Route, Reason>>,
+    pub(super) route: Option<Result<(Route, Metrics), Reason>>,
     /// The neighbour that counts this flow among its users.
     pub(super) hop: Option<Hop>,
     pub(super) path: Path,
+    pub(super) metrics: Metrics,
     /// The latest dst, which outlasts a broken path.
     last: Option<Dst>,
     /// A reason to report a change even if the dst turns out the same.
@@ -75,6 +76,7 @@ impl Flows {
             route: None,
             hop: None,
             path: Path::Broken(Reason::Untracked),
+            metrics: Metrics::default(),
             last: None,
             gap: None,
             why: None,
@@ -139,6 +141,10 @@ impl Flows {
         if self.get_mut(id).is_some_and(|tracked| tracked.unreported.replace(cause).is_none()) {
             self.unreported.push_back(id);
         }
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        !self.unreported.is_empty()
     }
 
     pub(super) fn poll_change(&mut self) -> Option<Event> {

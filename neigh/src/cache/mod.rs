@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod announcements;
+mod defaults;
 mod failover;
 mod flows;
 mod gateways;
@@ -27,6 +28,7 @@ use std::time::Duration;
 use clock::Instant;
 
 use self::announcements::Announcements;
+use self::defaults::Defaults;
 use self::flows::Flows;
 use self::gateways::Gateways;
 use self::host::Host;
@@ -36,8 +38,8 @@ use self::peers::{PeerKey, Peers};
 use crate::flow::is_link_local;
 use crate::kernel::Kernel;
 use crate::{
-    Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Medium, Path, Reason,
-    Route, Trial,
+    Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Medium, Metrics, Path,
+    Reason, Route, Trial,
 };
 
 /// The work that one call of [`Cache::process`] may do, counted in flows rebuilt.
@@ -68,6 +70,7 @@ pub struct Cache<K> {
     neighbours: Neighbours,
     gateways: Gateways,
     announcements: Announcements,
+    defaults: Defaults,
     doubt: Doubt,
     members_changed: bool,
     reload_at: Option<Instant>,
@@ -90,6 +93,7 @@ impl<K: Kernel> Cache<K> {
             neighbours: Neighbours::default(),
             gateways: Gateways::default(),
             announcements: Announcements::default(),
+            defaults: Defaults::default(),
             doubt: Doubt::Nothing,
             members_changed: false,
             reload_at: None,
@@ -116,6 +120,7 @@ impl<K: Kernel> Cache<K> {
     /// Starts to follow a flow. Its first [`path`](Self::path) is there at once, with no event.
     pub fn track(&mut self, flow: Flow, now: Instant) -> FlowId {
         self.now = now;
+        self.renew_defaults(defaults::FRESH);
         let flow = flow.canonical();
         let id = self.flows.insert(flow);
         self.join_peer(id, &flow);
@@ -138,12 +143,18 @@ impl<K: Kernel> Cache<K> {
         self.flows.get(id).map_or(Path::Broken(Reason::Untracked), |tracked| tracked.path)
     }
 
+    /// The metrics that go with a flow's [`path`](Self::path). A change in them raises the same
+    /// event. One that Linux does not announce, as to a sysctl, is found within five seconds.
+    pub fn metrics(&self, id: FlowId) -> Metrics {
+        self.flows.get(id).map(|tracked| tracked.metrics).unwrap_or_default()
+    }
+
     /// Asks for a flow's route and source address once. It tracks nothing and sends nothing.
     pub fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
         let flow = flow.canonical();
-        let mut route = self.ask(&flow)?;
+        let (mut route, _) = self.ask(&flow)?;
         if flow.local.is_none() {
-            route = self.ask(&Flow { local: Some(route.source), ..flow })?;
+            (route, _) = self.ask(&Flow { local: Some(route.source), ..flow })?;
         }
         self.usable_interface(&route)?;
         Ok(route)
@@ -177,7 +188,7 @@ impl<K: Kernel> Cache<K> {
                 let round_trip = round_trip.min(LONGEST_ROUND_TRIP);
                 self.neighbours.stalled(hop, round_trip, now);
                 self.neighbours.expedite(hop, &mut self.kernel, &self.host, now);
-                let first = tracked.route.and_then(|route| gateway_of(&route.ok()?));
+                let first = tracked.route.and_then(|route| gateway_of(&route.ok()?.0));
                 first.is_some_and(|first| {
                     self.gateways.failover(id, tracked.flow, first).stalled(round_trip, now)
                 })
@@ -282,6 +293,18 @@ impl<K: Kernel> Cache<K> {
                 self.refresh_peer(key);
             } else {
                 break;
+            }
+        }
+        // Reading them may have to wait for the kernel, which must not hold up a change of path.
+        if !self.flows.has_news() && !self.flows.is_empty() {
+            self.renew_defaults(defaults::STALE);
+        }
+    }
+
+    fn renew_defaults(&mut self, age: Duration) {
+        for interface in self.defaults.renew(age, &mut self.kernel, &self.host, self.now) {
+            for id in self.flows.sending(|dst| dst.interface == interface) {
+                self.flows.enqueue(id);
             }
         }
     }

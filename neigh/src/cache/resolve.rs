@@ -7,7 +7,10 @@ use super::neighbours::{Liveness, Status};
 use super::peers::{Absence, PeerKey};
 use super::{Cache, QUESTION_COST};
 use crate::kernel::{Hop, Kernel};
-use crate::{Cause, Dst, Event, Flow, FlowId, Interface, Mac, Medium, Mtu, Path, Reason, Route};
+use crate::{
+    Cause, Dst, Event, Explanation, Flow, FlowId, Interface, Mac, Medium, Metrics, Mtu, Path,
+    Reason, Route,
+};
 
 /// An address that is away for less than this is taken to be on the move.
 const GONE_AFTER: Duration = Duration::from_secs(10);
@@ -28,16 +31,16 @@ pub(super) fn next_hop_of(dst: &Dst) -> Hop {
 
 impl<K: Kernel> Cache<K> {
     /// Asks the kernel about a canonical flow.
-    pub(super) fn ask(&mut self, flow: &Flow) -> Result<Route, Reason> {
+    pub(super) fn ask(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
         flow.check()?;
         self.spent += QUESTION_COST;
-        let answer = self.kernel.route(flow);
+        let answer = self.kernel.route_with_metrics(flow);
         match flow.local {
             // Whatever the kernel says to these, it does not say why.
             Some(ip) if self.host.homes(ip, flow.scope()).next().is_none() => {
                 Err(Reason::SourceNotLocal)
             }
-            Some(ip) if ip.is_loopback() && !answer.is_ok_and(|route| route.local) => {
+            Some(ip) if ip.is_loopback() && !answer.is_ok_and(|(route, _)| route.local) => {
                 Err(Reason::NoRoute)
             }
             _ => answer,
@@ -104,11 +107,14 @@ impl<K: Kernel> Cache<K> {
         let route = self.route_of(id)?;
         let tracked = self.flows.get(id)?;
         let flow = tracked.flow;
-        let selection = route.map(|route| self.select_gateway(id, &flow, route));
-        let cause = self.move_to(id, &flow, selection.map(|it| it.route));
+        let selection = route.map(|(route, _)| self.select_gateway(id, &flow, route));
+        let moved = self.move_to(id, &flow, selection.map(|it| it.route));
+        let retuned = route.is_ok_and(|(_, metrics)| self.update_metrics(id, metrics));
+        let cause = moved.or(retuned.then_some(Cause::Route));
         let selection = selection.ok();
         if cause.is_some() {
-            self.flows.get_mut(id)?.why = selection.and_then(|it| it.why);
+            let why = moved.map_or(Some(Explanation::Metrics), |_| selection?.why);
+            self.flows.get_mut(id)?.why = why;
             self.gateways.path_changed(id);
         } else {
             let trial = selection.and_then(|it| self.trial_dst(&flow, it.trial?));
@@ -161,15 +167,29 @@ impl<K: Kernel> Cache<K> {
         self.flows.get_mut(id)?.update(path, redirected)
     }
 
+    /// Gives a flow its route's metrics, over the defaults of the interface that it now uses.
+    /// Returns whether a ready path had others.
+    fn update_metrics(&mut self, id: FlowId, own: Metrics) -> bool {
+        let Some(tracked) = self.flows.get_mut(id) else { return false };
+        let (interface, source) = match tracked.path {
+            Path::Ready(Dst { interface, source, .. })
+            | Path::Resolving { interface, source, .. } => (interface, source),
+            Path::Broken(_) => return false,
+        };
+        let new =
+            own.or(self.defaults.get(interface, source, &mut self.kernel, &self.host, self.now));
+        std::mem::replace(&mut tracked.metrics, new) != new && tracked.path.dst().is_some()
+    }
+
     /// A tracked flow's route, from the kernel if the cached one is in doubt.
-    fn route_of(&mut self, id: FlowId) -> Option<Result<Route, Reason>> {
+    fn route_of(&mut self, id: FlowId) -> Option<Result<(Route, Metrics), Reason>> {
         let mut flow = self.flows.get(id)?.flow;
         let key = PeerKey::of(&flow);
         if self.peers.table.get(&key)?.stale {
             self.refresh_peer(key);
         }
         let mut route = self.flows.get(id)?.route.unwrap_or_else(|| self.ask(&flow));
-        if let (None, Ok(Route { source, .. })) = (flow.local, route) {
+        if let (None, Ok((Route { source, .. }, _))) = (flow.local, route) {
             // Like `connect`, keep the chosen source and ask again, since a rule may match it.
             self.peers.leave(key, id);
             flow.local = Some(source);

@@ -12,9 +12,9 @@ use ipnet::IpNet;
 
 use super::fib::{FibEntry, Nexthop, Table};
 use super::netlink::Netlink;
-use super::setting;
+use super::sysctl;
 use crate::kernel::{Alternative, Hop};
-use crate::{Flow, Route};
+use crate::{Flow, Metrics, Route};
 
 /// A dump serves for so many times as long as it took, which bounds the cost of a large table.
 const DUMP_LIFE: u32 = 100;
@@ -45,20 +45,26 @@ impl Alternatives {
 
     /// Linux names two equal IPv4 default routes in turn, unless it has lately confirmed the first
     /// one's gateway, which our traffic never does. This settles on the earlier of the two.
-    pub(super) fn steady(&mut self, netlink: &mut Netlink, flow: &Flow, route: Route) -> Route {
+    pub(super) fn steady(
+        &mut self,
+        netlink: &mut Netlink,
+        flow: &Flow,
+        first: (Route, Metrics),
+    ) -> (Route, Metrics) {
+        let (route, _) = first;
         if !flow.remote.is_ipv4() || route.gateway.is_none() {
-            return route;
+            return first;
         }
         let repeats = if self.alternates { REPEATS } else { 1 };
         let mut answers = (0..repeats).map_while(|_| netlink.route(flow).ok());
-        let Some(other) = answers.find(|answer| !same_gateway(answer, &route)) else {
-            return route;
+        let Some(other) = answers.find(|(answer, _)| !same_gateway(answer, &route)) else {
+            return first;
         };
         let listed = self.list(netlink, flow, &route);
         let [ours, theirs] =
-            [route, other].map(|it| listed.iter().position(|at| same_gateway(&at.route, &it)));
+            [route, other.0].map(|it| listed.iter().position(|at| same_gateway(&at.route, &it)));
         self.alternates |= ours.and(theirs).is_some();
-        if ours.is_some() && ours < theirs { route } else { other }
+        if ours.is_some() && ours < theirs { first } else { other }
     }
 
     /// The routes through a gateway that the flow's table has for its prefix, best first.
@@ -119,7 +125,7 @@ fn rivals<'a>(matched: &'a FibEntry, all: &'a [FibEntry]) -> Vec<&'a FibEntry> {
     // Linux passes over an unreachable router to a higher metric only in IPv6, and only as a host.
     let any_metric = matched.table.ipv6
         && !all.is_empty()
-        && !setting(matched.prefix.addr(), "all", "forwarding");
+        && !sysctl::is_on(matched.prefix.addr(), "all", "forwarding");
     let mut rivals: Vec<_> = (all.iter())
         .filter(|it| (it.from, it.tos) == (matched.from, tos))
         .filter(|it| any_metric || it.metric == matched.metric)

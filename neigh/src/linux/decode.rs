@@ -5,6 +5,7 @@
 //! newer kernel has changed cannot cost us the message.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use netlink_packet_core::{NetlinkBuffer, NlasIterator};
@@ -13,13 +14,17 @@ use netlink_packet_route::route::{
 };
 
 use crate::kernel::{Address, Entry, Hop, Notice, Trust};
-use crate::{Flow, IfIndex, Interface, Mac, Medium, Mtu, Reason, Route};
+use crate::{EcnPolicy, Flow, IfIndex, Interface, Mac, Medium, Metrics, Mtu, Reason, Route};
 
-// From <linux/if_link.h> and <linux/fib_rules.h>; libc lacks them.
+// From <linux/if_link.h>, <linux/fib_rules.h> and <linux/rtnetlink.h>; libc lacks them.
+const IFLA_GSO_IPV4_MAX_SIZE: u16 = 63;
 const IFLA_EVENT_BONDING_FAILOVER: u32 = 3;
 const FRA_SUPPRESS_IFGROUP: u16 = 13;
 const FRA_SPORT_RANGE: u16 = 23;
 const FRA_DPORT_RANGE: u16 = 24;
+const RTAX_CWND: u32 = 7;
+const RTAX_RTO_MIN: u32 = 13;
+const RTAX_FEATURE_ECN: u32 = 1;
 
 /// The messages in a datagram.
 pub(super) fn messages(mut rest: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
@@ -123,6 +128,15 @@ pub(super) fn interface(body: &[u8]) -> Option<(Interface, bool)> {
     Some((interface, number(libc::IFLA_EVENT) == Some(IFLA_EVENT_BONDING_FAILOVER)))
 }
 
+/// Reads from an `ifinfomsg` the limits on segmentation offload for `ip`'s version: the bytes in a
+/// frame, and the segments.
+pub(super) fn gso_limits(body: &[u8], ip: IpAddr) -> [Option<u32>; 2] {
+    let number = |kind| u32_at(attribute(body.get(16..)?, kind)?, 0);
+    // IPv4 has had a limit of its own since Linux 6.3.
+    let ipv4_size = number(IFLA_GSO_IPV4_MAX_SIZE).filter(|_| ip.is_ipv4());
+    [ipv4_size.or(number(libc::IFLA_GSO_MAX_SIZE)), number(libc::IFLA_GSO_MAX_SEGS)]
+}
+
 /// Reads an `ifaddrmsg`, and whether the address may be used yet.
 pub(super) fn address(body: &[u8]) -> Option<(Address, bool)> {
     let (header @ &[family, prefix, flags, ..], attributes) = body.split_first_chunk::<8>()?;
@@ -216,4 +230,34 @@ pub(super) fn route(answer: &RouteMessage, flow: &Flow) -> Result<Route, Reason>
     let interface = interface.ok_or(Reason::NoRoute)?;
     let source = source.filter(|ip| !ip.is_unspecified()).ok_or(Reason::NoSource)?;
     Ok(Route { interface, source, gateway, mtu, local })
+}
+
+/// Reads the metrics in the answer to `RTM_GETROUTE`. Zero stands for none.
+pub(super) fn route_metrics(answer: &RouteMessage) -> Metrics {
+    let all = answer.attributes.iter().flat_map(|attribute| match attribute {
+        RouteAttribute::Metrics(all) => all.as_slice(),
+        _ => &[],
+    });
+    // Linux heeds some metrics only if they are locked.
+    let locked = |metric: u32| {
+        all.clone().any(|it| matches!(it, RouteMetric::Lock(bits) if bits & 1 << metric != 0))
+    };
+    let mut metrics = Metrics::default();
+    for metric in all.clone() {
+        match *metric {
+            RouteMetric::Hoplimit(hops @ 1..) => metrics.hop_limit = hops.try_into().ok(),
+            RouteMetric::Advmss(bytes @ 1..) => metrics.advertised_mss = Some(bytes),
+            RouteMetric::Window(bytes @ 1..) => metrics.receive_window = Some(bytes),
+            RouteMetric::InitCwnd(count @ 1..) => metrics.initial_cwnd = Some(count),
+            RouteMetric::Cwnd(count @ 1..) if locked(RTAX_CWND) => metrics.max_cwnd = Some(count),
+            RouteMetric::RtoMin(millis @ 1..) if locked(RTAX_RTO_MIN) => {
+                metrics.min_rto = Some(Duration::from_millis(millis.into()));
+            }
+            RouteMetric::Features(bits) if bits & RTAX_FEATURE_ECN != 0 => {
+                metrics.ecn = Some(EcnPolicy::Request);
+            }
+            _ => {}
+        }
+    }
+    metrics
 }

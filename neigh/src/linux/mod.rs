@@ -8,6 +8,7 @@ mod inbox;
 mod netlink;
 mod packets;
 mod prober;
+mod sysctl;
 
 use std::io;
 use std::net::IpAddr;
@@ -19,7 +20,7 @@ pub(crate) use self::inbox::Inbox;
 use self::netlink::Netlink;
 use self::prober::Prober;
 use crate::kernel::{Address, Alternative, Entry, Hop, Kernel, Notice, Probe};
-use crate::{Flow, Interface, Mac, Reason, Route};
+use crate::{Flow, Interface, Mac, Metrics, Reason, Route};
 
 pub(crate) struct Linux {
     netlink: Netlink,
@@ -78,6 +79,10 @@ impl Kernel for Linux {
     }
 
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
+        self.route_with_metrics(flow).map(|(route, _)| route)
+    }
+
+    fn route_with_metrics(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
         let route = self.netlink.route(flow)?;
         Ok(self.alternatives.steady(&mut self.netlink, flow, route))
     }
@@ -88,6 +93,11 @@ impl Kernel for Linux {
             routes.retain(|it| it.route.interface == routed.interface);
         }
         routes
+    }
+
+    fn default_metrics(&mut self, on: &Interface, ip: IpAddr) -> Metrics {
+        let (hop_limit, ecn) = (sysctl::hop_limit(ip, &on.name), sysctl::ecn());
+        Metrics { hop_limit, ecn, ..self.netlink.gso_limits(on.index, ip) }
     }
 
     fn ports_matter(&mut self, flow: &Flow) -> bool {
@@ -117,7 +127,7 @@ impl Kernel for Linux {
 
     fn announce(&mut self, from: &Interface, address: IpAddr) {
         let Some(prober) = &self.prober else { return };
-        let router = setting(address, &from.name, "forwarding");
+        let router = sysctl::is_on(address, &from.name, "forwarding");
         let packet = packets::announcement(from.mac, address, router);
         if let Err(error) = prober.send(from.index, &packet) {
             log::debug!("cannot announce {address} on {}: {error}", from.name);
@@ -125,19 +135,12 @@ impl Kernel for Linux {
     }
 
     fn accepts_redirects(&mut self, on: &Interface, remote: IpAddr) -> bool {
-        let here = setting(remote, &on.name, "accept_redirects");
-        let everywhere = || setting(remote, "all", "accept_redirects");
-        match (remote, setting(remote, &on.name, "forwarding")) {
+        let here = sysctl::is_on(remote, &on.name, "accept_redirects");
+        let everywhere = || sysctl::is_on(remote, "all", "accept_redirects");
+        match (remote, sysctl::is_on(remote, &on.name, "forwarding")) {
             (IpAddr::V4(_), true) => here && everywhere(),
             (IpAddr::V4(_), false) => here || everywhere(),
             (IpAddr::V6(_), forwarding) => here && !forwarding,
         }
     }
-}
-
-/// Whether an interface's sysctl is on for `ip`'s version. One that cannot be read is off.
-fn setting(ip: IpAddr, interface: &str, name: &str) -> bool {
-    let version = if ip.is_ipv4() { "ipv4" } else { "ipv6" };
-    std::fs::read_to_string(format!("/proc/sys/net/{version}/conf/{interface}/{name}"))
-        .is_ok_and(|value| value.trim() != "0")
 }

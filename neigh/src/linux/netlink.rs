@@ -8,6 +8,7 @@ use netlink_packet_core::{
     NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkMessage,
     NetlinkPayload, NetlinkSerializable, Parseable,
 };
+use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage};
 use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Request};
@@ -17,7 +18,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use super::decode::{self, Rules};
 use super::fib::{self, FibEntry, Nexthop, NexthopId, Table};
 use crate::kernel::{Address, Entry, Hop};
-use crate::{Flow, Interface, Reason, Route};
+use crate::{Flow, IfIndex, Interface, Metrics, Reason, Route};
 
 /// Room for any datagram: the kernel fills those of a dump to 32 KiB at most.
 pub(super) const DATAGRAM: usize = 64 * 1024;
@@ -57,8 +58,21 @@ impl Netlink {
         })
     }
 
-    pub(super) fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
-        decode::route(&self.look_up(flow, RouteFlags::empty())?, flow)
+    pub(super) fn route(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
+        let answer = self.look_up(flow, RouteFlags::empty())?;
+        Ok((decode::route(&answer, flow)?, decode::route_metrics(&answer)))
+    }
+
+    /// An interface's limits on segmentation offload, for `ip`'s version.
+    pub(super) fn gso_limits(&mut self, interface: IfIndex, ip: IpAddr) -> Metrics {
+        let mut request = LinkMessage::default();
+        request.header.index = interface.0;
+        request.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
+        let mut limits = [None; 2];
+        // It fails if the interface has just gone, and a notice will say so.
+        _ = self.exchange(Request::GetLink(request), 0, |it| limits = decode::gso_limits(it, ip));
+        let [gso_max_size, gso_max_segments] = limits;
+        Metrics { gso_max_size, gso_max_segments, ..Metrics::default() }
     }
 
     /// Whether the route that `flow` matches has, or may have, several next hops.

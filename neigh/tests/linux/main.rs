@@ -6,6 +6,7 @@ mod gateways;
 mod interfaces;
 mod lab;
 mod load;
+mod metrics;
 mod neighbours;
 mod random;
 mod routes;

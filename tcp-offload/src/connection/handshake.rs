@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use clock::{Instant, Nanos};
-use neigh::{Dst, Mtu};
+use neigh::{Dst, EcnPolicy, Metrics, Mtu};
 
 use super::reachability::Reachability;
 use super::timers::{LONGEST, Suspicion};
 use super::{Connection, Error, State};
 use crate::receive::Receiver;
 use crate::secret::TICK;
-use crate::send::{Sender, Terms};
+use crate::send::{Limits, Sender, Terms};
 use crate::wire::{Family, Header, MAX_PAYLOAD, TCP_LEN, TIMESTAMPS_LEN, Template};
 use crate::{Config, Flags, Options, Secret, Segment, Transmit, Tuple};
 
@@ -35,13 +35,14 @@ pub(super) struct Agreed {
 }
 
 impl Agreed {
-    pub(super) fn terms(&self, tuple: Tuple, mtu: Mtu) -> Terms {
+    fn terms(&self, tuple: Tuple, mtu: Mtu, metrics: &Metrics) -> Terms {
         let options = if self.timestamps { TIMESTAMPS_LEN } else { 0 };
         Terms {
             segment: path_mss(tuple, mtu).min(self.peer_mss).max(MIN_MSS) - options,
             safe_segment: Family::of(tuple).default_mss() - options,
             sack: self.sack,
             timestamps: self.timestamps,
+            limits: Limits::of(metrics),
         }
     }
 }
@@ -65,6 +66,12 @@ impl Handshake {
     pub(super) fn restart(&mut self) {
         self.due = true;
         self.retry = FIRST_RETRY;
+    }
+
+    /// The last SYN did not leave.
+    pub(super) fn take_back(&mut self) {
+        self.due = true;
+        self.attempts = self.attempts.saturating_sub(1);
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -99,6 +106,7 @@ impl Connection {
             error: None,
             template,
             mtu: dst.mtu,
+            metrics: Metrics::default(),
             agreed,
             handshake: Handshake {
                 due: true,
@@ -107,7 +115,7 @@ impl Connection {
                 retry: FIRST_RETRY,
                 give_up,
             },
-            sender: Sender::new(syn, agreed.terms(tuple, dst.mtu), now),
+            sender: Sender::new(syn, agreed.terms(tuple, dst.mtu, &Metrics::default()), now),
             receiver: Receiver::new(config),
             clock,
             peer_timestamp: 0,
@@ -177,8 +185,11 @@ impl Connection {
         self.peer_mac = Some(syn.source_mac);
         self.window_seq = syn.seq;
         self.receiver.synchronize(syn.seq, options.window_scale.is_some(), options.sack_permitted);
-        let terms = self.agreed.terms(self.tuple, self.mtu);
-        self.sender = Sender::new(self.sender.syn_seq(), terms, now);
+        self.sender = Sender::new(self.sender.syn_seq(), self.terms(), now);
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        self.agreed.terms(self.tuple, self.mtu, &self.metrics)
     }
 
     /// RFC 9293 §3.10.7.3.
@@ -246,17 +257,20 @@ impl Connection {
         self.handshake.sent_at = now;
         let (flags, ecn_flags) = if self.state == State::SynSent {
             self.agreed.ecn &= self.handshake.attempts <= ECN_ATTEMPTS;
+            self.agreed.ecn &= self.metrics.ecn.is_none_or(|it| it == EcnPolicy::Request);
             (Flags::SYN, Flags::ECE | Flags::CWR)
         } else {
+            self.agreed.ecn &= self.metrics.ecn != Some(EcnPolicy::Off);
             (Flags::SYN | Flags::ACK, Flags::ECE)
         };
+        let advertised = self.metrics.advertised_mss.map_or(usize::MAX, |mss| mss as usize);
         Some(self.template.fill(Header {
             seq: self.sender.syn_seq(),
             ack: self.receiver.next_seq(),
             flags: if self.agreed.ecn { flags | ecn_flags } else { flags },
-            window: self.receiver.syn_window(),
+            window: self.limit_window(self.receiver.syn_window(), 0),
             options: Options {
-                mss: Some(path_mss(self.tuple, self.mtu) as u16),
+                mss: Some(path_mss(self.tuple, self.mtu).min(advertised) as u16),
                 window_scale: self.agreed.peer_shift.map(|_| self.receiver.shift()),
                 sack_permitted: self.agreed.sack,
                 timestamps: self.timestamps(now),

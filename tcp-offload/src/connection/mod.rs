@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use clock::{Instant, Nanos};
 use handshake::{Agreed, Handshake};
-use neigh::{Dst, Feedback, Mac, Mtu};
+use neigh::{Dst, Feedback, Mac, Metrics, Mtu};
 use reachability::Reachability;
 pub use status::{Error, Info, State};
 use timers::Suspicion;
 
 use crate::receive::Receiver;
 use crate::secret::TimestampClock;
-use crate::send::Sender;
+use crate::send::{Limits, Sender};
 use crate::wire::Template;
 use crate::{Offset, Reader, SeqNumber, Tuple};
 
@@ -31,6 +31,7 @@ pub struct Connection {
     error: Option<Error>,
     template: Template,
     mtu: Mtu,
+    metrics: Metrics,
     agreed: Agreed,
     handshake: Handshake,
     sender: Sender,
@@ -199,12 +200,20 @@ impl Connection {
         self.template.set_link(dst.interface, dst.source_mac, dst.next_hop_mac);
         self.mtu = dst.mtu;
         self.reachability.path_changed(self.answer_timeout(), now);
-        self.sender.path_changed(self.agreed.terms(self.tuple, dst.mtu).segment, now);
+        self.sender.path_changed(self.terms().segment, now);
         match self.state {
             State::SynSent | State::SynReceived => self.handshake.restart(),
             State::TimeWait | State::Closed => {}
             _ => self.receiver.ack_at_once(),
         }
+    }
+
+    /// Obeys the metrics of the connection's path, from the next frame on. The use of ECN and the
+    /// MSS that we announce are settled by our SYN, so first call this before that is sent.
+    pub fn set_metrics(&mut self, metrics: &Metrics) {
+        self.metrics = *metrics;
+        self.template.set_hop_limit(metrics.hop_limit);
+        self.sender.set_limits(Limits::of(metrics));
     }
 
     /// Like [`set_dst`](Self::set_dst), for a [`Trial`](neigh::Trial): the connection draws an

@@ -8,7 +8,7 @@ use crate::wire::Header;
 use crate::{Flags, Offset, Options, Outgoing, SeqNumber, Timestamps, Transmit};
 
 impl Connection {
-    /// The next frame to send. It counts as sent: one that the port refuses is recovered as a loss.
+    /// The next frame to send. It counts as sent, unless it is [taken back](Self::take_back).
     pub fn poll_transmit(&mut self, now: Instant, out: &impl Outgoing) -> Option<Transmit> {
         if let Some(seq) = self.reset_due.take() {
             return Some(self.template.fill(Header {
@@ -25,6 +25,27 @@ impl Connection {
             _ => self.next_header(now, out)?,
         };
         Some(self.template.fill(header))
+    }
+
+    /// Takes back the frame that [`poll_transmit`](Self::poll_transmit) has just given, because
+    /// there was no room to send it. That is no loss: it goes again on a later call, which the
+    /// caller must make once there is room.
+    #[cold]
+    pub fn take_back(&mut self, transmit: &Transmit) {
+        let (flags, bytes) = (transmit.flags(), transmit.payload.start.0..transmit.payload.end.0);
+        if flags.contains(Flags::RST) {
+            self.reset_due = Some(transmit.seq());
+        } else if flags.contains(Flags::SYN) {
+            self.handshake.take_back();
+        } else {
+            self.receiver.ack_at_once();
+            if flags.contains(Flags::FIN) {
+                let fin = self.sender.data_end();
+                self.sender.take_back(fin..fin + 1, false);
+            } else if !bytes.is_empty() {
+                self.sender.take_back(bytes, flags.contains(Flags::CWR));
+            }
+        }
     }
 
     fn next_header(&mut self, now: Instant, out: &impl Outgoing) -> Option<Header> {
@@ -74,11 +95,12 @@ impl Connection {
     /// A segment from just before the peer's window, which it has to answer (RFC 9293 §3.8.4).
     /// The peer ignores the rest of it, so it settles no ACK that we owe.
     fn probe(&self, now: Instant) -> Header {
+        let shift = self.receiver.shift();
         Header {
             seq: self.sender.unacknowledged_seq().previous(),
             ack: self.receiver.next_seq(),
             flags: Flags::ACK,
-            window: (self.receiver.window() >> self.receiver.shift()) as u16,
+            window: self.limit_window((self.receiver.window() >> shift) as u16, shift),
             options: Options { timestamps: self.timestamps(now), ..Options::default() },
             ..Header::default()
         }
@@ -91,14 +113,21 @@ impl Connection {
     }
 
     fn header(&mut self, seq: SeqNumber, now: Instant) -> Header {
+        let window = self.receiver.advertise();
         Header {
             seq,
             ack: self.receiver.next_seq(),
             flags: if self.echo_congestion { Flags::ACK | Flags::ECE } else { Flags::ACK },
-            window: self.receiver.advertise(),
+            window: self.limit_window(window, self.receiver.shift()),
             options: Options { timestamps: self.timestamps(now), ..Options::default() },
             ..Header::default()
         }
+    }
+
+    /// Keeps a window field within the route's limit.
+    pub(super) fn limit_window(&self, field: u16, shift: u8) -> u16 {
+        let Some(limit) = self.metrics.receive_window else { return field };
+        field.min((limit >> shift).max(1).try_into().unwrap_or(u16::MAX))
     }
 
     pub(super) fn timestamps(&self, now: Instant) -> Option<Timestamps> {

@@ -64,8 +64,10 @@ impl Sender {
         })
     }
 
-    /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks: a
-    /// full queue is an error, and the frame is lost.
+    /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks.
+    /// On [`WouldBlock`](io::ErrorKind::WouldBlock) the socket's buffer is full: have the
+    /// connection [take the frame back](crate::Connection::take_back), and wait until the socket is
+    /// writable. After any other error the frame is lost.
     pub fn send(&self, transmit: &Transmit, payload: &[IoSlice], via: Via) -> io::Result<()> {
         let views: SmallVec<[Volatile; 6]> = payload.iter().map(|piece| piece[..].into()).collect();
         self.send_views(transmit, &views, via)

@@ -204,6 +204,7 @@ impl Sender {
         }
         if self.unacknowledged - advance < self.window_used_until {
             self.congestion.grow(delivered, self.segment(), self.rtt.smoothed(), now);
+            self.congestion.cap(self.limits.max_cwnd * self.segment());
         } else {
             self.congestion.pause();
         }

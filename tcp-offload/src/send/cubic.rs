@@ -5,8 +5,6 @@ use clock::{Instant, Nanos};
 const BETA: f64 = 0.7;
 const C: f64 = 0.4;
 const RENO_ALPHA: f64 = 3.0 * (1.0 - BETA) / (1.0 + BETA);
-/// RFC 6928.
-const INITIAL_SEGMENTS: u64 = 10;
 /// The most that goes at once onto a path that has just changed.
 const RESTART_BURST: u64 = 256 << 10;
 /// RFC 9406 §4.3: so many slow samples show a queue, and not jitter.
@@ -27,9 +25,9 @@ pub(super) struct Cubic {
 }
 
 impl Cubic {
-    pub(super) fn new(segment: u64) -> Self {
+    pub(super) fn new(window: u64) -> Self {
         Self {
-            window: (INITIAL_SEGMENTS * segment) as f64,
+            window: window as f64,
             threshold: f64::INFINITY,
             plateau: 0.0,
             reno: 0.0,
@@ -92,6 +90,10 @@ impl Cubic {
         self.epoch = None;
     }
 
+    pub(super) fn cap(&mut self, window: u64) {
+        self.window = self.window.min(window as f64);
+    }
+
     pub(super) fn collapse(&mut self, segment: u64) {
         self.window = segment as f64;
         self.epoch = None;
@@ -103,10 +105,9 @@ impl Cubic {
     }
 
     /// Starts on a new path with a bounded burst, and slow start back to the old window.
-    pub(super) fn restart(&mut self, segment: u64) {
-        let initial = (INITIAL_SEGMENTS * segment) as f64;
+    pub(super) fn restart(&mut self, initial: u64) {
         self.threshold = self.threshold.max(self.window);
-        self.window = self.window.min(RESTART_BURST as f64).max(initial);
+        self.window = self.window.min(RESTART_BURST as f64).max(initial as f64);
         self.epoch = None;
     }
 }

@@ -2,6 +2,7 @@
 
 mod acknowledge;
 mod cubic;
+mod limits;
 mod prompt;
 mod rack;
 mod recovery;
@@ -13,6 +14,7 @@ mod sizing;
 pub(crate) use acknowledge::Ack;
 use clock::{Instant, Nanos};
 use cubic::Cubic;
+pub(crate) use limits::Limits;
 use prompt::Prompt;
 use rack::Rack;
 use recovery::{Phase, TailProbe, Undo};
@@ -22,7 +24,6 @@ use scoreboard::Scoreboard;
 use sizing::Sizing;
 
 use crate::SeqNumber;
-use crate::wire::MAX_PAYLOAD;
 
 /// What the handshake settles for the sender.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +34,7 @@ pub(crate) struct Terms {
     pub(crate) safe_segment: usize,
     pub(crate) sack: bool,
     pub(crate) timestamps: bool,
+    pub(crate) limits: Limits,
 }
 
 /// All places are stream offsets. The FIN takes the one after the last byte.
@@ -56,6 +58,7 @@ pub(crate) struct Sender {
     rtt: Rtt,
     congestion: Cubic,
     sizing: Sizing,
+    limits: Limits,
 
     phase: Phase,
     undo: Option<Undo>,
@@ -103,8 +106,9 @@ impl Sender {
             board: Scoreboard::default(),
             rack: Rack::default(),
             rtt: Rtt::default(),
-            congestion: Cubic::new(terms.segment as u64),
+            congestion: Cubic::new(terms.limits.initial_window(terms.segment as u64)),
             sizing: Sizing::new(terms.segment, terms.safe_segment),
+            limits: terms.limits,
             phase: Phase::Open,
             undo: None,
             tail_probe: None,
@@ -131,6 +135,14 @@ impl Sender {
         if let Some(rtt) = rtt {
             self.rtt.sample(rtt);
         }
+    }
+
+    pub(crate) fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+        if self.next == 0 {
+            self.congestion = Cubic::new(limits.initial_window(self.segment()));
+        }
+        self.congestion.cap(limits.max_cwnd * self.segment());
     }
 
     pub(crate) fn seq(&self, at: u64) -> SeqNumber {
@@ -180,7 +192,7 @@ impl Sender {
     }
 
     pub(crate) fn max_frame(&self) -> usize {
-        MAX_PAYLOAD - MAX_PAYLOAD % self.segment_size()
+        self.limits.max_frame(self.segment_size())
     }
 
     pub(crate) fn smoothed_rtt(&self) -> Nanos {

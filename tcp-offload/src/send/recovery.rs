@@ -14,8 +14,6 @@ use super::prompt::Prompt;
 
 /// At least one tick of the timestamp clock, so that an echo tells a probe from its original.
 const MIN_PROBE_TIMEOUT: Nanos = Nanos::millis(1);
-/// Silence shorter than this may be a peer that is waiting for a processor.
-const MIN_RETRANSMISSION_TIMEOUT: Nanos = Nanos::millis(20);
 /// Backoff stops here on a short path, so that a repair is noticed soon.
 const MAX_BACKOFF: Nanos = Nanos::millis(40);
 /// Where only backoff can find a round trip that has grown.
@@ -59,6 +57,10 @@ impl Undo {
         self.unexplained += bytes;
         self.first_resent.get_or_insert(now);
     }
+
+    pub(super) fn taken_back(&mut self, bytes: u64) {
+        self.unexplained = self.unexplained.saturating_sub(bytes);
+    }
 }
 
 /// A segment that was resent only to draw an ACK.
@@ -76,7 +78,7 @@ impl Sender {
     }
 
     fn interval(&self) -> Nanos {
-        let floor = if self.sack { MIN_PROBE_TIMEOUT } else { MIN_RETRANSMISSION_TIMEOUT };
+        let floor = if self.sack { MIN_PROBE_TIMEOUT } else { self.limits.min_rto };
         let base = self.rtt.timeout().max(floor);
         let blocked = self.outstanding() == 0 || self.window == 0;
         let cap = match (blocked, self.timestamps) {
@@ -124,7 +126,7 @@ impl Sender {
             return false;
         }
         let silence = now.since(self.progress_at);
-        let early = self.backoff <= 2 || silence < MIN_RETRANSMISSION_TIMEOUT;
+        let early = self.backoff <= 2 || silence < self.limits.min_rto;
         let restarted = self.window_collapsed();
         if self.sack && early && !restarted && self.board.in_flight() > 0 {
             self.probe_due = true;
@@ -183,6 +185,7 @@ impl Sender {
     /// What was in flight went the old way, and its loss says nothing about congestion.
     pub(crate) fn path_changed(&mut self, segment: usize, now: Instant) {
         self.sizing.reset(segment);
+        self.rtt.forget_min();
         self.backoff = 0;
         self.timer = self.timer.map(|_| now);
         if self.outstanding() == 0 {
@@ -193,7 +196,7 @@ impl Sender {
         {
             self.congestion.restore(undo.congestion);
         }
-        self.congestion.restart(self.segment());
+        self.congestion.restart(self.limits.initial_window(self.segment()));
         self.resend_all();
     }
 

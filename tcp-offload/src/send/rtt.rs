@@ -18,6 +18,8 @@ pub(super) struct Rtt {
     smoothed: Option<Nanos>,
     variation: Nanos,
     min: Nanos,
+    /// The least round trip is that of an earlier path, and serves only until the next sample.
+    min_outdated: bool,
     /// Prompt ACKs still to see before we trust the peer not to hold them.
     distrust: u8,
     /// The caller knows that the peer never holds them.
@@ -38,6 +40,9 @@ impl Rtt {
     }
 
     pub(super) fn sample(&mut self, rtt: Nanos) {
+        if std::mem::take(&mut self.min_outdated) {
+            self.min = rtt;
+        }
         let Some(smoothed) = self.smoothed else {
             (self.smoothed, self.variation, self.min) = (Some(rtt), rtt / 2, rtt);
             return;
@@ -59,6 +64,12 @@ impl Rtt {
         if rtt > smoothed + DELAYED_ACK {
             self.sample(rtt);
         }
+    }
+
+    /// RFC 8985 §6.2: on a slower path the old least would make the reordering window too short,
+    /// and the path's own delay would pass for a queue.
+    pub(super) fn forget_min(&mut self) {
+        self.min_outdated = true;
     }
 
     pub(super) fn suspect_delayed_acks(&mut self) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use clock::Instant;
 
 use super::Sender;
+use super::prompt::Prompt;
 use super::recovery::{Phase, TailProbe};
 use crate::{Offset, Outgoing};
 
@@ -139,6 +140,35 @@ impl Sender {
         let used = self.board.in_flight() * if self.congestion.in_slow_start() { 2 } else { 1 };
         if used + self.segment() > self.congestion.window() {
             self.window_used_until = self.next;
+        }
+    }
+
+    /// Undoes the last [`poll`](Self::poll) or prompt, which gave `bytes` that then did not leave.
+    #[cold]
+    pub(crate) fn take_back(&mut self, bytes: Range<u64>, announced_reduction: bool) {
+        let len = bytes.end - bytes.start;
+        self.announce_reduction |= announced_reduction;
+        if bytes.end <= self.unacknowledged {
+            self.prompt = Prompt::Due;
+        } else if self.fin.is_some_and(|fin| fin == bytes.start) {
+            // The connection's state already says that it has been sent.
+            self.board.mark_lost(bytes);
+        } else if self.board.take_back(&bytes) {
+            self.next = bytes.start;
+            self.sizing.probe_taken_back(&bytes);
+            self.timer = self.timer.filter(|_| self.outstanding() > 0);
+        } else {
+            self.retransmissions =
+                self.retransmissions.saturating_sub(len.div_ceil(self.segment()));
+            if let Some(undo) = self.undo.as_mut().filter(|_| self.phase != Phase::Open) {
+                undo.taken_back(len);
+            }
+            if self.tail_probe.take_if(|probe| probe.end == bytes.end).is_some() {
+                self.probe_due = true;
+            } else {
+                self.board.mark_lost(bytes);
+                self.forced = true;
+            }
         }
     }
 

@@ -79,6 +79,12 @@ impl Scoreboard {
         self.bytes[fate as usize] += end - start;
     }
 
+    /// Undoes the last [`sent`](Self::sent), if that was of `bytes` and they have not been resent.
+    pub(super) fn take_back(&mut self, bytes: &Range<u64>) -> bool {
+        let last = self.runs.pop_back_if(|run| (run.start..run.end) == *bytes && !run.resent);
+        last.inspect(|run| self.bytes[run.fate as usize] -= run.len()).is_some()
+    }
+
     pub(super) fn resent(&mut self, bytes: Range<u64>, now: Instant) {
         self.frames += 1;
         for index in self.isolate(bytes) {

@@ -65,6 +65,10 @@ impl Sizing {
         self.probe = Some(bytes);
     }
 
+    pub(super) fn probe_taken_back(&mut self, bytes: &Range<u64>) {
+        self.probe.take_if(|probe| probe == bytes);
+    }
+
     pub(super) fn probe(&self) -> Option<Range<u64>> {
         self.probe.clone()
     }

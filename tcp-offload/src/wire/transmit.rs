@@ -6,7 +6,7 @@ use neigh::IfIndex;
 use smoltcp::wire::{IpAddress, Ipv4Packet, Ipv6Packet, TcpPacket};
 
 use super::{ETHERNET_LEN, Family, Flags, MAX_HEADER_LEN};
-use crate::Offset;
+use crate::{Offset, SeqNumber};
 
 /// Linux's packet priorities, which choose a qdisc's band, a NIC's queue and a VLAN tag's PCP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +61,11 @@ impl Transmit {
 
     pub(crate) fn flags(&self) -> Flags {
         Flags::from_bits_retain(self.header[self.family.tcp_start() + 13])
+    }
+
+    pub(crate) fn seq(&self) -> SeqNumber {
+        let tcp = TcpPacket::new_unchecked(&self.header[self.family.tcp_start()..]);
+        SeqNumber(tcp.seq_number().0 as u32)
     }
 
     /// Does in software what the offloads do: gives the frames as they are on the wire, each of

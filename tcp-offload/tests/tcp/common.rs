@@ -132,13 +132,28 @@ impl Endpoint {
 
     /// Runs the timers that are due, and takes all that there is to send.
     pub(crate) fn poll(&mut self, now: Instant) -> Vec<Transmit> {
+        self.poll_while(now, || true).0
+    }
+
+    /// The frames that there is room for, and whether one had to be taken back.
+    pub(crate) fn poll_while(
+        &mut self,
+        now: Instant,
+        mut has_room: impl FnMut() -> bool,
+    ) -> (Vec<Transmit>, bool) {
         if self.tcp.poll_timeout().is_some_and(|deadline| deadline <= now) {
             self.tcp.handle_timeout(now);
         }
-        let frames = std::iter::from_fn(|| self.tcp.poll_transmit(now, &self.source));
-        let frames: Vec<_> = frames.take(100_000).collect();
-        assert!(frames.len() < 100_000, "endless output");
-        frames
+        let mut frames = Vec::new();
+        while let Some(frame) = self.tcp.poll_transmit(now, &self.source) {
+            if !has_room() {
+                self.tcp.take_back(&frame);
+                return (frames, true);
+            }
+            frames.push(frame);
+            assert!(frames.len() < 100_000, "endless output");
+        }
+        (frames, false)
     }
 
     pub(crate) fn wire_frames(&mut self, now: Instant) -> Vec<Vec<u8>> {

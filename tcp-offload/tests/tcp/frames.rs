@@ -250,3 +250,18 @@ fn a_big_tcp_frame_is_read_past_its_jumbo_header() {
     let error = parse(&overlong, Checksum::Verify).unwrap_err();
     assert_eq!(error, ParseError::Malformed("IPv6 header"));
 }
+
+#[test]
+fn a_new_hop_limit_goes_into_a_header_that_still_sums() {
+    for (tuple, at) in [(v4(), 22), (v6(), 21)] {
+        let now = Instant::now();
+        let (mut end, _) = accepted(tuple, &Config::default(), now);
+        let mut metrics = neigh::Metrics::default();
+        metrics.hop_limit = Some(7);
+        end.tcp.set_metrics(&metrics);
+        end.source.end = 10;
+        let transmit = &end.poll(now)[0];
+        let frame = [transmit.header(), pattern(0..10)].concat();
+        assert_eq!((frame[at], segment(&frame, Checksum::Trusted).payload.len()), (7, 10));
+    }
+}

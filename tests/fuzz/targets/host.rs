@@ -45,7 +45,9 @@ fn read_message(kind: u16, body: &[u8]) {
     decode::rule(body);
     fib::entry(body);
     fib::nexthop(body);
+    decode::gso_limits(body, [192, 0, 2, 1].into());
     if let Ok(answer) = RouteMessage::parse(body) {
+        decode::route_metrics(&answer);
         _ = decode::route(&answer, &Flow::to(([192, 0, 2, 1], 7471).into()));
     }
 }

@@ -8,14 +8,16 @@
 //! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `lend B`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
 //! | `ask` | The application prompts for an ACK, as soon as it may |
 //! | `try`, `guess` | A trial of the path begins, or of a tentative one |
-//! | `state S`, `read N`, `error E`, `cwnd N`, `suspect B`, `feedback F`, `finished B` | These must hold |
+//! | `refuse` | The socket has no room for the next frame, and has room again at the next line |
+//! | `metrics` | The path gets the script's metrics, which a new connection always has |
+//! | `state S`, `read N`, `error E`, `cwnd N`, `min_rtt N`, `resent N`, `suspect B`, `feedback F`, `finished B` | These must hold |
 //!
 //! Numbers count from each side's SYN. Anything that we send must be on a `>` line.
 
 use std::collections::VecDeque;
 
 use clock::Instant;
-use neigh::{Dst, Mtu};
+use neigh::{Dst, Metrics, Mtu};
 use uwarp_tcp_offload::{Checksum, Config, Connection, Ecn, Flags, Segment};
 
 use crate::common::{Endpoint, dst, ms, pattern, payload, secret, segment, v4};
@@ -35,6 +37,8 @@ const LETTERS: [(char, Flags); 6] = [
 pub(crate) struct Script {
     pub(crate) end: Option<Endpoint>,
     pub(crate) config: Config,
+    pub(crate) metrics: Metrics,
+    refusing: bool,
     now: Instant,
     /// Our SYN's sequence number and timestamp.
     origin: Option<(u32, u32)>,
@@ -45,7 +49,15 @@ pub(crate) struct Script {
 impl Script {
     pub(crate) fn new() -> Self {
         let config = Config { receive_window: 60_000, ..Config::default() };
-        Self { end: None, config, now: Instant::now(), origin: None, sent: VecDeque::new() }
+        Self {
+            end: None,
+            config,
+            metrics: Metrics::default(),
+            refusing: false,
+            now: Instant::now(),
+            origin: None,
+            sent: VecDeque::new(),
+        }
     }
 
     #[track_caller]
@@ -115,7 +127,11 @@ impl Script {
     fn act(&mut self, line: &str) {
         let (verb, rest) = line.split_once(' ').unwrap_or((line, ""));
         let (path, key, now) = (dst(v4()), secret(1, self.now), self.now);
-        if verb == "connect" {
+        let is_new = self.end.is_none();
+        if verb == "refuse" {
+            self.refusing = true;
+            return;
+        } else if verb == "connect" {
             self.end =
                 Some(Endpoint::new(Connection::connect(v4(), &path, &self.config, &key, now)));
         } else if verb.starts_with('<') {
@@ -135,6 +151,9 @@ impl Script {
         } else {
             self.use_connection(verb, rest);
         }
+        if is_new {
+            self.use_connection("metrics", "");
+        }
         if verb != "<<" {
             self.collect();
         }
@@ -144,6 +163,9 @@ impl Script {
         let Endpoint { tcp, source, sink } = self.end.as_mut().unwrap();
         match verb {
             "write" => source.end += u64::from(number(value)),
+            "metrics" => tcp.set_metrics(&self.metrics),
+            "min_rtt" => assert_eq!(tcp.min_rtt(), ms(number(value).into()).into()),
+            "resent" => assert_eq!(tcp.info().retransmissions.to_string(), value),
             "grain" => source.grain = number(value).into(),
             "stall" => sink.limit = number(value).into(),
             "resume" => {
@@ -192,6 +214,10 @@ impl Script {
     }
 
     fn collect(&mut self) {
+        if std::mem::take(&mut self.refusing) {
+            let (_, refused) = self.end.as_mut().unwrap().poll_while(self.now, || false);
+            return assert!(refused, "there is no frame to refuse");
+        }
         for transmit in self.end.as_mut().unwrap().poll(self.now) {
             let frame = [transmit.header(), payload(&transmit)].concat();
             let description = self.describe(&segment(&frame, Checksum::Trusted));

@@ -52,6 +52,7 @@ fn run_seed(seed: u64) {
         options.timestamps.take_if(|_| dropped_options & 2 != 0);
         options.window_scale.take_if(|_| dropped_options & 4 != 0);
     });
+    pair.refusal = if seed.is_multiple_of(3) { 0.3 } else { 0.0 };
     pair.run_until(MINUTE, |pair| pair.ends[0].tcp.state() == State::Established);
     pair.ends.iter_mut().for_each(|end| end.source.grain = 4);
 
@@ -115,6 +116,14 @@ fn resends_little_more_than_was_lost() {
         assert!(resent >= lost && resent <= lost * 13 / 10 + 2, "{resent} resent, {lost} lost");
         assert!(time < ms(500), "{time:?} at a loss of {loss}");
     }
+}
+
+#[test]
+fn a_socket_that_is_often_full_costs_no_retransmission() {
+    let mut pair = Pair::new(Path { queue: ms(100), ..Path::LAN }, 2);
+    pair.refusal = 0.2;
+    pair.transfer(10 * MIB);
+    assert_eq!((pair.links[0].dropped, pair.retransmissions()), (0, 0));
 }
 
 #[test]

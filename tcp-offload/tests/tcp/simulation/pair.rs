@@ -15,6 +15,9 @@ pub(crate) struct Pair {
     pub(crate) links: [Link; 2],
     /// An end does nothing before this time, like a process that waits for a processor.
     pub(crate) asleep_until: [Instant; 2],
+    /// The chance that the socket has no room for a frame.
+    pub(crate) refusal: f64,
+    random: fastrand::Rng,
 }
 
 impl Pair {
@@ -39,7 +42,8 @@ impl Pair {
         let now = now + path.delay;
         let server = Connection::accept(&syn, &dst(syn.tuple), config, &secret(!seed, now), now);
         let links = [seed, !seed].map(|seed| Link::new(path, seed, now));
-        Self { now, ends: [client, Endpoint::new(server)], links, asleep_until: [now; 2] }
+        let (ends, random) = ([client, Endpoint::new(server)], fastrand::Rng::with_seed(seed));
+        Self { now, ends, links, asleep_until: [now; 2], refusal: 0.0, random }
     }
 
     /// Runs until `done`, and returns how long that took. Fails if it takes longer than `limit`.
@@ -111,7 +115,8 @@ impl Pair {
         {
             end.tcp.ack_now();
         }
-        output.extend(end.poll(self.now));
+        let (frames, refused) = end.poll_while(self.now, || self.random.f64() >= self.refusal);
+        output.extend(frames);
         for transmit in output {
             let (start, stop) = (transmit.payload.start.0, transmit.payload.end.0);
             assert!(
@@ -122,6 +127,7 @@ impl Pair {
                 self.links[side].send(frame, self.now);
             }
         }
-        end.tcp.poll_timeout()
+        let room_again = refused.then(|| self.now + Duration::from_micros(200));
+        end.tcp.poll_timeout().into_iter().chain(room_again).min()
     }
 }
