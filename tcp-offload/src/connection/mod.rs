@@ -197,6 +197,11 @@ impl Connection {
     /// Points the connection at a new path, or at one that works again. What is unacknowledged
     /// goes again at once, and the peer hears from us in any case.
     pub fn set_dst(&mut self, dst: &Dst, now: Instant) {
+        self.sender.forget_path();
+        self.send_by(dst, now);
+    }
+
+    fn send_by(&mut self, dst: &Dst, now: Instant) {
         self.template.set_link(dst.interface, dst.source_mac, dst.next_hop_mac);
         self.mtu = dst.mtu;
         self.reachability.path_changed(self.answer_timeout(), now);
@@ -219,7 +224,7 @@ impl Connection {
     /// Like [`set_dst`](Self::set_dst), for a [`Trial`](neigh::Trial): the connection draws an
     /// answer even if it is idle, and only an answer to what it sends from now on confirms the path.
     pub fn try_dst(&mut self, dst: &Dst, now: Instant) {
-        self.set_dst(dst, now);
+        self.send_by(dst, now);
         self.reachability.begin_trial(now);
     }
 

@@ -182,11 +182,17 @@ impl Sender {
         self.duplicate_acks = 0;
     }
 
+    /// Forgets what silence has shown. A trial must not, or trials that follow each other would
+    /// keep a path that drops large frames from being found out.
+    pub(crate) fn forget_path(&mut self) {
+        self.sizing.reset(self.sizing.current());
+        self.backoff = 0;
+    }
+
     /// What was in flight went the old way, and its loss says nothing about congestion.
     pub(crate) fn path_changed(&mut self, segment: usize, now: Instant) {
-        self.sizing.reset(segment);
+        self.sizing.set_ceiling(segment);
         self.rtt.forget_min();
-        self.backoff = 0;
         self.timer = self.timer.map(|_| now);
         if self.outstanding() == 0 {
             return;

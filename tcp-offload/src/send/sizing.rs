@@ -37,6 +37,13 @@ impl Sizing {
         *self = Self::new(ceiling, self.floor);
     }
 
+    /// Takes a new ceiling, and keeps what the search has found below it.
+    pub(super) fn set_ceiling(&mut self, ceiling: usize) {
+        let found = if self.current < self.ceiling { self.current } else { usize::MAX };
+        self.ceiling = ceiling & !3;
+        (self.current, self.probe) = (found.min(self.ceiling), None);
+    }
+
     /// Nothing gets through. If that is an outage and no black hole, the first probe after it
     /// restores the full size.
     pub(super) fn fall_back(&mut self, outstanding: u64) {

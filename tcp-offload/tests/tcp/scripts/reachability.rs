@@ -119,3 +119,20 @@ fn a_refusal_on_a_tentative_path_is_not_believed() {
         error none",
     );
 }
+
+#[test]
+fn a_trial_does_not_start_the_backoff_anew() {
+    idle().run(
+        "
+        write 8
+        > . 9:17 ack 1
+        +3
+        > . 9:17 ack 1
+        > . 9:17 ack 1
+        try
+        > . 9:17 ack 1
+        +3
+        +1
+        > . 9:17 ack 1",
+    );
+}
