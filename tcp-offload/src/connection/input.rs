@@ -15,6 +15,8 @@ const CHALLENGE_INTERVAL: Duration = Duration::from_millis(10);
 const SUSPECT_DUPLICATES: u8 = 5;
 /// So many count as a stall. One alone is often a needless loss probe.
 const STALL_DUPLICATES: u8 = 2;
+/// One is enough after this pause, since Linux takes 400 ms more to send the second.
+const STALL_PAUSE: Duration = Duration::from_millis(5);
 
 impl Connection {
     /// Takes a segment of this connection, and gives the reader whatever is now in order.
@@ -125,8 +127,9 @@ impl Connection {
         if self.duplicates >= SUSPECT_DUPLICATES {
             self.suspicion.raise(now);
         }
+        let late = || now >= self.heard_at + STALL_PAUSE;
         // A single byte is a probe, which the peer sends though it has our ACKs.
-        if self.duplicates >= STALL_DUPLICATES && len > 1 {
+        if repeat && len > 1 && (self.duplicates >= STALL_DUPLICATES || late()) {
             self.reachability.stall(now);
         }
     }

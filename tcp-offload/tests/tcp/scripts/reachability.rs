@@ -33,7 +33,7 @@ fn the_second_loss_probe_is_a_stall_and_progress_ends_it() {
 }
 
 #[test]
-fn a_peer_that_repeats_itself_twice_is_not_getting_our_acks() {
+fn a_peer_that_repeats_itself_twice_or_after_a_pause_is_not_getting_our_acks() {
     established().run(
         "
         < . 1:9 ack 1
@@ -46,7 +46,13 @@ fn a_peer_that_repeats_itself_twice_is_not_getting_our_acks() {
         > . 1 ack 9 sack 1:9
         feedback Stalled
         << . 9:17 ack 1
-        feedback Confirmed",
+        flush
+        > . 1 ack 17
+        feedback Confirmed
+        +200
+        < . 9:17 ack 1
+        > . 1 ack 17 sack 9:17
+        feedback Stalled",
     );
 }
 
