@@ -126,6 +126,7 @@ impl Connection {
             keepalive_due: false,
             trial_probe_due: false,
             expecting_answer: false,
+            hints: Default::default(),
             send_window: config.send_window,
             timeout: config.timeout.min(LONGEST),
             keepalive: config.keepalive.min(LONGEST),

@@ -41,10 +41,13 @@ impl Connection {
             self.weigh_evidence(segment, now);
         }
         let fin = segment.flags.contains(Flags::FIN);
+        let (is_unhurried, was_owed) =
+            (self.hints.read(segment), self.receiver.ack_deadline().is_some());
         if fin || !segment.payload.is_empty() {
             reader.acknowledged(self.acknowledged());
             self.receiver.receive(segment.seq, segment.payload, fin, now, reader);
         }
+        self.receiver.time_ack(was_owed, is_unhurried, now);
         self.advance_close();
     }
 

@@ -1,6 +1,7 @@
 //! One TCP connection: its state (RFC 9293 §3.3.2) and what the caller can ask of it.
 
 mod handshake;
+mod hints;
 mod input;
 mod output;
 mod reachability;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use clock::{Instant, Nanos};
 use handshake::{Agreed, Handshake};
+use hints::AckHints;
 use neigh::{Dst, Feedback, Mac, Metrics, Mtu};
 use reachability::Reachability;
 pub use status::{Error, Info, State};
@@ -51,6 +53,7 @@ pub struct Connection {
     keepalive_due: bool,
     trial_probe_due: bool,
     expecting_answer: bool,
+    hints: AckHints,
 
     send_window: u32,
     timeout: Duration,
@@ -144,9 +147,10 @@ impl Connection {
         self.receiver.is_finished()
     }
 
-    /// Whether data has arrived whose ACK is waiting for a frame to ride on.
+    /// Whether data has arrived whose ACK is waiting for a frame to ride on. An ACK that the
+    /// peer has [hinted](Self::enable_ack_hints) is not needed does not count, and has its own timer.
     pub fn owes_ack(&self) -> bool {
-        self.state != State::Closed && self.receiver.ack_deadline().is_some()
+        self.state != State::Closed && self.receiver.owes_prompt_ack()
     }
 
     /// Makes an owed ACK due at once.
@@ -160,6 +164,19 @@ impl Connection {
     /// this, one needless probe makes the next lone segments wait 60 ms before they are resent.
     pub fn expect_prompt_acks(&mut self) {
         self.sender.expect_prompt_acks();
+    }
+
+    /// Offers the peer a convention of our own: each end says whether it waits for the ACK of its
+    /// data, and the other holds one that is not awaited for up to 3 ms, so that it can ride on data.
+    pub fn enable_ack_hints(&mut self) {
+        self.hints.enable();
+    }
+
+    /// Says whether the caller waits for the ACK of anything that it has written, as it does at
+    /// first. It matters only with [hints](Self::enable_ack_hints).
+    #[inline]
+    pub fn set_awaits_ack(&mut self, awaits: bool) {
+        self.hints.set_patient(!awaits);
     }
 
     /// When a caller that needs an ACK should [prompt](Self::prompt_ack) the peer for it. There is

@@ -49,7 +49,7 @@ impl Connection {
     }
 
     fn next_header(&mut self, now: Instant, out: &impl Outgoing) -> Option<Header> {
-        if self.receiver.needs_bare_ack() {
+        if self.receiver.needs_bare_ack() || self.hints.owes_offer() {
             return Some(self.bare_ack(self.sender.bare_seq(), now));
         }
         match self.sender.poll(out, self.closing, now) {
@@ -58,12 +58,21 @@ impl Connection {
                 // RFC 3168 §6.1.5: retransmissions are not ECN-capable.
                 header.ecn_capable = first_time && self.agreed.ecn;
                 header.flags.set(Flags::CWR, header.ecn_capable && self.sender.take_reduction());
-                header.flags.set(Flags::PSH, bytes.end == out.end().0 || !first_time);
+                let is_last = bytes.end == out.end().0;
+                let is_pushed = match self.hints.is_enabled() {
+                    _ if !first_time => true,
+                    true => {
+                        !self.sender.classify(bytes.start, is_last && self.hints.may_wait(), now)
+                    }
+                    false => is_last,
+                };
+                header.flags.set(Flags::PSH, is_pushed);
                 header.payload = Offset(bytes.start)..Offset(bytes.end);
                 header.segment_size = segment;
                 Some(header)
             }
             Some(Piece::Fin(at)) => {
+                self.sender.classify(at, false, now);
                 self.state = match self.state {
                     State::Established => State::FinWait1,
                     State::CloseWait => State::LastAck,
@@ -74,6 +83,12 @@ impl Connection {
                 Some(header)
             }
             Some(Piece::WindowProbe) => Some(self.probe(now)),
+            None if self.sender.is_unhurried()
+                && (!self.hints.may_wait() || out.end() > self.sent()) =>
+            {
+                self.sender.hurry(now);
+                Some(self.bare_ack(self.sender.bare_seq(), now))
+            }
             None if self.receiver.is_ack_due() => Some(self.bare_ack(self.sender.bare_seq(), now)),
             None if std::mem::take(&mut self.keepalive_due) => Some(self.probe(now)),
             None if std::mem::take(&mut self.trial_probe_due) => {
@@ -108,6 +123,7 @@ impl Connection {
 
     fn bare_ack(&mut self, seq: SeqNumber, now: Instant) -> Header {
         let mut header = self.header(seq, now);
+        header.flags |= self.hints.flags_of_bare_ack();
         header.options.sack = self.receiver.sack_blocks();
         header
     }

@@ -5,7 +5,7 @@ mod islands;
 
 use std::time::Duration;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 use held::Held;
 use islands::Islands;
 
@@ -13,6 +13,8 @@ use crate::{Config, Reader, SackBlock, SeqNumber};
 
 /// The backstop for a caller that never asks for an owed ACK.
 const ACK_DELAY: Duration = Duration::from_micros(500);
+/// The same for an ACK that the peer has said that it does not wait for.
+pub(crate) const UNHURRIED_ACK_DELAY: Nanos = Nanos::millis(3);
 /// So many unacknowledged bytes are a run of bulk data, whose sender waits for its ACK clock.
 const BULK_RUN: u64 = 8 << 10;
 const MAX_WINDOW_SHIFT: u8 = 14;
@@ -42,6 +44,8 @@ pub(crate) struct Receiver {
     /// ACKs to send at once. Only a peer without SACK needs more than one, to count them.
     acks_due: u8,
     ack_deadline: Option<Instant>,
+    /// The peer does not wait for the ACK that `ack_deadline` is for.
+    is_unhurried: bool,
 }
 
 impl Receiver {
@@ -63,6 +67,7 @@ impl Receiver {
             islands: Islands::default(),
             acks_due: 0,
             ack_deadline: None,
+            is_unhurried: false,
         }
     }
 
@@ -265,6 +270,22 @@ impl Receiver {
     pub(crate) fn ack_at_once(&mut self) {
         self.acks_due = self.acks_due.max(1);
         self.ack_deadline = None;
+    }
+
+    /// Applies a segment's hint to the ACK that is owed, which `was_owed` before it or is new.
+    #[inline]
+    pub(crate) fn time_ack(&mut self, was_owed: bool, is_unhurried: bool, now: Instant) {
+        let Some(deadline) = &mut self.ack_deadline else { return };
+        self.is_unhurried = is_unhurried && (self.is_unhurried || !was_owed);
+        if !self.is_unhurried {
+            *deadline = (*deadline).min(now + ACK_DELAY);
+        } else if !was_owed {
+            *deadline = now + UNHURRIED_ACK_DELAY;
+        }
+    }
+
+    pub(crate) fn owes_prompt_ack(&self) -> bool {
+        self.ack_deadline.is_some() && !self.is_unhurried
     }
 
     pub(crate) fn is_ack_due(&self) -> bool {

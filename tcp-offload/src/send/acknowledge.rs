@@ -61,7 +61,8 @@ impl Sender {
         self.unacknowledged += advance;
         let duplicate = self.duplicate_block(ack);
         let delivery = self.deliver(ack, now);
-        match delivery.rtt.filter(|&rtt| self.rtt.believes(rtt, now)) {
+        let may_have_been_held = advance > 0 && self.unacknowledged <= self.unhurried_until;
+        match delivery.rtt.filter(|&rtt| !may_have_been_held && self.rtt.believes(rtt, now)) {
             Some(rtt) if lone => self.rtt.sample_lone(rtt),
             Some(rtt) => {
                 self.rtt.sample(rtt);

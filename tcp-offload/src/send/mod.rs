@@ -10,6 +10,7 @@ mod rtt;
 mod schedule;
 mod scoreboard;
 mod sizing;
+mod unhurried;
 
 pub(crate) use acknowledge::Ack;
 use clock::{Instant, Nanos};
@@ -87,6 +88,8 @@ pub(crate) struct Sender {
     /// One came too soon after a probe, and draws its own as soon as it may.
     nudge_waits: bool,
     prompt: Prompt,
+    /// The end of the last data whose ACK the peer was told that it may hold.
+    unhurried_until: u64,
     /// The end of the furthest byte that was sent twice.
     resent_end: u64,
     retransmissions: u64,
@@ -124,6 +127,7 @@ impl Sender {
             nudged_at: None,
             nudge_waits: false,
             prompt: Prompt::Unused,
+            unhurried_until: 0,
             resent_end: 0,
             retransmissions: 0,
         }

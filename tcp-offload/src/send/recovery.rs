@@ -89,7 +89,8 @@ impl Sender {
         let backed_off =
             (base * (1 << self.backoff.min(16))).min(cap.max(base).max(self.rtt.min() * 2));
         if !blocked && self.is_lone() && !self.has_resent() && self.prompt == Prompt::Unused {
-            return backed_off.max(base + self.rtt.ack_allowance(self.sack));
+            return backed_off
+                .max(base + self.rtt.ack_allowance(self.sack) + self.hold_allowance());
         }
         backed_off
     }
@@ -103,7 +104,7 @@ impl Sender {
     pub(crate) fn is_stalled(&self, now: Instant) -> bool {
         // A peer whose window is shut speaks only when it is probed.
         let patience = if self.window == 0 { MAX_PERSIST * 2 } else { STALL_SILENCE };
-        self.waiting_since().is_some_and(|since| now >= since + patience)
+        self.waiting_since().is_some_and(|since| now >= since + patience + self.hold_allowance())
             && self.timer.is_some_and(|started| now >= started + self.interval())
     }
 

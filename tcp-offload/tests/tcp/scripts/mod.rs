@@ -1,6 +1,7 @@
 //! Packet scripts: each test is a trace of what the peer sends and what we must answer.
 
 mod closing;
+mod hints;
 mod host;
 mod opening;
 mod prompting;

@@ -7,6 +7,7 @@
 //! | `+N` | N milliseconds pass |
 //! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `lend B`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
 //! | `ask` | The application prompts for an ACK, as soon as it may |
+//! | `hints`, `patient B` | ACK hints are enabled, and PSH is shown from then on. The application waits for no ACK |
 //! | `try`, `guess` | A trial of the path begins, or of a tentative one |
 //! | `refuse` | The socket has no room for the next frame, and has room again at the next line |
 //! | `metrics` | The path gets the script's metrics, which a new connection always has |
@@ -25,10 +26,11 @@ use crate::forge::Tcp;
 
 /// So close to the wrap that most scripts cross it.
 const PEER_SYN: u32 = u32::MAX - 150;
-const LETTERS: [(char, Flags); 6] = [
+const LETTERS: [(char, Flags); 7] = [
     ('S', Flags::SYN),
     ('F', Flags::FIN),
     ('R', Flags::RST),
+    ('P', Flags::PSH),
     ('.', Flags::ACK),
     ('E', Flags::ECE),
     ('W', Flags::CWR),
@@ -39,6 +41,7 @@ pub(crate) struct Script {
     pub(crate) config: Config,
     pub(crate) metrics: Metrics,
     refusing: bool,
+    has_hints: bool,
     now: Instant,
     /// Our SYN's sequence number and timestamp.
     origin: Option<(u32, u32)>,
@@ -54,6 +57,7 @@ impl Script {
             config,
             metrics: Metrics::default(),
             refusing: false,
+            has_hints: false,
             now: Instant::now(),
             origin: None,
             sent: VecDeque::new(),
@@ -173,6 +177,11 @@ impl Script {
                 tcp.resume(sink);
             }
             "prompt" => tcp.expect_prompt_acks(),
+            "hints" => {
+                tcp.enable_ack_hints();
+                self.has_hints = true;
+            }
+            "patient" => tcp.set_awaits_ack(value != "true"),
             "ask" => {
                 self.now = tcp.prompt_deadline().map_or(self.now, |due| due.max(self.now));
                 tcp.prompt_ack(self.now);
@@ -229,7 +238,8 @@ impl Script {
         let options = segment.options;
         let clock = options.timestamps.map_or(0, |stamps| stamps.value);
         let start = segment.seq.0.wrapping_sub(self.origin.get_or_insert((segment.seq.0, clock)).0);
-        let letters = LETTERS.iter().filter(|(_, flag)| segment.flags.contains(*flag));
+        let shown = if self.has_hints { segment.flags } else { segment.flags - Flags::PSH };
+        let letters = LETTERS.iter().filter(|(_, flag)| shown.contains(*flag));
         let mut text = format!("{} {start}", letters.map(|pair| pair.0).collect::<String>());
         if !segment.payload.is_empty() {
             text += &format!(":{}", start as usize + segment.payload.len());

@@ -1,0 +1,127 @@
+//! ACK hints. `P` is PSH, which these scripts show once `hints` has enabled them.
+
+use super::{Script, established};
+
+/// Both ends have offered hints, and each has sent eight bytes.
+fn agreed() -> Script {
+    established().run(
+        "
+        hints
+        < P. 1:9 ack 1
+        flush
+        > P. 1 ack 9
+        write 8
+        > P. 1:9 ack 9
+        < P. 9 ack 9
+        patient true
+    ",
+    )
+}
+
+#[test]
+fn the_ack_of_unhurried_data_rides_on_a_late_answer_or_leaves_after_3_ms() {
+    agreed().run(
+        "
+        < . 9:17 ack 9
+        flush
+        +2
+        write 8
+        > . 9:17 ack 17
+        < . 17:25 ack 17
+        +2
+        +1
+        > P. 17 ack 25
+    ",
+    );
+}
+
+#[test]
+fn any_segment_with_psh_ends_the_wait() {
+    agreed().run(
+        "
+        < . 9:17 ack 9
+        < P. 17:25 ack 9
+        flush
+        > P. 9 ack 25
+        < . 25:33 ack 9
+        < P. 33 ack 9
+        flush
+        > P. 9 ack 33
+    ",
+    );
+}
+
+#[test]
+fn a_sender_asks_for_a_held_ack_when_it_comes_to_need_it() {
+    agreed().run(
+        "
+        write 8
+        > . 9:17 ack 9
+        +2
+        patient false
+        > P. 17 ack 9
+        +1
+        > P. 9:17 ack 9
+        feedback none
+    ",
+    );
+}
+
+#[test]
+fn unhurried_data_that_was_lost_is_resent_after_6_ms_and_is_no_sign_of_a_stall() {
+    agreed().run(
+        "
+        write 8
+        > . 9:17 ack 9
+        +5
+        +1
+        > P. 9:17 ack 9
+        feedback none
+    ",
+    );
+}
+
+#[test]
+fn a_held_ack_does_not_slow_the_next_loss_probe() {
+    let mut script = agreed();
+    for start in (9..80).step_by(8) {
+        let end = start + 8;
+        script = script.run(&format!("write 8\n> . {start}:{end} ack 9\n+3\n< P. 9 ack {end}"));
+    }
+    script.run("patient false\nwrite 8\n> P. 81:89 ack 9\n+1\n> P. 81:89 ack 9");
+}
+
+#[test]
+fn a_large_flight_is_never_unhurried() {
+    agreed().run("write 3000\n> P. 9:3009 ack 9\nwrite 8\n> P. 3009:3017 ack 9");
+}
+
+#[test]
+fn a_peer_that_has_made_no_offer_gets_psh_and_prompt_acks() {
+    established().run(
+        "
+        hints
+        patient true
+        write 8
+        > P. 1:9 ack 1
+        < . 1:9 ack 9
+        flush
+        > P. 9 ack 9
+    ",
+    );
+}
+
+#[test]
+fn an_offer_is_answered_once_and_only_if_hints_are_enabled() {
+    established().run(
+        "
+        < P. 1 ack 1
+        < . 1:9 ack 1
+        flush
+        > . 1 ack 9
+        hints
+        > P. 1 ack 9
+        < P. 9 ack 1
+    ",
+    );
+}
