@@ -17,6 +17,8 @@ use crate::{Config, Flags, Options, Secret, Segment, Transmit, Tuple};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// What to allow for before anything has been measured.
 pub(super) const ASSUMED_ROUND_TRIP: Nanos = Nanos::millis(75);
+/// A sample taken in a trial may span the peer's own search, and would slow the trials to come.
+const LONGEST_TRIAL_SAMPLE: Nanos = Nanos::millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 /// RFC 3168 §6.1.1.1: after so many SYNs, something on the path may be dropping those with ECN.
 const ECN_ATTEMPTS: u32 = 3;
@@ -244,7 +246,9 @@ impl Connection {
             // The start of the echoed tick, so that the estimate errs on the long side.
             self.echoed(segment, now).map(|sent| (now + TICK).since(sent))
         };
-        self.sender.open(self.peer_window(segment), rtt);
+        let longest =
+            if self.reachability.is_trying() { LONGEST_TRIAL_SAMPLE } else { Nanos(u64::MAX) };
+        self.sender.open(self.peer_window(segment), rtt.map(|rtt| rtt.min(longest)));
         self.heard_at = now;
         self.state = State::Established;
         self.reachability.confirm();

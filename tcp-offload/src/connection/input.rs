@@ -36,9 +36,10 @@ impl Connection {
             self.establish(segment, now);
         }
         self.note_heard(segment, now);
-        self.handle_ack(segment, now);
         if self.reachability.is_in_doubt() {
-            self.weigh_evidence(segment, now);
+            self.handle_ack_in_doubt(segment, now);
+        } else {
+            self.handle_ack(segment, now);
         }
         let fin = segment.flags.contains(Flags::FIN);
         let (is_unhurried, was_owed) =
@@ -88,6 +89,9 @@ impl Connection {
         let stamps = segment.options.timestamps.filter(|_| self.agreed.timestamps);
         let stale =
             stamps.is_some_and(|new| (new.value.wrapping_sub(self.peer_timestamp) as i32) < 0);
+        if ahead == -1 && len <= 1 && !stale {
+            self.note_probe(segment, now);
+        }
         if stale || ahead > self.receiver.promised() as i64 || (ahead < 0 && len == 0) {
             if len > 0 && self.state != State::SynReceived {
                 self.receiver.ack_at_once();
@@ -138,10 +142,18 @@ impl Connection {
     }
 
     #[cold]
-    fn weigh_evidence(&mut self, segment: &Segment, now: Instant) {
+    fn note_probe(&mut self, segment: &Segment, now: Instant) {
+        self.reachability.probed(self.echoed(segment, now), self.answer_timeout(), now);
+    }
+
+    #[cold]
+    fn handle_ack_in_doubt(&mut self, segment: &Segment, now: Instant) {
+        let busy = self.sender.outstanding() > 0;
+        self.handle_ack(segment, now);
         let idle = self.sender.outstanding() == 0;
         let evidence = Evidence {
             progress: self.sender.waiting_since().is_none_or(|since| since == now),
+            busy,
             repeat: idle && self.duplicates > 0 && segment.sequence_len() > 0,
             echoed: self.echoed(segment, now),
             timeout: self.sender.answer_timeout(),

@@ -29,6 +29,8 @@ struct Trial {
 pub(super) struct Evidence {
     /// It acknowledges something new, or we have nothing in flight.
     pub(super) progress: bool,
+    /// We have data in flight, or had until it came.
+    pub(super) busy: bool,
     /// It brings only data that we have acknowledged before.
     pub(super) repeat: bool,
     /// The end of the tick in which we sent the timestamp that it echoes.
@@ -39,8 +41,11 @@ pub(super) struct Evidence {
 
 #[derive(Debug, Default)]
 pub(super) struct Reachability {
-    /// When the present stall was last reported, or the trial began.
+    /// When the present stall or trial began.
     doubted_at: Option<Instant>,
+    reported_at: Option<Instant>,
+    /// When the peer last probed us.
+    probed_at: Option<Instant>,
     trial: Option<Trial>,
     /// Until then, an error may come from a path that we only guessed at.
     tentative_until: Option<Instant>,
@@ -55,9 +60,27 @@ impl Reachability {
     }
 
     pub(super) fn stall(&mut self, now: Instant) {
-        if self.doubted_at.is_none_or(|last| now >= last + REPORT_INTERVAL) {
-            (self.doubted_at, self.report_stall) = (Some(now), true);
+        if self.reported_at.is_none_or(|last| now >= last + REPORT_INTERVAL) {
+            self.doubted_at.get_or_insert(now);
+            (self.reported_at, self.report_stall) = (Some(now), true);
         }
+    }
+
+    /// Takes in a probe of the peer's, whose echo shows whether our answer to the last one arrived.
+    /// Nothing else may tell an idle connection, since the peer's trials keep it from probing.
+    pub(super) fn probed(&mut self, echoed: Option<Instant>, timeout: Nanos, now: Instant) {
+        if self.probed_at.is_some_and(|last| now < last + timeout.max(FIRST_PAUSE)) {
+            return;
+        }
+        // An empty probe goes unanswered if we have just answered another.
+        let last = self.probed_at.replace(now);
+        if last.zip(echoed).is_some_and(|(last, echoed)| echoed + FIRST_PAUSE <= last) {
+            self.stall(now);
+        }
+    }
+
+    pub(super) fn is_trying(&self) -> bool {
+        self.trial.is_some()
     }
 
     /// Ends a stall or a trial, if there is one.
@@ -71,6 +94,7 @@ impl Reachability {
     /// Only an answer to what a trial has sent can end it: others may have been under way before.
     pub(super) fn weigh(&mut self, evidence: &Evidence, now: Instant) {
         let proof = match (&self.trial, evidence.echoed) {
+            (None, Some(echoed)) if !evidence.busy => Some(echoed) > self.doubted_at,
             (None, _) => !evidence.repeat,
             (Some(trial), Some(echoed)) => echoed > trial.since + TICK,
             (Some(trial), None) => !evidence.repeat && now >= trial.since + evidence.timeout,

@@ -142,3 +142,25 @@ fn a_trial_does_not_start_the_backoff_anew() {
         > . 9:17 ack 1",
     );
 }
+
+#[test]
+fn a_probe_that_does_not_echo_our_last_answer_is_a_stall() {
+    idle().run(
+        "
+        +500
+        < . 0 ack 9 ts 600/0
+        > . 9 ack 1
+        +500
+        < . 0 ack 9 ts 1100/500
+        > . 9 ack 1
+        feedback none
+        +500
+        < . 0 ack 9 ts 1600/500
+        > . 9 ack 1
+        feedback Stalled
+        < . 1 ack 9 ts 1600/500
+        feedback none
+        < . 1 ack 9 ts 1600/1500
+        feedback Confirmed",
+    );
+}
