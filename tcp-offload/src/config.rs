@@ -44,25 +44,72 @@ impl Default for Config {
 }
 
 /// An allowance of bytes. Clones draw on the same one.
+///
+/// A reader may stall for good, so stalled connections cannot have all of it. They take the first
+/// half freely, share the third quarter, and leave the last to connections that recover from loss.
 #[derive(Clone, Debug)]
-pub struct Budget(Arc<AtomicUsize>);
+pub struct Budget {
+    total: usize,
+    available: Arc<AtomicUsize>,
+}
+
+/// Why a connection holds bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    /// They follow a gap, which the peer will soon fill.
+    Reordering,
+    /// The reader takes nothing, perhaps for ever.
+    Stall,
+}
 
 impl Budget {
     /// Makes an allowance of so many bytes.
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(AtomicUsize::new(bytes)))
+        Self { total: bytes, available: Arc::new(AtomicUsize::new(bytes)) }
     }
 
     /// The bytes that nobody has taken.
     pub fn available(&self) -> usize {
-        self.0.load(Relaxed)
+        self.available.load(Relaxed)
     }
 
-    pub(crate) fn take(&self, bytes: usize) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok()
+    /// Takes `bytes` for a connection that has taken `held` already, if it may have them.
+    pub(crate) fn take(&self, bytes: usize, held: usize, need: Need) -> bool {
+        /// Each stalled connection may have this part of what remains of the shared quarter, so
+        /// that something is left for the next.
+        const SHARE: usize = 64;
+        let may_leave = |&left: &usize| match need {
+            Need::Reordering => true,
+            Need::Stall if left >= self.total / 2 => true,
+            Need::Stall => held + bytes <= left.saturating_sub(self.total / 4) / SHARE,
+        };
+        let take = |available: usize| available.checked_sub(bytes).filter(may_leave);
+        self.available.fetch_update(Relaxed, Relaxed, take).is_ok()
     }
 
     pub(crate) fn give_back(&self, bytes: usize) {
-        self.0.fetch_add(bytes, Relaxed);
+        self.available.fetch_add(bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// How much of a window of 8 MiB a new connection gets.
+    fn fill(budget: &Budget, need: Need) -> usize {
+        let segments = (0..8 * MIB).step_by(4096);
+        4096 * segments.take_while(|&held| budget.take(4096, held, need)).count()
+    }
+
+    #[test]
+    fn stalled_connections_leave_memory_for_each_other_and_for_reordering() {
+        let budget = Budget::new(256 * MIB);
+        let shares: Vec<_> = (0..10_000).map(|_| fill(&budget, Need::Stall)).collect();
+        assert_eq!(shares[..16], [8 * MIB; 16]);
+        assert!(shares[100] > MIB / 4);
+        assert!((0..8).all(|_| fill(&budget, Need::Reordering) == 8 * MIB));
     }
 }

@@ -104,6 +104,14 @@ impl Process {
         self.wait_for(&format!("{text:?}"), written)
     }
 
+    /// Waits until a signal has stopped it.
+    pub fn wait_until_stopped(&self) -> Result<()> {
+        let peek = WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        self.wait_for("it to stop", || {
+            Ok(matches!(waitid(Id::Pid(self.pid()), peek), Ok(WaitStatus::Stopped(..))))
+        })
+    }
+
     /// Waits for it to exit, with any status, and kills what it left running.
     pub fn finish(&mut self) -> Result<Outcome> {
         wait_within(self.limit, "it to exit", || Ok(!self.is_running()))

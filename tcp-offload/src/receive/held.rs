@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::config::Need;
 use crate::{Budget, Reader};
 
 /// What a chunk is charged beyond its bytes, so that tiny segments cannot outgrow the budget.
@@ -39,7 +40,7 @@ impl Held {
 
     /// Copies whatever of `bytes` is not held yet. Returns the offset up to which they are all
     /// held, which falls short if memory does.
-    pub(super) fn insert(&mut self, start: u64, bytes: &[u8]) -> u64 {
+    pub(super) fn insert(&mut self, start: u64, bytes: &[u8], need: Need) -> u64 {
         let end = start + bytes.len() as u64;
         let mut at = start;
         while at < end {
@@ -50,7 +51,7 @@ impl Held {
                 continue;
             }
             let gap_end = self.chunks.range(at..end).next().map_or(end, |(&from, _)| from);
-            if !self.fill_gap(at, &bytes[(at - start) as usize..(gap_end - start) as usize]) {
+            if !self.fill_gap(at, &bytes[(at - start) as usize..(gap_end - start) as usize], need) {
                 break;
             }
             at = gap_end;
@@ -58,12 +59,12 @@ impl Held {
         at.min(end)
     }
 
-    fn fill_gap(&mut self, at: u64, bytes: &[u8]) -> bool {
+    fn fill_gap(&mut self, at: u64, bytes: &[u8], need: Need) -> bool {
         let before = self.chunks.range_mut(..at).next_back().filter(|(from, chunk)| {
             **from + chunk.len() as u64 == at && chunk.len() + bytes.len() <= SMALL_CHUNK
         });
         let cost = bytes.len() + if before.is_some() { 0 } else { OVERHEAD };
-        if self.charged + cost > self.limit || !self.budget.take(cost) {
+        if self.charged + cost > self.limit || !self.budget.take(cost, self.charged, need) {
             return false;
         }
         let mut fresh = Vec::new();

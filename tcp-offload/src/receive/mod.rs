@@ -9,6 +9,7 @@ use clock::{Instant, Nanos};
 use held::Held;
 use islands::Islands;
 
+use crate::config::Need;
 use crate::{Config, Reader, SackBlock, SeqNumber};
 
 /// The backstop for a caller that never asks for an owed ACK.
@@ -180,7 +181,8 @@ impl Receiver {
 
     #[cold]
     fn receive_ahead(&mut self, start: u64, bytes: &[u8]) {
-        let end = self.held.insert(start, bytes);
+        let need = if self.stalled { Need::Stall } else { Need::Reordering };
+        let end = self.held.insert(start, bytes, need);
         if end > start {
             self.islands.insert(start..end);
         }
@@ -196,7 +198,7 @@ impl Receiver {
         }
         if self.stalled {
             let end = self.next + bytes.len() as u64;
-            self.next = self.held.insert(self.next, bytes);
+            self.next = self.held.insert(self.next, bytes, Need::Stall);
             self.starved |= self.next < end;
         }
         if !self.islands.is_empty() {

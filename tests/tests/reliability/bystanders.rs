@@ -115,8 +115,7 @@ fn a_restarted_server_resets_the_connections_of_the_one_before() -> Result<()> {
     let net = Pair::new()?;
     let first = roles.serve(&uwarp(), &net.server, "server")?;
     let mut client = roles.spawn(&uwarp(), &net.client, "client")?;
-    let state = format!("/proc/{}/status", client.id());
-    client.wait_for("it to stop", || Ok(std::fs::read_to_string(&state)?.contains("(stopped)")))?;
+    client.wait_until_stopped()?;
     drop(first);
     let _second = roles.serve(&uwarp(), &net.server, "server")?;
     client.signal(Signal::SIGCONT)?;

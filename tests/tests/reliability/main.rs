@@ -10,6 +10,7 @@ mod floods;
 mod forger;
 mod outages;
 mod placement;
+mod stalls;
 mod valgrind;
 
 /// What every test here uses.
