@@ -26,6 +26,13 @@ impl Usage {
         Ok(Self { memory, descriptors, ports })
     }
 
+    /// How often the calling thread has gone to sleep.
+    pub fn sleeps() -> i64 {
+        let mut usage: libc::rusage = crate::client::zeroed();
+        crate::ffi!(libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage));
+        usage.ru_nvcsw
+    }
+
     /// The time that a process's living threads have run.
     pub fn cpu_time(pid: u32) -> Result<Duration> {
         let of_thread = |thread: io::Result<fs::DirEntry>| {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::prelude::*;
 
@@ -138,10 +138,38 @@ fn an_event_thread_is_blocked_again_before_the_last_id_is_gone() -> Result<()> {
         });
         id.resolve_address(None, LOOPBACK)?;
         assert!(wait.recv()?);
-        let start = Instant::now();
         id.destroy()?;
-        // On a starved machine the wait may run out instead.
-        assert!(IS_BACK.load(Ordering::SeqCst) || start.elapsed() > A_WHILE);
+        assert!(IS_BACK.load(Ordering::SeqCst));
+        Ok(())
+    })
+}
+
+/// Has a thread take an id's event and `settle`, and counts the sleeps of the destroy that follows.
+fn sleeps_of_the_last_destroy(settle: fn(&Channel)) -> Result<i64> {
+    let channel = &*Box::leak(Box::new(Channel::new()?));
+    let (id, (tell, told)) = (channel.id()?, std::sync::mpsc::channel());
+    thread::spawn(move || {
+        tell.send(channel.get().map(|_| ffi!(libc::gettid()))).unwrap();
+        settle(channel);
+    });
+    id.resolve_address(None, LOOPBACK)?;
+    let status = format!("/proc/self/task/{}/status", told.recv()??);
+    let rests =
+        || Ok(std::fs::read_to_string(&status).map_or(true, |it| it.contains("(sleeping)")));
+    uwarp_tests::wait_until("the thread to rest", rests)?;
+    let before = uwarp_tests::Usage::sleeps();
+    id.destroy()?;
+    Ok(uwarp_tests::Usage::sleeps() - before)
+}
+
+#[test]
+fn the_last_id_does_not_wait_for_a_thread_that_polls_has_ended_or_has_other_work() -> Result<()> {
+    alone(|| {
+        let polls = |channel: &Channel| _ = is_readable(channel.fd(), PATIENCE);
+        // A lock may cost a sleep or two, and a blocked thread gets five in which to wake.
+        assert!(sleeps_of_the_last_destroy(polls)? < 4);
+        assert!(sleeps_of_the_last_destroy(|_| ())? < 4);
+        assert!(sleeps_of_the_last_destroy(|_| thread::park())? < 10);
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::address;
 use super::event::Event;
-use super::last_id;
+use super::last_id::Grace;
 use super::registry::{self, Channel, Handle};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
@@ -129,10 +129,11 @@ impl<'a> Request<'a> {
 
     fn destroy_id(&self, command: rdma_ucm_destroy_id) -> Result<()> {
         let response = self.response(command.response, size_of::<u32>())?;
-        last_id::before_destroy(self.channel);
+        let mut grace = Grace::new(self.channel);
+        grace.before_destroy();
         let (reported, doomed) = registry::lock().remove(self.channel, Handle(command.id))?;
         doomed.destroy();
-        last_id::after_destroy(self.channel);
+        grace.after_destroy();
         response.send(&reported);
         Ok(())
     }

@@ -10,10 +10,10 @@ use descriptors::{Tripwire, set_aside};
 use engine::{CmId, Parameters};
 use rustix::event::epoll;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rustix::thread::{Pid, gettid};
 use slab::Slab;
 
 use super::event::Event;
+use super::thread::Thread;
 use crate::abi::ucma::rdma_ucm_event_resp;
 use crate::boundary::{Errno, Result, is_blocking, refusal};
 use crate::process::PerProcess;
@@ -57,9 +57,9 @@ struct Mailbox {
     doorbell: OwnedFd,
     events: VecDeque<(Handle, Event)>,
     /// The thread that opened the channel.
-    opener: Pid,
+    opener: Thread,
     /// The thread that took the last event, until it comes back for another.
-    busy_reader: Option<Pid>,
+    busy_reader: Option<Thread>,
 }
 
 impl Mailbox {
@@ -101,6 +101,7 @@ struct Entry {
 }
 
 pub(super) struct Backlog {
+    pub(super) reader: Thread,
     /// In the whole process.
     pub(super) ids: usize,
     pub(super) unread: usize,
@@ -184,8 +185,12 @@ impl Registry {
             epoll::EventData::new_u64(inode.0),
             epoll::EventFlags::ONESHOT,
         )?;
-        let mailbox =
-            Mailbox { doorbell, events: VecDeque::new(), opener: gettid(), busy_reader: None };
+        let mailbox = Mailbox {
+            doorbell,
+            events: VecDeque::new(),
+            opener: Thread::current(),
+            busy_reader: None,
+        };
         self.mailboxes.insert(inode, mailbox);
         Ok(theirs)
     }
@@ -294,7 +299,7 @@ impl Registry {
         let mailbox = self.mailbox(channel)?;
         let next = mailbox.events.pop_front();
         mailbox.settle(channel);
-        mailbox.busy_reader = next.is_some().then(gettid);
+        mailbox.busy_reader = next.is_some().then(Thread::current);
         let (owner, event) = next.ok_or_else(|| channel.when_empty())?;
         let child =
             event.child().and_then(|child| self.ids.get_mut(child.0 as usize)).and_then(|child| {
@@ -309,8 +314,11 @@ impl Registry {
     /// What the channel's event thread has left to do, if it has one and that is away from its wait.
     pub(super) fn backlog(&self, channel: Channel) -> Option<Backlog> {
         let mailbox = self.mailboxes.get(&channel.inode)?;
-        mailbox.busy_reader.filter(|&reader| reader != mailbox.opener && reader != gettid())?;
+        let reader = mailbox
+            .busy_reader
+            .filter(|&reader| reader != mailbox.opener && reader != Thread::current())?;
         Some(Backlog {
+            reader,
             ids: self.ids.len().saturating_sub(self.abandoned),
             unread: mailbox.events.len(),
         })
