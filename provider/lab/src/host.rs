@@ -44,6 +44,15 @@ pub fn become_root() -> Result<()> {
     enter().context("a private network needs root, or permission to make user namespaces")
 }
 
+/// The bytes that an interface has carried.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    /// Inwards.
+    pub received: u64,
+    /// Outwards.
+    pub sent: u64,
+}
+
 /// A network namespace, which starts with only loopback.
 #[derive(Debug)]
 pub struct Host {
@@ -164,6 +173,17 @@ impl Host {
             let columns: Vec<_> = line.split_whitespace().collect();
             matches!(columns[..], [_, local, _, LISTEN, ..] if local.ends_with(&port))
         }))
+    }
+
+    /// What one of the host's interfaces has carried so far.
+    pub fn traffic(&self, interface: &str) -> Result<Traffic> {
+        let (table, label) = (self.proc_net("dev")?, format!("{interface}:"));
+        let row = table.lines().find_map(|row| row.trim_start().strip_prefix(&label));
+        let counters: Vec<_> = row.context("no such interface")?.split_whitespace().collect();
+        let counter = |column: usize| -> Result<u64> {
+            Ok(counters.get(column).context("too few counters")?.parse()?)
+        };
+        Ok(Traffic { received: counter(0)?, sent: counter(8)? })
     }
 
     /// One of the host's files in `/proc/net`.

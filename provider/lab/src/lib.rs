@@ -30,7 +30,7 @@ mod topology;
 mod uwarp;
 mod wait;
 
-pub use host::{Host, become_root};
+pub use host::{Host, Traffic, become_root};
 pub use neigh::Mac;
 pub use nic::{Family, Nic};
 pub use nix::sys::signal::Signal;

@@ -80,11 +80,10 @@ pub(crate) unsafe fn await_event(channel: *mut c_void) {
 
 /// Identifies the socket at `fd` as an opening of `device`.
 fn mark(fd: c_int, device: Device) -> Option<u64> {
+    let fstat = next::FSTAT.get().unwrap_or(next::bare_fstat);
     let mut status = MaybeUninit::<libc::stat>::uninit();
     // SAFETY: `status` has room for the answer, and is read only if there is one.
-    let status = unsafe {
-        (next::FSTAT.get()?(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init())?
-    };
+    let status = unsafe { (fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init())? };
     (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino << 1 | device as u64)
 }
 

@@ -20,15 +20,25 @@ impl<F: Copy> Next<F> {
     pub(crate) fn get(&self) -> Option<F> {
         let mut address = self.address.load(Ordering::Relaxed);
         if address.is_null() {
-            // SAFETY: the name is a C string.
-            address = unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) };
-            if address.is_null() && self.name.to_bytes().starts_with(b"ibv_") {
-                address = in_libibverbs(self.name);
-            }
+            address = look_up(self.name);
             self.address.store(address, Ordering::Relaxed);
         }
+        let found = !address.is_null() && address != ABSENT;
         // SAFETY: the statics below pair each name with the pointer type of its prototype.
-        (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
+        found.then(|| unsafe { std::mem::transmute_copy(&address) })
+    }
+}
+
+/// Stands for a function that libc lacks, and so will never have.
+const ABSENT: *mut c_void = std::ptr::without_provenance_mut(1);
+
+/// Gives null for a function of libibverbs, which may yet be loaded, if it is not there now.
+fn look_up(name: &CStr) -> *mut c_void {
+    // SAFETY: the name is a C string.
+    match unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) } {
+        address if !address.is_null() => address,
+        _ if name.to_bytes().starts_with(b"ibv_") => in_libibverbs(name),
+        _ => ABSENT,
     }
 }
 
@@ -91,6 +101,15 @@ static CONSTRUCTOR: extern "C" fn() = look_up_all;
 mod tests {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::MetadataExt;
+
+    #[test]
+    fn a_function_that_libc_lacks_is_looked_up_once() {
+        let missing = super::Next::<super::Stat>::new(c"uwarp_has_no_such_function");
+        // SAFETY: the call has no preconditions.
+        let lookup_failed = || !unsafe { libc::dlerror() }.is_null();
+        assert!(missing.get().is_none() && lookup_failed());
+        assert!(missing.get().is_none() && !lookup_failed());
+    }
 
     #[test]
     fn the_bare_calls_fill_in_libcs_struct() {

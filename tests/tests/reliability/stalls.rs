@@ -18,13 +18,6 @@ fn server() -> Result<()> {
     }
 }
 
-/// The bytes that the host has put on its link.
-fn bytes_sent() -> Result<usize> {
-    let table = Host::here().proc_net("dev")?;
-    let counters = table.split("eth0:").nth(1).context("no interface")?;
-    Ok(counters.split_whitespace().nth(8).context("no counter")?.parse()?)
-}
-
 fn client() -> Result<()> {
     let (end, remote) = transfer::connect(SERVER)?;
     for _ in 0..STALLED {
@@ -37,6 +30,7 @@ fn client() -> Result<()> {
     })?;
     ffi!(libc::raise(libc::SIGSTOP));
 
+    let bytes_sent = || Host::here().traffic(Pair::CLIENT.name).map(|it| it.sent as usize);
     let before = bytes_sent()?;
     for _ in 0..MESSAGES {
         end.perform(Work::write(&[end.memory.sge(0..MESSAGE)], remote))?;
