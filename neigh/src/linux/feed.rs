@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use clock::Instant;
 use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::{decode, netlink};
 use crate::kernel::Notice;
@@ -74,7 +73,7 @@ pub(super) struct Feed {
 
 impl Feed {
     pub(super) fn open(topic: Topic) -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        let mut socket = netlink::socket()?;
         socket.bind_auto()?;
         socket.set_non_blocking(true)?;
         rustix::net::sockopt::set_socket_recv_buffer_size(&socket, QUEUE_BYTES)?;

@@ -31,6 +31,7 @@ impl Inbox {
             Feed::open(Topic::Neighbours)?,
         ];
         let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let [epoll, alarm] = [epoll, alarm].map(descriptors::set_aside);
         let prober = linux.prober.iter().flat_map(|it| it.descriptors());
         for fd in feeds.iter().map(Feed::as_fd).chain(prober).chain([alarm.as_fd()]) {
             epoll::add(&epoll, fd, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;

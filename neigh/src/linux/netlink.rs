@@ -31,7 +31,7 @@ pub(super) struct Netlink {
 
 impl Netlink {
     pub(super) fn open() -> io::Result<Self> {
-        let mut socket = Socket::new(NETLINK_ROUTE)?;
+        let mut socket = socket()?;
         socket.bind_auto()?;
         // The kernel answers within our own system calls, so there is never a reason to wait.
         socket.set_non_blocking(true)?;
@@ -243,4 +243,14 @@ pub(super) fn receive<'a>(socket: &Socket, buffer: &'a mut [u8]) -> io::Result<&
 
 fn family(ip: IpAddr) -> AddressFamily {
     if ip.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+/// Opens a route socket, out of the way of the program's descriptors.
+pub(super) fn socket() -> io::Result<Socket> {
+    use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+    // SAFETY: each conversion takes the descriptor from its only owner.
+    unsafe {
+        let socket = OwnedFd::from_raw_fd(Socket::new(NETLINK_ROUTE)?.into_raw_fd());
+        Ok(Socket::from_raw_fd(descriptors::set_aside(socket).into_raw_fd()))
+    }
 }

@@ -1,5 +1,6 @@
 //! A program closes every descriptor, as daemons do, and its next files get the same numbers.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, FromRawFd};
 
@@ -99,5 +100,21 @@ fn a_forked_daemon_starts_afresh_and_its_parent_carries_on() -> Result<()> {
         let (a, b) = connected()?;
         fork(starts_afresh)();
         a.greet(&b)
+    })
+}
+
+#[test]
+fn every_descriptor_that_the_program_cannot_see_is_set_aside() -> Result<()> {
+    alone(|| {
+        let is_open = |&number: &i32| ffi!(libc::fcntl(number, libc::F_GETFD)) >= 0;
+        let low = || (0..256).filter(is_open).collect::<BTreeSet<_>>();
+        let (_device, before) = (context(), low());
+        let channel = Channel::new()?;
+        channel.listen((Ipv4Addr::LOCALHOST, PORT).into())?;
+        // The thread has opened its own by the time that it answers.
+        wait_until("a report", || Ok(!Host::here().reports()?.is_empty()))?;
+        wait_until("only the channel to have a low number", || {
+            Ok(low().difference(&before).eq([&channel.fd()]))
+        })
     })
 }
