@@ -9,32 +9,43 @@
 //!
 //! # Lock order
 //!
-//! CM id, QP's link, frame receiver, control (ports and paths), link, regions, listener, receive
-//! queue, completion queue. Any other lock is taken last, or just before that of the timers.
+//! 1. The program's handles: a CM id, then a queue pair.
+//! 2. The receiver, which reads the frame port.
+//! 3. The endpoint.
+//! 4. One connection.
+//! 5. The key table, then a work queue, then a completion queue.
+//!
+//! Nothing is locked under any other lock.
 
 #![deny(unsafe_code)]
 
 mod cm;
+mod connection;
 mod device;
+mod endpoint;
 mod error;
+mod ids;
 pub mod limits;
 mod logger;
 mod memory;
-mod net;
-#[allow(unsafe_code)]
-mod process;
 mod queues;
-mod session;
+mod random;
+mod runtime;
 #[cfg(test)]
 mod simulator;
 mod sync;
+mod transport;
+mod verbs;
 
-pub use cm::{CmEvent, CmId, CmObserver, CmOption, Endpoints, Parameters};
+pub use cm::{CmId, CmObserver, CmOption, Endpoints};
+pub use connection::{CmEvent, Parameters};
 pub use device::Device;
 pub use error::{Error, Result};
-pub use memory::{Access, Key, Mr, Mw, Pd};
+pub use ids::QpNumber;
+pub use memory::{Access, Binding, Key};
 pub use queues::{
-    Arm, Binding, Capacity, Completed, Completion, Cq, Event, Observer, Operation, Payload, Qp,
-    QpInit, QpNumber, QpState, Remote, SendFlags, SendQueue, SendRequest, Sge, Srq, SrqAttributes,
-    Status, WorkId,
+    Arm, Capacity, Completed, Completion, Event, Observer, Operation, Payload, QpState, Remote,
+    SendFlags, SendQueue, SendRequest, Sge, SrqAttributes, Status, WorkId,
 };
+pub use runtime::FrameWatch;
+pub use verbs::{Cq, Mr, Mw, Pd, Qp, QpInit, Srq};

@@ -1,4 +1,4 @@
-//! Locks that survive a caught panic, and a count of an object's dependants.
+//! Locks that can be taken again after a caught panic, and a count of an object's dependants.
 //!
 //! These wrap the standard locks because those keep no process-wide state, which a `fork` could
 //! copy in the middle of a change.
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clock::Instant;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Mutex<T>(sync::Mutex<T>);
@@ -36,6 +36,17 @@ impl<T> Mutex<T> {
         self.lock()
     }
 
+    /// Whether a thread has panicked with the lock held since this was last asked.
+    #[inline]
+    pub(crate) fn take_poison(&self) -> bool {
+        let poisoned = self.0.is_poisoned();
+        if poisoned {
+            self.0.clear_poison();
+        }
+        poisoned
+    }
+
+    #[inline]
     pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         match self.0.try_lock() {
             Ok(guard) => Some(guard),

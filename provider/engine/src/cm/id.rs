@@ -4,25 +4,43 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use clock::Instant;
-use neigh::Flow;
 use tcp_offload::port::GuardOptions;
 
-use super::address::{canonical, loopback_for_wildcard};
-use super::resolution::Resolution;
-use super::{CmEvent, CmObserver, CmOption, Endpoints, Listener, Parameters};
-use crate::error::require;
-use crate::net::{Lease, Link, Network};
+use super::address::{Endpoints, canonical, flow_between};
+use crate::connection::{CmEvent, Parameters};
+use crate::device::Device;
+use crate::endpoint::{Lease, Request, Resolution};
+use crate::error::{Error, Result, require};
+use crate::ids::{ListenerId, QpNumber, ResolutionId};
+use crate::runtime::{Acceptor, Dial, Network, Owner, Runtime, SharedConnection};
 use crate::sync::Mutex;
-use crate::{Device, Error, QpNumber, Result};
+
+/// A setting of a CM id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CmOption {
+    /// The IP type of service, for the route lookup and the header.
+    Tos(u8),
+    /// Ids that do not listen may share the address.
+    ReuseAddress(bool),
+    /// An IPv6 wildcard takes no IPv4 connections.
+    V6Only(bool),
+}
+
+/// Hears of one CM id's events. The crate's documentation gives the rules.
+pub trait CmObserver: Send + Sync {
+    /// Reports an event, possibly before the call that caused it has returned.
+    fn notify(&self, event: CmEvent);
+
+    /// Offers a listener's new connection, and returns the new id's observer, or `None` to refuse
+    /// it. The request counts toward the backlog until [`CmId::fetched`] or [`CmId::destroy`].
+    fn request(&self, id: CmId, parameters: Parameters) -> Option<Arc<dyn CmObserver>>;
+}
 
 /// The engine's side of an `rdma_cm_id`.
 #[derive(Clone)]
-pub struct CmId(Arc<Inner>);
-
-struct Inner {
-    device: &'static Device,
-    state: Mutex<State>,
+pub struct CmId {
+    runtime: Arc<Runtime>,
+    state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
@@ -32,47 +50,42 @@ struct State {
     lease: Option<Lease>,
     options: GuardOptions,
     tos: u8,
-    /// An accepted connection's observer is with its link.
+    /// An accepted connection's observer is with the connection.
     observer: Option<Arc<dyn CmObserver>>,
     /// The listener whose backlog this request counts toward.
-    unread_at: Option<Arc<Listener>>,
+    unread_at: Option<ListenerId>,
 }
 
 #[derive(Default)]
 enum Stage {
     #[default]
     Idle,
-    Listening(Arc<Listener>),
-    Resolving(Arc<Resolution>),
-    Linked(Arc<Link>),
+    Listening(ListenerId),
+    Resolving(Target),
+    Connected(Arc<SharedConnection>),
     Destroyed,
 }
 
+/// The addresses of a connection that has yet to be made.
+#[derive(Clone, Copy)]
+struct Target {
+    resolution: ResolutionId,
+    local: SocketAddr,
+    remote: SocketAddr,
+}
+
 impl CmId {
-    pub fn new(device: &'static Device, observer: Arc<dyn CmObserver>) -> Self {
-        Self::with(device, State { observer: Some(observer), ..State::default() })
+    pub fn new(device: &Device, observer: Arc<dyn CmObserver>) -> Self {
+        Self::with(device.runtime(), State { observer: Some(observer), ..State::default() })
     }
 
-    /// The id of a request that `listener` has received.
-    pub(crate) fn for_request(
-        device: &'static Device,
-        link: Arc<Link>,
-        listener: Arc<Listener>,
-    ) -> Self {
-        let (endpoints, unread_at) = (link.endpoints(), Some(listener));
-        Self::with(
-            device,
-            State { stage: Stage::Linked(link), endpoints, unread_at, ..State::default() },
-        )
-    }
-
-    fn with(device: &'static Device, state: State) -> Self {
-        Self(Arc::new(Inner { device, state: Mutex::new(state) }))
+    fn with(runtime: Arc<Runtime>, state: State) -> Self {
+        Self { runtime, state: Arc::new(Mutex::new(state)) }
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        self.0.device.require_own()?;
-        Ok(self.0.state.lock())
+        self.runtime.require_own()?;
+        Ok(self.state.lock())
     }
 
     /// Changes a setting. Those of the bind have no effect after it.
@@ -92,7 +105,7 @@ impl CmId {
 
     /// Takes an address and port, or any port if it is 0, in the host's own port space.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        let network = self.0.device.network()?;
+        let network = self.runtime.network()?;
         let mut state = self.lock()?;
         require(matches!(state.stage, Stage::Idle) && state.lease.is_none(), "the id is bound")?;
         state.bind(network, address).map(drop)
@@ -101,18 +114,30 @@ impl CmId {
     /// Starts to take requests, on any IPv4 address and port if unbound. A `backlog` of 0 is the
     /// largest.
     pub fn listen(&self, backlog: usize) -> Result<()> {
-        let network = self.0.device.network()?;
+        let network = self.runtime.network()?;
         let mut state = self.lock()?;
         let observer = state.idle_observer()?;
         let lease = match state.lease {
             Some(lease) => lease,
             None => state.bind(network, (Ipv4Addr::UNSPECIFIED, 0).into())?,
         };
-        let listener = Arc::new(Listener::new(lease.address, state.tos, backlog, observer));
-        network.listen(&lease, Arc::clone(&listener))?;
-        listener.watch_address(network);
-        state.stage = Stage::Listening(listener);
+        let owners = (owner(Arc::clone(&observer)), self.acceptor(observer));
+        state.stage = Stage::Listening(network.listen(&lease, state.tos, backlog, owners)?);
         Ok(())
+    }
+
+    /// Makes an id for each of a listener's requests, and offers it to `observer`.
+    fn acceptor(&self, observer: Arc<dyn CmObserver>) -> Acceptor {
+        let runtime = Arc::clone(&self.runtime);
+        Box::new(move |Request { listener, local, remote, parameters, .. }, connection| {
+            let state = State {
+                stage: Stage::Connected(connection),
+                endpoints: Endpoints { local: Some(local), remote: Some(remote) },
+                unread_at: Some(listener),
+                ..State::default()
+            };
+            observer.request(Self::with(Arc::clone(&runtime), state), parameters).map(owner)
+        })
     }
 
     /// Picks the source address and port, and reports once the next hop has answered.
@@ -122,20 +147,16 @@ impl CmId {
         destination: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
-        let network = self.0.device.network()?;
+        let network = self.runtime.network()?;
         let mut state = self.lock()?;
-        if matches!(&state.stage, Stage::Resolving(earlier) if earlier.has_failed()) {
-            state.leave_stage();
+        if state.target(network, Resolution::Failed).is_some() {
+            state.leave_stage(network);
         }
         let observer = state.idle_observer()?;
         let source = state.lease.map(|lease| lease.address).or(source);
         let mut flow = flow_between(source, destination, state.tos);
-        if !self.0.device.settings.allows(flow.remote.ip()) {
-            log::warn!("not connecting to {destination}, which UWARP_ALLOW leaves out");
-            return Err(Error::os(libc::EACCES));
-        }
 
-        let mut local = network.control().source_for(&flow)?;
+        let mut local = network.control().step(|endpoint, _| endpoint.source_for(&flow))?;
         local.set_port(match state.lease {
             Some(lease) if lease.covers(local.ip()) => lease.address.port(),
             Some(_) => return Err(Error::Invalid("the id is bound in another address family")),
@@ -144,92 +165,102 @@ impl CmId {
         (flow.local, flow.local_port) = (Some(local.ip()), local.port());
         state.endpoints =
             Endpoints { local: Some(local), remote: Some(flow.remote) }.spelt_like(destination);
-        state.stage = Stage::Resolving(Resolution::start(network, flow, timeout, observer));
+        let resolution = network.control().resolve(flow, timeout, owner(observer));
+        state.stage = Stage::Resolving(Target { resolution, local, remote: flow.remote });
         Ok(())
     }
 
     /// Reports at once: in iWARP the route came with the address.
     pub fn resolve_route(&self) -> Result<()> {
         let state = self.lock()?;
-        state.resolved()?.observer.notify(CmEvent::RouteResolved);
+        let (_, observer) = state.resolved(self.runtime.started_network())?;
+        observer.notify(CmEvent::RouteResolved);
         Ok(())
     }
 
     /// Opens the connection for the queue pair numbered `qp`.
     pub fn connect(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
-        let network = self.0.device.network()?;
+        let network = self.runtime.network()?;
         let mut state = self.lock()?;
-        let resolution = state.resolved()?;
+        let (Target { local, remote, .. }, observer) = state.resolved(Some(network))?;
         let port = state.lease.ok_or(Error::Invalid("the id is not bound"))?.port;
-        // The type of service may have been set since, and may change the route.
-        let flow = Flow { tos: state.tos, ..resolution.flow };
-        let observer = Arc::clone(&resolution.observer);
-        let link = self
-            .0
-            .device
-            .qp(qp)?
-            .connect(|queues| network.connect(flow, port, parameters, queues, observer))?;
-        state.leave_stage();
-        state.stage = Stage::Linked(link);
+        // The type of service may have been set since the resolution, and may change the route.
+        let (tos, owner) = (state.tos, owner(observer));
+        let connection = self.runtime.queue_pairs.get(qp)?.connect(network, |queues| {
+            network.connections.connect(Dial {
+                local,
+                port,
+                remote,
+                tos,
+                parameters,
+                queues,
+                owner,
+            })
+        })?;
+        state.leave_stage(network);
+        state.stage = Stage::Connected(connection);
         drop(state);
-        self.read_answers();
+        read_answers(network);
         Ok(())
     }
 
     /// Accepts this id's request for the queue pair numbered `qp`.
     pub fn accept(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
-        let link = self.link()?;
-        let accept = |queues| link.accept(queues, parameters).map(|()| Arc::clone(&link));
-        self.0.device.qp(qp)?.connect(accept).map(|_| self.read_answers())
+        let (network, connection) = self.connection()?;
+        self.runtime.queue_pairs.get(qp)?.connect(network, |queues| {
+            network.connections.accept(&connection, queues, parameters).map(|()| connection)
+        })?;
+        read_answers(network);
+        Ok(())
     }
 
     /// Rejects this id's request.
     pub fn reject(&self, private_data: &[u8]) -> Result<()> {
-        self.link()?.reject(private_data)
+        let (network, connection) = self.connection()?;
+        network.connections.reject(&connection, private_data)
     }
 
     /// Flushes the queue pair and closes the connection. Doing so again is harmless.
     pub fn disconnect(&self) -> Result<()> {
-        self.link()?.disconnect();
-        self.read_answers();
+        let (network, connection) = self.connection()?;
+        network.connections.disconnect(&connection);
+        read_answers(network);
         Ok(())
     }
 
-    /// A program that opens or closes thousands of connections in a row may keep the background
-    /// thread from its core for longer than the ring can hold the answers.
-    fn read_answers(&self) {
-        self.0.device.started_network().inspect(|network| network.read_waiting_frames());
-    }
-
-    fn link(&self) -> Result<Arc<Link>> {
-        match &self.lock()?.stage {
-            Stage::Linked(link) => Ok(Arc::clone(link)),
-            _ => Err(Error::Invalid("the id has no connection")),
-        }
+    fn connection(&self) -> Result<(&Network, Arc<SharedConnection>)> {
+        let Stage::Connected(connection) = &self.lock()?.stage else {
+            return Err(Error::Invalid("the id has no connection"));
+        };
+        Ok((self.runtime.started_network().ok_or(Error::Forked)?, Arc::clone(connection)))
     }
 
     /// Notes that the application has read this id's request. It may offer the listener's next.
     pub fn fetched(&self) {
         let listener = self.lock().ok().and_then(|mut state| state.unread_at.take());
-        listener.inspect(|listener| listener.read_one());
+        if let Some((listener, network)) = listener.zip(self.runtime.started_network()) {
+            network.control().step(|endpoint, _| endpoint.fetched(listener));
+        }
     }
 
     /// Ends the id, with its connection or listener. An undecided request is rejected.
     pub fn destroy(&self) {
         self.fetched();
         let Ok(mut state) = self.lock() else { return };
-        state.leave_stage();
-        state.stage = Stage::Destroyed;
-        state.observer = None;
-        if let Some((lease, network)) = state.lease.take().zip(self.0.device.started_network()) {
-            network.control().unbind(lease, Instant::now());
+        if let Some(network) = self.runtime.started_network() {
+            state.leave_stage(network);
+            if let Some(lease) = state.lease.take() {
+                network.control().step(|endpoint, now| endpoint.unbind(lease, now));
+            }
         }
+        (state.stage, state.observer) = (Stage::Destroyed, None);
     }
 }
 
 impl State {
-    fn bind(&mut self, network: &'static Network, address: SocketAddr) -> Result<Lease> {
-        let lease = network.control().bind(canonical(address), self.options)?;
+    fn bind(&mut self, network: &Network, address: SocketAddr) -> Result<Lease> {
+        let (bound, options) = (canonical(address), self.options);
+        let lease = network.control().step(|endpoint, now| endpoint.bind(bound, options, now))?;
         self.lease = Some(lease);
         self.endpoints = Endpoints { local: Some(lease.address), remote: None }.spelt_like(address);
         Ok(lease)
@@ -240,32 +271,34 @@ impl State {
         observer.ok_or(Error::Invalid("the id is already in use"))
     }
 
-    fn resolved(&self) -> Result<&Resolution> {
-        match &self.stage {
-            Stage::Resolving(resolution) if resolution.has_succeeded() => Ok(resolution),
-            _ => Err(Error::Invalid("the id's address is not resolved")),
-        }
+    /// The id's target, if its resolution has come to `outcome`.
+    fn target(&self, network: &Network, outcome: Resolution) -> Option<Target> {
+        let Stage::Resolving(target) = self.stage else { return None };
+        let state = network.control().step(|endpoint, _| endpoint.resolution(target.resolution));
+        (state == outcome).then_some(target)
     }
 
-    fn leave_stage(&mut self) {
+    fn resolved(&self, network: Option<&Network>) -> Result<(Target, Arc<dyn CmObserver>)> {
+        let target = network.and_then(|network| self.target(network, Resolution::Resolved));
+        target.zip(self.observer.clone()).ok_or(Error::Invalid("the id's address is not resolved"))
+    }
+
+    fn leave_stage(&mut self, network: &Network) {
         match std::mem::take(&mut self.stage) {
-            Stage::Listening(listener) => listener.close(),
-            Stage::Resolving(resolution) => resolution.stop(),
-            Stage::Linked(link) => link.disown(),
+            Stage::Listening(listener) => network.control().close_listener(listener),
+            Stage::Resolving(target) => network.control().stop_resolving(target.resolution),
+            Stage::Connected(connection) => network.connections.disown(&connection),
             Stage::Idle | Stage::Destroyed => {}
         }
     }
 }
 
-fn flow_between(source: Option<SocketAddr>, destination: SocketAddr, tos: u8) -> Flow {
-    let source = source.map(canonical);
-    let local = source.map(|source| source.ip()).filter(|ip| !ip.is_unspecified());
-    let mut remote = loopback_for_wildcard(canonical(destination), local);
-    // Either address may name the link.
-    if let (Some(SocketAddr::V6(source)), SocketAddr::V6(remote)) = (source, &mut remote)
-        && remote.scope_id() == 0
-    {
-        remote.set_scope_id(source.scope_id());
-    }
-    Flow { remote, local, local_port: source.map_or(0, |source| source.port()), tos }
+fn owner(observer: Arc<dyn CmObserver>) -> Owner {
+    Box::new(move |event| observer.notify(event))
+}
+
+/// A program that opens or closes thousands of connections in a row may keep the background thread
+/// from its core for longer than the ring can hold the answers.
+fn read_answers(network: &Network) {
+    network.progress();
 }

@@ -6,9 +6,9 @@ use std::{fs, ptr};
 
 use volatile::Volatile;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
-pub(super) struct Span {
+pub(crate) struct Span {
     start: *mut u8,
     length: usize,
 }
@@ -25,7 +25,7 @@ impl Span {
     ///
     /// The range must stay mapped, and open to any thread, while the span lives. Only a
     /// `writable` span may be written.
-    pub(super) unsafe fn new(start: *mut u8, length: usize, writable: bool) -> Result<Self> {
+    pub(crate) unsafe fn new(start: *mut u8, length: usize, writable: bool) -> Result<Self> {
         let end = start.addr().checked_add(length).ok_or(Error::Unmapped)?;
         if length == 0 {
             return Ok(Self { start: ptr::dangling_mut(), length });

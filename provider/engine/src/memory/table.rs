@@ -2,15 +2,18 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
-use std::sync::Weak;
 use std::sync::atomic::Ordering;
 
 use iwarp::Fault;
+use volatile::Volatile;
 
-use super::loans::{Borrower, Borrowers};
-use super::{Access, Key, PdId, Span};
+use super::references::Referrers;
+use super::{Access, Binding, Key, PdId, Span};
+use crate::error::{Error, Result};
+use crate::ids::{ConnectionId, QpNumber};
+use crate::limits;
+use crate::random::random;
 use crate::sync::{Mutex, Use, Users};
-use crate::{Binding, Error, QpNumber, Result, limits};
 
 type Checked<T> = std::result::Result<T, Fault>;
 
@@ -46,7 +49,7 @@ struct Region {
     span: Span,
     windows: Users,
     /// `None` once deregistration has begun.
-    borrowers: Option<Borrowers>,
+    referrers: Option<Referrers>,
 }
 
 struct Window {
@@ -87,7 +90,7 @@ impl Grant {
 }
 
 impl Regions {
-    pub(super) fn add_region(
+    pub(crate) fn add_region(
         &mut self,
         pd: PdId,
         claim: Use,
@@ -97,13 +100,13 @@ impl Regions {
     ) -> Result<Key> {
         let key = self.free_key()?;
         let grant = Grant { key, base, length: span.len() as u64, access };
-        let (windows, borrowers) = (Users::default(), Some(Borrowers::default()));
-        let object = Object::Region(Region { grant, span, windows, borrowers });
+        let (windows, referrers) = (Users::default(), Some(Referrers::default()));
+        let object = Object::Region(Region { grant, span, windows, referrers });
         self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
         Ok(key)
     }
 
-    pub(super) fn add_window(&mut self, pd: PdId, claim: Use) -> Result<Key> {
+    pub(crate) fn add_window(&mut self, pd: PdId, claim: Use) -> Result<Key> {
         let key = self.free_key()?;
         let object = Object::Window(Mutex::new(None));
         self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
@@ -116,16 +119,18 @@ impl Regions {
             return Err(Error::Full("the process has as many keys as the device allows"));
         }
         loop {
-            let key = Key(u32::from_ne_bytes(crate::device::random()?));
+            let key = Key(u32::from_ne_bytes(random()?));
             if Index::of(key) != Index(0) && !self.0.contains_key(&Index::of(key)) {
                 return Ok(key);
             }
         }
     }
 
-    /// The first step of a region's removal. The borrowers are recalled with the table unlocked.
-    pub(super) fn stop_lending(&mut self, key: Key) -> Result<Borrowers> {
-        Ok(self.removable(key)?.and_then(|region| region.borrowers.take()).unwrap_or_default())
+    /// The first step of a region's removal. It returns the connections that must copy their bytes
+    /// out of the region, which they do with the table unlocked.
+    pub(crate) fn refuse_references(&mut self, key: Key) -> Result<Vec<ConnectionId>> {
+        let referrers = self.removable(key)?.and_then(|region| region.referrers.take());
+        Ok(referrers.as_ref().map(Referrers::all).unwrap_or_default())
     }
 
     /// The region, if the key is a region's. It is an error if that may not be removed.
@@ -138,7 +143,7 @@ impl Regions {
         Ok(Some(region))
     }
 
-    pub(super) fn remove(&mut self, key: Key) -> Result<()> {
+    pub(crate) fn remove(&mut self, key: Key) -> Result<()> {
         self.removable(key)?;
         self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
     }
@@ -196,17 +201,17 @@ impl Regions {
         address: u64,
         length: usize,
         remote: bool,
-    ) -> Checked<volatile::Volatile<'_>> {
+    ) -> Checked<Volatile<'_>> {
         let needs = if remote { Access::REMOTE_READ } else { Access::empty() };
         let (span, offset) = self.locate(by, key, address, length, needs)?;
         span.read(offset, length).ok_or(Fault::Bounds)
     }
 
-    /// Keeps a region until `borrower` has been recalled, and says so. A window is never lent,
-    /// since a work request may end it at any time.
-    pub(crate) fn lend(&self, by: Accessor, key: Key, borrower: Weak<dyn Borrower>) -> bool {
+    /// Grants a connection a zero-copy reference to a region, if it may have one. A window gives
+    /// none, since a work request may end it at any time.
+    pub(crate) fn reference(&self, by: Accessor, key: Key, connection: ConnectionId) -> bool {
         let region = self.region(by, Index::of(key)).ok();
-        region.and_then(|region| region.borrowers.as_ref()).map(|all| all.add(borrower)).is_some()
+        region.and_then(|region| region.referrers.as_ref()).map(|all| all.add(connection)).is_some()
     }
 
     #[inline]

@@ -1,55 +1,50 @@
 //! A queue pair and the process's memory, as an iWARP stream sees them.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
-use std::sync::{Arc, RwLockReadGuard, Weak};
+use std::sync::{Arc, RwLockReadGuard};
 
-use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Writer};
+use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Status, Writer};
+use volatile::Volatile;
 
-use super::{Completion, Cq, Operation, Queues, SendRequest, Status, WorkId, translate};
-use crate::memory::{Accessor, Regions};
-use crate::net::Link;
-use crate::{Device, Key};
+use super::cq::CompletionQueue;
+use super::pair::Queues;
+use super::translate;
+use super::work::{Completion, Operation, WorkId};
+use crate::ids::ConnectionId;
+use crate::memory::{Accessor, Key, Regions};
+use crate::sync::RwLock;
 
 /// A connection's hold on its queue pair.
 pub(crate) struct Attachment {
     pub(crate) queues: Arc<Queues>,
     /// A completion was lost, so the stream must fail.
     pub(crate) overran: bool,
-    /// The posted binds and invalidations, in order.
-    local: VecDeque<Operation>,
 }
 
 impl Attachment {
     pub(crate) fn new(queues: Arc<Queues>) -> Self {
-        Self { queues, overran: false, local: VecDeque::new() }
-    }
-
-    /// Keeps the arguments of a request that is about to be posted, if it sends nothing.
-    #[inline]
-    pub(super) fn note(&mut self, request: &SendRequest<'_>) {
-        if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
-            self.local.push_back(request.operation);
-        }
+        queues.connecting();
+        Self { queues, overran: false }
     }
 }
 
 /// Lives for one step of a connection, and from its first access holds off deregistration.
 pub(crate) struct Host<'a> {
-    device: &'static Device,
-    /// A session starts its stream only once there is one, and flushes it before that goes.
+    connection: ConnectionId,
+    /// A connection starts its stream only once there is one, and flushes it before that goes.
     attachment: Option<&'a mut Attachment>,
-    link: &'a Weak<Link>,
-    regions: OnceCell<RwLockReadGuard<'static, Regions>>,
+    table: &'a RwLock<Regions>,
+    regions: OnceCell<RwLockReadGuard<'a, Regions>>,
 }
 
 impl<'a> Host<'a> {
+    #[inline]
     pub(crate) fn new(
-        device: &'static Device,
+        connection: ConnectionId,
         attachment: Option<&'a mut Attachment>,
-        link: &'a Weak<Link>,
+        table: &'a RwLock<Regions>,
     ) -> Self {
-        Self { device, attachment, link, regions: OnceCell::new() }
+        Self { connection, attachment, table, regions: OnceCell::new() }
     }
 
     fn queues(&self) -> Option<&Queues> {
@@ -59,12 +54,16 @@ impl<'a> Host<'a> {
     #[inline]
     fn memory(&self) -> Result<(&Regions, Accessor), Fault> {
         let queues = self.queues().ok_or(Fault::NotAssociated)?;
-        let regions = self.regions.get_or_init(|| self.device.regions.read());
+        let regions = self.regions.get_or_init(|| self.table.read());
         Ok((regions, Accessor { pd: queues.pd, qp: queues.number }))
     }
 
     #[inline]
-    fn complete(&mut self, solicited: bool, entry: impl FnOnce(&Queues) -> (&Cq, Completion)) {
+    fn complete(
+        &mut self,
+        solicited: bool,
+        entry: impl FnOnce(&Queues) -> (&CompletionQueue, Completion),
+    ) {
         if let Some(attachment) = &mut self.attachment {
             let (cq, completion) = entry(&attachment.queues);
             attachment.overran |= cq.push(completion, solicited).is_err();
@@ -80,14 +79,13 @@ impl iwarp::Host for Host<'_> {
         address: u64,
         length: usize,
         by: Reader,
-    ) -> Result<volatile::Volatile<'_>, Fault> {
+    ) -> Result<Volatile<'_>, Fault> {
         let (regions, accessor) = self.memory()?;
         regions.read(accessor, Key(stag.0), address, length, by == Reader::Remote)
     }
 
     fn lend(&self, stag: Stag) -> bool {
-        let borrower = self.link.clone();
-        self.memory().is_ok_and(|(regions, by)| regions.lend(by, Key(stag.0), borrower))
+        self.memory().is_ok_and(|(regions, by)| regions.reference(by, Key(stag.0), self.connection))
     }
 
     #[inline]
@@ -98,7 +96,7 @@ impl iwarp::Host for Host<'_> {
         match (write(accessor), self.queues()) {
             // A shared receive queue's buffers are in its own domain.
             (Err(Fault::NotAssociated), Some(queues)) if by == Writer::Local => {
-                write(Accessor { pd: queues.receives.pd, ..accessor })
+                write(Accessor { pd: queues.receives.queue.pd, ..accessor })
             }
             (outcome, _) => outcome,
         }
@@ -120,8 +118,7 @@ impl iwarp::Host for Host<'_> {
     }
 
     fn execute(&mut self, _: u64) -> Result<(), Status> {
-        let operation =
-            self.attachment.as_mut().and_then(|attachment| attachment.local.pop_front());
+        let operation = self.queues().and_then(|queues| queues.sends.next_local());
         let done = self.memory().and_then(|(regions, accessor)| match operation {
             Some(Operation::Bind(binding)) => regions.bind(accessor, &binding),
             Some(Operation::Invalidate(key)) => regions.invalidate(accessor, key, false),
@@ -133,7 +130,7 @@ impl iwarp::Host for Host<'_> {
 
     #[inline]
     fn next_receive(&mut self) -> Option<iwarp::Receive> {
-        self.queues()?.receives.take(self.link)
+        self.queues()?.receives.queue.take(self.connection)
     }
 
     #[inline]
@@ -141,17 +138,18 @@ impl iwarp::Host for Host<'_> {
         let ReceiveCompletion { id, arrival, length, solicited, status } = done;
         let (id, kind) = (WorkId(id), translate::received(arrival));
         self.complete(solicited, |queues| {
-            (&queues.receive_cq, Completion { id, qp: queues.number, kind, status, length })
+            (&queues.receives.cq, Completion { id, qp: queues.number, kind, status, length })
         });
     }
 
     #[inline]
     fn complete_send(&mut self, done: SendCompletion) {
         let SendCompletion { id, kind, signalled, length, status } = done;
+        self.queues().inspect(|queues| queues.sends.complete_one());
         if signalled || status != Status::Success {
             let (id, kind) = (WorkId(id), translate::sent(kind));
             self.complete(false, |queues| {
-                (&queues.send_cq, Completion { id, qp: queues.number, kind, status, length })
+                (&queues.sends.cq, Completion { id, qp: queues.number, kind, status, length })
             });
         }
     }

@@ -1,49 +1,27 @@
-//! Work queues and completion queues.
+//! Work queues and completion queues. Each has a lock of its own, and none calls a connection.
 
+mod cork;
 mod cq;
+mod event;
 mod host;
-mod qp;
+mod pair;
 mod receive;
 mod send;
-mod shared;
-mod srq;
 mod translate;
 mod work;
 
-pub use cq::{Arm, Cq};
+pub use cq::Arm;
+pub(crate) use cq::CompletionQueue;
+pub use event::{Event, Observer};
 pub(crate) use host::{Attachment, Host};
 pub use iwarp::Status;
-pub use qp::{Capacity, Qp, QpInit};
-pub(crate) use send::Posting;
+pub use pair::QpState;
+pub(crate) use pair::{Queues, Receives};
+pub use receive::SrqAttributes;
+pub(crate) use receive::{Posted, ReceiveQueue};
+pub(crate) use send::Doorbell;
 pub use send::SendQueue;
-pub(crate) use shared::Queues;
-pub use shared::{QpNumber, QpState};
-pub use srq::{Srq, SrqAttributes};
 pub use work::{
-    Binding, Completed, Completion, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId,
+    Capacity, Completed, Completion, Operation, Payload, Remote, SendFlags, SendRequest, Sge,
+    WorkId,
 };
-
-/// Something that happened to a queue, other than a completion entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Event {
-    /// An armed completion queue got an entry.
-    Completion,
-    /// A completion queue got more entries than it holds.
-    CqOverrun,
-    /// A queue pair failed for a reason that is neither of the next two.
-    QpFatal,
-    /// One end of the connection broke the other's memory protection.
-    QpAccessError,
-    /// One end of the connection sent a request that the other found invalid.
-    QpRequestError,
-    /// A failed queue pair takes no more from its shared receive queue.
-    LastReceiveReached,
-    /// A shared receive queue fell below its limit.
-    SrqLimitReached,
-}
-
-/// Hears of one queue's events. The crate's documentation gives the rules.
-pub trait Observer: Send + Sync {
-    /// Reports an event.
-    fn notify(&self, event: Event);
-}

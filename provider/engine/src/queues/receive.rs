@@ -1,16 +1,29 @@
 //! Posted receives, whether one queue pair's or shared.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::{Event, Observer, Sge, SrqAttributes, WorkId};
-use crate::error::require;
+use super::event::{Event, Observer};
+use super::translate;
+use super::work::{Sge, WorkId};
+use crate::error::{Error, Result, require};
+use crate::ids::ConnectionId;
+use crate::limits;
 use crate::memory::PdId;
-use crate::net::Link;
 use crate::sync::Mutex;
-use crate::{Error, Result, limits};
 
-pub(super) struct ReceiveQueue {
+/// The size of a shared receive queue, and its low-water mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SrqAttributes {
+    /// Receives that it holds.
+    pub depth: usize,
+    /// Scatter entries in a receive.
+    pub sges: usize,
+    /// Falling below this many receives raises one event. Zero is off.
+    pub limit: usize,
+}
+
+pub(crate) struct ReceiveQueue {
     /// The domain of the receives' keys, which for a shared queue may not be the queue pair's.
     pub(super) pd: PdId,
     observer: Arc<dyn Observer>,
@@ -21,15 +34,17 @@ struct State {
     posted: VecDeque<iwarp::Receive>,
     attributes: SrqAttributes,
     /// Connections stalled for want of a receive, oldest first.
-    waiting: VecDeque<Weak<Link>>,
+    waiting: VecDeque<ConnectionId>,
     /// The queue pair has failed, so receives are flushed as they come.
     closed: bool,
 }
 
 /// What became of a posted receive.
 #[derive(PartialEq, Eq)]
-pub(super) enum Posted {
+pub(crate) enum Posted {
     Queued,
+    /// It is queued, and a [connection waits](ReceiveQueue::next_waiter) for it.
+    Awaited,
     ToBeFlushed,
 }
 
@@ -38,7 +53,7 @@ fn check_depth(depth: usize) -> Result<()> {
 }
 
 impl ReceiveQueue {
-    pub(super) fn new(
+    pub(crate) fn new(
         pd: PdId,
         depth: usize,
         sges: usize,
@@ -55,7 +70,7 @@ impl ReceiveQueue {
         Ok(Self { pd, observer, state: Mutex::new(state) })
     }
 
-    pub(super) fn post(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
+    pub(crate) fn post(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
         let mut state = self.state.lock();
         require(sges.len() <= state.attributes.sges, "too many scatter entries")?;
         if state.closed {
@@ -64,26 +79,22 @@ impl ReceiveQueue {
         if state.posted.len() >= state.attributes.depth {
             return Err(Error::Full("the receive queue is full"));
         }
-        state.posted.push_back(super::translate::receive(id, sges));
-        // A waiter may have closed since, and then the receive is the next one's.
-        while !state.posted.is_empty()
-            && let Some(waiter) = state.waiting.pop_front()
-        {
-            drop(state);
-            if let Some(link) = waiter.upgrade() {
-                link.resume();
-            }
-            state = self.state.lock();
-        }
-        Ok(Posted::Queued)
+        state.posted.push_back(translate::receive(id, sges));
+        Ok(if state.waiting.is_empty() { Posted::Queued } else { Posted::Awaited })
     }
 
-    /// Takes the oldest receive, or notes that `link` waits for one.
-    pub(super) fn take(&self, link: &Weak<Link>) -> Option<iwarp::Receive> {
+    /// The next stalled connection to resume, while there is a receive for it.
+    pub(crate) fn next_waiter(&self) -> Option<ConnectionId> {
+        let mut state = self.state.lock();
+        if state.posted.is_empty() { None } else { state.waiting.pop_front() }
+    }
+
+    /// Takes the oldest receive, or notes that `connection` waits for one.
+    pub(super) fn take(&self, connection: ConnectionId) -> Option<iwarp::Receive> {
         let mut state = self.state.lock();
         let Some(receive) = state.posted.pop_front() else {
-            if !state.waiting.iter().any(|waiter| waiter.ptr_eq(link)) {
-                state.waiting.push_back(link.clone());
+            if !state.waiting.contains(&connection) {
+                state.waiting.push_back(connection);
             }
             return None;
         };
@@ -108,11 +119,11 @@ impl ReceiveQueue {
         state.waiting.clear();
     }
 
-    pub(super) fn attributes(&self) -> SrqAttributes {
+    pub(crate) fn attributes(&self) -> SrqAttributes {
         self.state.lock().attributes
     }
 
-    pub(super) fn modify(&self, depth: Option<usize>, limit: Option<usize>) -> Result<()> {
+    pub(crate) fn modify(&self, depth: Option<usize>, limit: Option<usize>) -> Result<()> {
         let mut state = self.state.lock();
         let depth = depth.unwrap_or(state.attributes.depth);
         let limit = limit.unwrap_or(state.attributes.limit);

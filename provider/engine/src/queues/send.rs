@@ -1,37 +1,81 @@
-//! A queue pair's send queue, while a caller posts to it.
+//! A queue pair's send queue. The program posts to it, and a connection fetches from it.
 
-use super::{Attachment, Capacity, QpState, Queues, SendFlags, SendRequest, translate};
-use crate::error::require;
-use crate::{Error, Result};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-/// Takes the requests of one [`Qp::post_send`](super::Qp::post_send).
-pub struct SendQueue<'a> {
-    pub(super) queues: &'a Queues,
-    pub(super) capacity: &'a Capacity,
-    pub(super) signal_all: bool,
-    pub(super) connection: Option<Posting<'a>>,
+use iwarp::WorkRequest;
+
+use super::cork::{Cork, Post};
+use super::cq::CompletionQueue;
+use super::translate;
+use super::work::{Capacity, Operation, SendFlags, SendRequest, WorkId};
+use crate::error::{Error, Result, require};
+use crate::ids::QpNumber;
+use crate::sync::Mutex;
+
+pub(crate) struct Sends {
+    qp: QpNumber,
+    pub(super) cq: Arc<CompletionQueue>,
+    pub(super) capacity: Capacity,
+    signal_all: bool,
+    /// Lets a connection that has nothing to fetch go by without the lock.
+    has_waiting: AtomicBool,
+    /// Requests that have completed. Only the connection counts them, under its own lock.
+    completed: AtomicUsize,
+    state: Mutex<State>,
 }
 
-/// A connection's stream, open for requests.
-pub(crate) struct Posting<'a> {
-    pub(crate) stream: &'a mut iwarp::Stream,
-    pub(crate) attachment: &'a mut Attachment,
+#[derive(Default)]
+struct State {
+    mode: Mode,
+    /// Requests that no connection has fetched.
+    waiting: VecDeque<WorkRequest>,
+    /// The arguments of the binds and invalidations that have yet to be carried out, in order.
+    local: VecDeque<Operation>,
+    /// Requests that have been queued, counted like `completed`.
+    posted: usize,
+    cork: Cork,
+}
+
+/// What becomes of a new request.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Mode {
+    #[default]
+    Refuse,
+    Queue,
+    Flush,
+}
+
+/// What a post asks of the queue pair's connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Doorbell {
+    /// Nothing is new, or the connection is already due to fetch it.
+    Silent,
+    /// To fetch the requests in its next turn.
+    Later,
+    Now,
+}
+
+/// Takes the requests of one `Qp::post_send`.
+pub struct SendQueue<'a> {
+    queue: &'a Sends,
+    state: &'a mut State,
     /// One of the new requests is signalled.
-    pub(crate) signalled: &'a mut bool,
+    signalled: bool,
 }
 
 impl SendQueue<'_> {
     /// Refuses a request that [`push`](Self::push) would refuse for its own faults.
     #[inline]
     pub fn check(&self, request: &SendRequest<'_>) -> Result<()> {
-        translate::check(request, self.capacity)
+        translate::check(request, &self.queue.capacity)
     }
 
     /// Refuses unless there is room for so many requests.
     #[inline]
     pub fn reserve(&self, requests: usize) -> Result<()> {
-        let outstanding = self.connection.as_ref().map_or(0, |open| open.stream.outstanding());
-        if outstanding + requests > self.capacity.sends {
+        if self.outstanding() + requests > self.queue.capacity.sends {
             return Err(Error::Full("the send queue is full"));
         }
         Ok(())
@@ -42,19 +86,121 @@ impl SendQueue<'_> {
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
         self.check(request)?;
         self.reserve(1)?;
-        let Some(open) = &mut self.connection else { return self.flush(request) };
-        let signalled = self.signal_all || request.flags.contains(SendFlags::SIGNALED);
-        *open.signalled |= signalled;
-        open.attachment.note(request);
-        open.stream.post(translate::work_request(request, signalled));
+        if self.state.mode != Mode::Queue {
+            return self.flush(request);
+        }
+        let signalled = self.queue.signal_all || request.flags.contains(SendFlags::SIGNALED);
+        self.signalled |= signalled;
+        if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
+            self.state.local.push_back(request.operation);
+        }
+        self.state.waiting.push_back(translate::work_request(request, signalled));
+        self.state.posted = self.state.posted.wrapping_add(1);
         Ok(())
+    }
+
+    #[inline]
+    fn outstanding(&self) -> usize {
+        self.state.posted.wrapping_sub(self.queue.completed.load(Ordering::Acquire))
     }
 
     #[cold]
     fn flush(&self, request: &SendRequest<'_>) -> Result<()> {
-        let queues = self.queues;
-        require(queues.state.load() == QpState::Error, "the queue pair is not connected")?;
-        queues.flush(&queues.send_cq, request.id, (&request.operation).into());
+        require(self.state.mode == Mode::Flush, "the queue pair is not connected")?;
+        self.queue.cq.push_flushed(self.queue.qp, request.id, (&request.operation).into());
         Ok(())
+    }
+}
+
+impl Sends {
+    pub(super) fn new(
+        qp: QpNumber,
+        cq: Arc<CompletionQueue>,
+        capacity: Capacity,
+        signal_all: bool,
+    ) -> Self {
+        let (has_waiting, completed, state) = Default::default();
+        Self { qp, cq, capacity, signal_all, has_waiting, completed, state }
+    }
+
+    /// Has `fill` queue requests. They may be corked if a poll is expected soon.
+    #[inline]
+    pub(crate) fn post<T>(
+        &self,
+        poll_expected: bool,
+        fill: impl FnOnce(&mut SendQueue<'_>) -> T,
+    ) -> (T, Doorbell) {
+        let state = &mut *self.state.lock();
+        let before = state.posted;
+        let mut open = SendQueue { queue: self, state, signalled: false };
+        let earlier = open.outstanding();
+        let outcome = fill(&mut open);
+        let post = Post { earlier, signalled: open.signalled };
+        if state.posted == before {
+            return (outcome, Doorbell::Silent);
+        }
+        self.has_waiting.store(true, Ordering::Release);
+        let doorbell = match state.cork.holds(post, poll_expected) {
+            false => Doorbell::Now,
+            true if state.cork.held() == 1 => Doorbell::Later,
+            true => Doorbell::Silent,
+        };
+        (outcome, doorbell)
+    }
+
+    /// Hands the waiting requests to `stream`.
+    #[inline]
+    pub(crate) fn fetch(&self, stream: &mut iwarp::Stream) {
+        if self.has_waiting.load(Ordering::Acquire) {
+            let mut state = self.state.lock();
+            self.has_waiting.store(false, Ordering::Relaxed);
+            state.cork.fetched();
+            while let Some(request) = state.waiting.pop_front() {
+                stream.post(request);
+            }
+        }
+    }
+
+    /// The arguments of the next bind or invalidation.
+    pub(super) fn next_local(&self) -> Option<Operation> {
+        self.state.lock().local.pop_front()
+    }
+
+    /// Frees the place of a fetched request, which comes before its completion can be seen.
+    #[inline]
+    pub(super) fn complete_one(&self) {
+        let completed = self.completed.load(Ordering::Relaxed).wrapping_add(1);
+        self.completed.store(completed, Ordering::Release);
+    }
+
+    /// Frees the memory that is not in use.
+    pub(crate) fn trim(&self) {
+        self.state.lock().waiting.shrink_to_fit();
+    }
+
+    /// Starts to take requests, which wait until a connection can carry them.
+    pub(super) fn open(&self) {
+        let mut state = self.state.lock();
+        if state.mode == Mode::Refuse {
+            state.mode = Mode::Queue;
+        }
+    }
+
+    /// Flushes the waiting requests, and all later ones. The lock keeps them in order.
+    pub(super) fn close(&self) {
+        let mut state = self.state.lock();
+        for request in self.restart(&mut state, Mode::Flush).waiting {
+            self.cq.push_flushed(self.qp, WorkId(request.id), translate::unsent(request.operation));
+        }
+    }
+
+    pub(super) fn reset(&self) {
+        self.restart(&mut self.state.lock(), Mode::Refuse);
+    }
+
+    /// Empties the queue, and returns what it held. No connection may be fetching from it.
+    fn restart(&self, state: &mut State, mode: Mode) -> State {
+        let posted = self.completed.load(Ordering::Relaxed);
+        std::mem::replace(state, State { mode, posted, ..State::default() })
     }
 }

@@ -2,9 +2,12 @@
 
 use iwarp::{Arrival, Atomic, Kind, Stag, WorkRequest};
 
-use super::{Capacity, Completed, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId};
-use crate::error::require;
-use crate::{Key, Result, limits};
+use super::work::{
+    Capacity, Completed, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId,
+};
+use crate::error::{Result, require};
+use crate::limits;
+use crate::memory::Key;
 
 /// The tokens of requests that send nothing. Their arguments wait in a queue of their own.
 const BIND: u64 = 0;
@@ -91,6 +94,19 @@ impl From<&Operation> for Completed {
             Operation::Invalidate(_) => Self::Invalidate,
         }
     }
+}
+
+/// The kind of completion that a request which never reached a stream is flushed with.
+pub(super) fn unsent(operation: iwarp::Operation) -> Completed {
+    use iwarp::Operation as Wire;
+    sent(match operation {
+        Wire::Send { .. } => Kind::Send,
+        Wire::Write(_) | Wire::WriteImmediate { .. } => Kind::Write,
+        Wire::Read(_) => Kind::Read,
+        Wire::Atomic(_, Atomic::FetchAdd { .. }) => Kind::FetchAdd,
+        Wire::Atomic(_, Atomic::CompareSwap { .. }) => Kind::CompareSwap,
+        Wire::Local(token) => Kind::Local(token),
+    })
 }
 
 pub(super) fn sent(kind: Kind) -> Completed {

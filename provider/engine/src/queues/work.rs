@@ -1,7 +1,19 @@
 //! Work requests as callers post them, and completions as they poll them.
 
-use super::{QpNumber, Status};
-use crate::{Access, Key};
+use iwarp::Status;
+
+use crate::ids::QpNumber;
+use crate::memory::{Binding, Key};
+
+/// How much a queue pair holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub sends: usize,
+    pub receives: usize,
+    pub send_sges: usize,
+    pub receive_sges: usize,
+    pub inline: usize,
+}
 
 /// The caller's name for a request, returned in its completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,21 +38,6 @@ pub struct Remote {
     pub address: u64,
     /// The region or window.
     pub key: Key,
-}
-
-/// What a memory window is to give access to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Binding {
-    /// The window's key from now on. Only its low byte may differ from the window's first key.
-    pub window: Key,
-    /// The region under the window.
-    pub region: Key,
-    /// Where the window starts.
-    pub address: u64,
-    /// Its size in bytes.
-    pub length: u64,
-    /// The peer's rights, and whether its addresses start from zero.
-    pub access: Access,
 }
 
 /// What a send queue request does.

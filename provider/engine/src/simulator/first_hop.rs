@@ -129,10 +129,11 @@ impl FirstHop {
         interface.up && !self.dead && addressed && fits
     }
 
-    /// The MAC that a frame for us comes from, if it comes.
-    pub(super) fn delivers(&self) -> Option<Mac> {
+    /// The interface that a frame for us comes in on and the MAC that it comes from, if it comes.
+    pub(super) fn delivers(&self) -> Option<(IfIndex, Mac)> {
         let Link { interface, gateway_mac, known_as, .. } = &self.links[self.routed];
-        (interface.up && !self.dead && *known_as == interface.mac).then_some(*gateway_mac)
+        (interface.up && !self.dead && *known_as == interface.mac)
+            .then_some((interface.index, *gateway_mac))
     }
 
     /// The link of `from`, if its gateway hears what we send there now. It learns our MAC by that.

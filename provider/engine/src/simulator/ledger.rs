@@ -1,34 +1,42 @@
-//! Stands in for both ends' memory and queues, and checks each access and completion against what
-//! was asked for.
+//! One end's requests, and the memory for them at both ends. It checks each completion, and the
+//! bytes behind it, against what was asked for.
 
-use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
-use iwarp::{
-    Arrival, Atomic, Fault, Host, Operation, Reader, Receive, ReceiveCompletion, SendCompletion,
-    Stag, Status, Writer,
+use super::arena::Arena;
+use super::workload::{Request, Verb};
+use crate::{
+    Completed, Completion, Key, Operation, Payload, Remote, SendFlags, SendRequest, Sge, Status,
+    WorkId,
 };
 
-use super::workload::{Key, Request, noise};
+/// Zeros between two buffers, which nothing may touch.
+const GAP: usize = 16;
+/// Where all atomics work, in the peer's memory.
+const WORD: Range<usize> = 0..8;
+/// What a buffer is filled with once it is the program's again.
+const POISON: u8 = 0xdb;
 
-/// What has become of one end's requests, at both ends.
-#[derive(Default)]
 pub(super) struct Ledger {
     pub(super) requests: Vec<Request>,
-    /// For each request, the bytes that are in their sink.
-    placed: Vec<usize>,
-    /// For each Read or atomic, what the peer's memory held when the peer looked.
-    answers: RefCell<Vec<Vec<u8>>>,
-    /// Counts looks at changing memory, so that no two see the same.
-    looks: Cell<u16>,
-    /// The word at the peer that all atomics work on.
-    word: u64,
+    /// Each request's buffer, which has the same place in both arenas.
+    buffers: Vec<Range<usize>>,
+    pub(super) local: Arena,
+    pub(super) remote: Arena,
+    pub(super) local_key: Key,
+    pub(super) remote_key: Key,
+    /// For each request, the peer's window that it invalidates.
+    pub(super) windows: Vec<Option<Key>>,
+    /// For each request, the atomics' word just before it takes effect.
+    words: Vec<u64>,
     /// The requests that take a receive at the peer.
     pub(super) receivers: Vec<usize>,
     pub(super) posted: usize,
     pub(super) completions: Vec<Status>,
     pub(super) receives_posted: usize,
-    pub(super) receives_taken: usize,
     pub(super) receive_completions: Vec<Status>,
+    /// The Writes before this request have been seen in the peer's memory.
+    seen: usize,
 }
 
 /// Nothing succeeds behind a failure.
@@ -36,195 +44,239 @@ fn successes(statuses: &[Status]) -> usize {
     statuses.partition_point(|&status| status == Status::Success)
 }
 
+fn is_all(bytes: &[u8], value: u8) -> bool {
+    bytes.chunks(1024).all(|chunk| chunk == &[value; 1024][..chunk.len()])
+}
+
 impl Ledger {
     pub(super) fn new(requests: Vec<Request>) -> Self {
-        let count = requests.len();
-        let receivers = (0..count).filter(|&index| requests[index].takes_a_receive()).collect();
-        let answers = RefCell::new(vec![Vec::new(); count]);
-        Self { requests, placed: vec![0; count], answers, receivers, ..Self::default() }
+        let (mut end, mut word) = (WORD.end + GAP, 0);
+        let (mut buffers, mut words) = (Vec::new(), Vec::new());
+        for request in &requests {
+            buffers.push(end..end + request.length);
+            end += request.length + GAP;
+            words.push(word);
+            word = match request.verb {
+                Verb::FetchAdd(add) => word + add,
+                Verb::CompareSwap { compare, swap } if word == compare => swap,
+                _ => word,
+            };
+        }
+        words.push(word);
+        let (mut local, mut remote) = (Arena::new(end), Arena::new(end));
+        for (request, buffer) in requests.iter().zip(&buffers) {
+            match request.verb {
+                Verb::Read => remote.get_mut(buffer.clone()).copy_from_slice(request.bytes()),
+                _ if request.is_answered() || request.inline => {}
+                _ => local.get_mut(buffer.clone()).copy_from_slice(request.bytes()),
+            }
+        }
+        Self {
+            receivers: (0..requests.len()).filter(|&at| requests[at].takes_a_receive()).collect(),
+            windows: vec![None; requests.len()],
+            requests,
+            buffers,
+            local,
+            remote,
+            local_key: Key(0),
+            remote_key: Key(0),
+            words,
+            posted: 0,
+            completions: Vec::new(),
+            receives_posted: 0,
+            receive_completions: Vec::new(),
+            seen: 0,
+        }
+    }
+
+    fn sges(&self, index: usize, key: Key) -> [Sge; 2] {
+        let Range { start, end } = self.buffers[index];
+        let split = start + self.requests[index].split;
+        [start..split, split..end].map(|it| Sge {
+            address: it.start as u64,
+            length: it.len() as u32,
+            key,
+        })
+    }
+
+    /// Has `post` post the next request.
+    pub(super) fn post_next(&mut self, post: impl FnOnce(&SendRequest<'_>)) {
+        let (index, request) = (self.posted, &self.requests[self.posted]);
+        let key = Key(self.remote_key.0 ^ u32::from(request.refused));
+        let place = Remote { address: self.buffers[index].start as u64, key };
+        let at = Remote { address: WORD.start as u64, key };
+        let operation = match request.verb {
+            Verb::Send { .. } => Operation::Send { invalidate: self.windows[index] },
+            Verb::Write { immediate } => Operation::Write { to: place, immediate },
+            Verb::Read => Operation::Read { from: place },
+            Verb::FetchAdd(add) => Operation::FetchAdd { at, add },
+            Verb::CompareSwap { compare, swap } => Operation::CompareSwap { at, compare, swap },
+        };
+        let mut flags = SendFlags::empty();
+        flags.set(SendFlags::SIGNALED, request.signalled);
+        flags.set(SendFlags::SOLICITED, request.solicited);
+        flags.set(SendFlags::FENCE, request.fence);
+        let sges = self.sges(index, self.local_key);
+        let payload = if request.inline {
+            Payload::Inline(request.bytes())
+        } else {
+            Payload::Registered(&sges)
+        };
+        post(&SendRequest { id: WorkId(index as u64), operation, payload, flags });
+        self.posted += 1;
+    }
+
+    /// The peer's next receive.
+    pub(super) fn next_receive(&mut self) -> (WorkId, [Sge; 2]) {
+        let index = self.receivers[self.receives_posted];
+        self.receives_posted += 1;
+        (WorkId(index as u64), self.sges(index, self.remote_key))
+    }
+
+    /// The bytes of a volatile Read's source that keep changing.
+    fn restless_bytes(&self, index: usize) -> impl Iterator<Item = usize> + use<> {
+        let Request { length, volatile, .. } = self.requests[index];
+        [0, length / 2, length.saturating_sub(1)].into_iter().filter(move |_| volatile)
+    }
+
+    /// The peer's program changes the sources of the Reads that are under way.
+    pub(super) fn scribble(&mut self) {
+        for index in self.completions.len()..self.posted {
+            for at in self.restless_bytes(index) {
+                let byte = &mut self.remote.get_mut(self.buffers[index].clone())[at];
+                *byte = byte.wrapping_add(1);
+            }
+        }
+    }
+
+    fn is_placed(&self, index: usize) -> bool {
+        let (request, buffer) = (&self.requests[index], self.buffers[index].clone());
+        request.is_answered() || self.remote.get(buffer) == request.bytes()
+    }
+
+    /// The peer has acted on a request, so those before it must have had their effect.
+    fn assert_in_order(&mut self, index: usize) {
+        assert!(index < self.posted, "request {index} arrived and was never posted");
+        for earlier in self.seen..=index {
+            assert!(
+                !self.requests[earlier].refused,
+                "{index} took effect, and {earlier} is refused"
+            );
+            assert!(
+                self.is_placed(earlier),
+                "request {index} overtook {earlier}, or that is wrong"
+            );
+        }
+        self.seen = self.seen.max(index + 1);
+        if self.requests[index].fence {
+            let reads =
+                (self.completions.len()..index).filter(|&at| self.requests[at].is_answered());
+            reads.for_each(|read| assert!(self.has_answer(read), "{index} ignored its fence"));
+        }
+    }
+
+    fn has_answer(&self, index: usize) -> bool {
+        let (request, sink) = (&self.requests[index], self.local.get(self.buffers[index].clone()));
+        if request.verb != Verb::Read {
+            return sink == self.words[index].to_ne_bytes();
+        }
+        let mut sink = sink.to_vec();
+        self.restless_bytes(index).for_each(|at| sink[at] = request.bytes()[at]);
+        sink == request.bytes()
+    }
+
+    pub(super) fn complete_receive(&mut self, completion: &Completion) {
+        let index = self.receivers[self.receive_completions.len()];
+        assert_eq!(completion.id.0, index as u64, "a receive completed twice or out of order");
+        self.receive_completions.push(completion.status);
+        if completion.status == Status::Flushed {
+            return;
+        }
+        let request = &self.requests[index];
+        let kind = match request.verb {
+            Verb::Write { immediate: Some(immediate) } => Completed::ReceiveWrite { immediate },
+            _ => Completed::Receive { invalidated: self.windows[index] },
+        };
+        let (length, status) = (request.length as u32, Status::Success);
+        assert_eq!(*completion, Completion { kind, length, status, ..*completion });
+        self.assert_in_order(index);
+    }
+
+    pub(super) fn complete_send(&mut self, completion: &Completion) {
+        let index = completion.id.0 as usize;
+        let open = self.completions.len()..self.posted;
+        assert!(open.contains(&index), "request {index} completed twice or out of order");
+        self.complete_silently(index);
+        let signalled = self.requests[index].signalled;
+        assert!(signalled || completion.status != Status::Success, "{index} is not signalled");
+        self.complete_next(completion.status);
+    }
+
+    /// The requests before `end` that have had no completion must have succeeded unsignalled.
+    pub(super) fn complete_silently(&mut self, end: usize) {
+        for index in self.completions.len()..end {
+            assert!(!self.requests[index].signalled, "request {index} never completed");
+            self.complete_next(Status::Success);
+        }
+    }
+
+    fn complete_next(&mut self, status: Status) {
+        let index = self.completions.len();
+        match status {
+            Status::Success => {
+                let behind = self.completions.last().is_some_and(|&it| it != Status::Success);
+                assert!(!behind, "request {index} succeeded behind a failure");
+                if self.requests[index].is_answered() {
+                    assert!(self.has_answer(index), "request {index} has the wrong answer");
+                    self.assert_in_order(index);
+                }
+            }
+            Status::Flushed => {}
+            _ => assert!(
+                self.requests[index].refused && status == Status::RemoteAccess,
+                "{status:?}"
+            ),
+        }
+        self.completions.push(status);
+        // The engine must neither send this, nor overwrite it.
+        self.local.get_mut(self.buffers[index].clone()).fill(POISON);
     }
 
     /// Whether the requests that have succeeded have placed their bytes and filled their receives.
     pub(super) fn successes_took_effect(&self) -> bool {
-        let receives =
-            self.receivers.partition_point(|&index| index < successes(&self.completions));
+        let succeeded = successes(&self.completions);
+        let receives = self.receivers.partition_point(|&index| index < succeeded);
         successes(&self.receive_completions) >= receives
-            && (0..successes(&self.completions)).all(|index| self.is_placed(index))
+            && (self.seen..succeeded).all(|index| self.is_placed(index))
     }
 
     pub(super) fn is_fulfilled(&self) -> bool {
         successes(&self.completions) == self.requests.len() && self.successes_took_effect()
     }
 
-    fn is_placed(&self, index: usize) -> bool {
-        self.placed[index] == self.requests[index].length
-    }
-
-    /// The peer is about to act on a request, so those before it must have had their effect.
-    fn admit(&self, index: usize) -> Result<(), Fault> {
-        assert!(index < self.posted, "request {index} arrived and was never posted");
-        let request = &self.requests[index];
-        for (earlier, before) in self.requests[..index].iter().enumerate() {
-            assert!(!before.refused, "request {index} took effect after {earlier} was refused");
-            let may_be_open = before.is_answered() && !request.fence;
-            assert!(may_be_open || self.is_placed(earlier), "request {index} overtook {earlier}");
+    /// Checks all of both arenas, once the engines have stopped.
+    pub(super) fn audit(&self) {
+        assert_eq!(self.completions.len(), self.posted, "a request never completed");
+        assert_eq!(self.receive_completions.len(), self.receives_posted, "nor did a receive");
+        let refused = self.requests.iter().position(|request| request.refused);
+        let limit = refused.unwrap_or(self.posted).min(self.posted);
+        let word = u64::from_ne_bytes(self.remote.get(WORD).try_into().unwrap());
+        let possible =
+            if self.is_fulfilled() { &self.words[limit..] } else { &self.words[..=limit] };
+        assert!(possible.contains(&word), "an atomic was carried out wrongly, or twice");
+        for (index, (request, buffer)) in self.requests.iter().zip(&self.buffers).enumerate() {
+            let gap = buffer.end..buffer.end + GAP;
+            let intact = [&self.local, &self.remote].map(|it| is_all(it.get(gap.clone()), 0));
+            assert_eq!(intact, [true; 2], "request {index} ran over its buffer");
+            let poisoned = is_all(self.local.get(buffer.clone()), POISON);
+            assert!(poisoned || index >= self.posted, "the buffer of {index} was written too late");
+            if request.is_answered() || index < limit && self.is_placed(index) {
+                continue;
+            }
+            let sink = self.remote.get(buffer.clone());
+            let right = sink.iter().zip(request.bytes()).take_while(|(a, b)| a == b).count();
+            let rest = &sink[if index < limit { right } else { 0 }..];
+            assert!(is_all(rest, 0), "request {index} placed a wrong byte, or should not have run");
         }
-        if request.refused { Err(Fault::InvalidStag) } else { Ok(()) }
-    }
-
-    fn place(&mut self, index: usize, address: u64, bytes: &[u8]) {
-        let request = &self.requests[index];
-        let start = self.placed[index];
-        assert_eq!(address, start as u64, "request {index} skipped or repeated bytes");
-        let answer = &self.answers.get_mut()[index];
-        let expected = if request.is_answered() { answer } else { request.bytes() };
-        let right = expected.get(start..start + bytes.len()) == Some(bytes);
-        assert!(right, "request {index} placed a wrong byte, at or after {start}");
-        self.placed[index] += bytes.len();
-    }
-
-    fn assert_open(&self, index: usize) {
-        let open = self.completions.len()..self.posted;
-        assert!(open.contains(&index), "the buffer of request {index} is no longer ours");
-    }
-}
-
-/// The two ledgers, as one end's stream sees them.
-pub(super) struct Rnic<'a> {
-    pub(super) ours: &'a mut Ledger,
-    pub(super) theirs: &'a mut Ledger,
-}
-
-impl Host for Rnic<'_> {
-    fn readable(&self, stag: Stag, at: u64, length: usize, by: Reader) -> Result<&[u8], Fault> {
-        let range = at as usize..at as usize + length;
-        match (Key::of(stag), by) {
-            (Key::Local(index), Reader::Local) => {
-                self.ours.assert_open(index);
-                Ok(&self.ours.requests[index].bytes()[range])
-            }
-            (Key::Remote(index), Reader::Remote) => {
-                let Ledger { requests, answers, looks, .. } = &*self.theirs;
-                let request = &requests[index];
-                // A Read is looked at on arrival and again later, when more may have come.
-                if answers.borrow()[index].is_empty() {
-                    self.theirs.admit(index)?;
-                }
-                looks.set(looks.get().wrapping_add(1));
-                let content = if request.volatile { looks.get() } else { request.content };
-                let bytes = &noise(content, request.length)[range.clone()];
-                let answer = &mut answers.borrow_mut()[index];
-                answer.resize(request.length, 0);
-                answer[range].copy_from_slice(bytes);
-                Ok(bytes)
-            }
-            access => panic!("{access:?} was not granted"),
-        }
-    }
-
-    /// Memory that changes is copied, so that there is one right answer to compare with.
-    fn lend(&self, stag: Stag) -> bool {
-        match Key::of(stag) {
-            Key::Local(_) => true,
-            Key::Remote(index) => !self.theirs.requests[index].volatile,
-        }
-    }
-
-    fn place(&mut self, stag: Stag, at: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
-        match Key::of(stag) {
-            Key::Local(index) => {
-                assert!(by == Writer::Local && self.ours.requests[index].is_answered());
-                self.ours.assert_open(index);
-                self.ours.place(index, at, bytes);
-            }
-            Key::Remote(index) => {
-                let is_send =
-                    matches!(self.theirs.requests[index].operation, Operation::Send { .. });
-                assert_eq!(by == Writer::Local, is_send, "request {index} used the wrong rights");
-                if at == 0 {
-                    self.theirs.admit(index)?;
-                }
-                self.theirs.place(index, at, bytes);
-            }
-        }
-        Ok(())
-    }
-
-    fn atomic(&mut self, stag: Stag, _: u64, update: impl Fn(u64) -> u64) -> Result<u64, Fault> {
-        let Key::Remote(index) = Key::of(stag) else { panic!("an atomic on {stag:?}") };
-        let ledger = &mut *self.theirs;
-        ledger.admit(index)?;
-        let old = ledger.word;
-        ledger.word =
-            match ledger.requests[index].operation {
-                Operation::Atomic(_, Atomic::FetchAdd { add, .. }) => old + add,
-                Operation::Atomic(_, Atomic::CompareSwap { compare, swap, .. }) => {
-                    if old == compare { swap } else { old }
-                }
-                other => panic!("{other:?} arrived as an atomic"),
-            };
-        assert_eq!(update(old), ledger.word, "atomic {index} has the wrong operands");
-        let answer = &mut ledger.answers.get_mut()[index];
-        assert!(answer.is_empty(), "atomic {index} was carried out twice");
-        answer.extend(old.to_ne_bytes());
-        Ok(old)
-    }
-
-    fn invalidate(&mut self, stag: Stag) -> Result<(), Fault> {
-        let index = self.theirs.receivers[self.theirs.receive_completions.len()];
-        assert_eq!(Key::of(stag), Key::Remote(index));
-        Ok(())
-    }
-
-    fn execute(&mut self, token: u64) -> Result<(), Status> {
-        panic!("local request {token} was never posted")
-    }
-
-    fn next_receive(&mut self) -> Option<Receive> {
-        let ledger = &mut *self.theirs;
-        let index = *ledger.receivers[..ledger.receives_posted].get(ledger.receives_taken)?;
-        ledger.receives_taken += 1;
-        Some(Receive { id: index as u64, sges: ledger.requests[index].buffer(Key::Remote(index)) })
-    }
-
-    fn complete_receive(&mut self, completion: ReceiveCompletion) {
-        let ledger = &mut *self.theirs;
-        let index = ledger.receivers[ledger.receive_completions.len()];
-        assert_eq!(completion.id, index as u64, "a receive completed twice or out of order");
-        ledger.receive_completions.push(completion.status);
-        if completion.status == Status::Flushed {
-            return;
-        }
-        let request = &ledger.requests[index];
-        let (arrival, solicited) = match request.operation {
-            Operation::Send { solicited, invalidate } => {
-                (invalidate.map_or(Arrival::Send, Arrival::SendInvalidate), solicited)
-            }
-            Operation::WriteImmediate { immediate, solicited, .. } => {
-                (Arrival::WriteImmediate(immediate), solicited)
-            }
-            other => panic!("{other:?} took a receive"),
-        };
-        let (id, length, status) = (completion.id, request.length as u32, Status::Success);
-        assert_eq!(completion, ReceiveCompletion { id, arrival, length, solicited, status });
-        assert!(ledger.admit(index).is_ok() && ledger.is_placed(index), "receive {index} is short");
-    }
-
-    fn complete_send(&mut self, completion: SendCompletion) {
-        let ledger = &mut *self.ours;
-        let index = ledger.completions.len();
-        assert_eq!(completion.id, index as u64, "a request completed twice or out of order");
-        let request = &ledger.requests[index];
-        assert_eq!(completion.signalled, request.signalled);
-        match completion.status {
-            Status::Success => {
-                let behind = ledger.completions.last().is_some_and(|&it| it != Status::Success);
-                assert!(!behind, "request {index} succeeded behind a failure");
-                assert!(!request.is_answered() || ledger.is_placed(index), "{index} is short");
-            }
-            Status::Flushed => {}
-            status => assert!(request.refused && status == Status::RemoteAccess, "{completion:?}"),
-        }
-        ledger.completions.push(completion.status);
     }
 }

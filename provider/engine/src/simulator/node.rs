@@ -1,222 +1,191 @@
-//! One host: a session and its path cache, joined as a link and the control plane join them.
+//! One host: a device on a simulated machine, with the two threads that drive it.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use clock::Instant;
 use control::Settings;
 use fastrand::Rng;
-use iwarp::{Offer, Revision};
-use neigh::{Cache, Dst, Event, Flow, FlowId, Mac, Mtu, Path, Reason};
-use tcp_offload::{
-    Budget, Config, Connection, Secret, Segment, SeqNumber, State, Transmit, Tuple, reset_for,
-};
+use tcp_offload::{Budget, Secret};
 
-use super::application::Application;
 use super::first_hop::FirstHop;
-use super::ledger::Rnic;
-use super::scenario;
-use crate::Parameters;
-use crate::session::{End, Report, Session};
+use super::machine::{Machine, race};
+use super::program::Program;
+use super::scenario::{End, Scenario};
+use super::traffic::{Doing, Ledgers};
+use super::waiting::{WastedParks, check_sleep};
+use crate::Device;
+use crate::connection::Profile;
+use crate::endpoint::{Endpoint, LINGER};
+use crate::runtime::inspect::Inspector;
+use crate::runtime::{Background, Network, Parts, Platform, Runtime, Sleep};
+use crate::transport::FramePort;
+
+/// The time from one poll to the next, while there is work.
+const POLL_INTERVAL: Duration = Duration::from_micros(2);
 
 pub(super) struct Node {
-    pub(super) setup: scenario::End,
-    tuple: Tuple,
-    pub(super) config: Config,
-    secret: Secret,
-    pub(super) cache: Cache<FirstHop>,
-    flow: FlowId,
-    dst: Dst,
-    /// The host's routing says that nothing may go.
-    broken: bool,
-    pub(super) session: Option<Session>,
-    /// Runs from the end of the handshake to the end of the stream.
-    pub(super) application: Option<Application>,
-    pub(super) ended: Option<End>,
-    accept_at: Option<Instant>,
-    /// When it gets round to the frames that have arrived.
-    busy_until: Option<Instant>,
-    rng: Rng,
+    pub(super) setup: End,
+    pub(super) machine: Arc<Machine>,
+    pub(super) network: Arc<Network>,
+    pub(super) program: RefCell<Program>,
+    pub(super) budget: Budget,
+    thread: RefCell<Thread>,
+    /// When the program and the thread run, now that something has woken them.
+    program_due: RefCell<Option<Instant>>,
+    wasted_parks: RefCell<WastedParks>,
+    preemption: f32,
+    rng: RefCell<Rng>,
+}
+
+struct Thread {
+    background: Background,
+    sleep: Sleep,
+    /// When it runs, now that something has woken it.
+    due: Option<Instant>,
 }
 
 impl Node {
-    pub(super) fn new(setup: scenario::End, tuple: Tuple, mut rng: Rng, now: Instant) -> Self {
-        let Tuple { local, remote } = tuple;
-        let kernel = FirstHop::new(local.ip(), setup.mtu, setup.quality.loss, rng.fork(), now);
-        let mut cache = Cache::new(kernel, now).unwrap();
-        let flow = Flow { local: Some(local.ip()), local_port: local.port(), ..Flow::to(remote) };
-        let flow = cache.track(flow, now);
-        let dst = first_dst(&cache, flow, local);
-        let config = Config {
-            timeout: Settings::default().timeout,
-            receive_window: setup.receive_window,
-            budget: Budget::new(setup.budget),
-            ..Config::default()
-        };
-        Self {
-            setup,
-            tuple,
-            config,
-            secret: Secret::new(rng.u128(..).to_le_bytes(), now),
-            cache,
-            flow,
-            dst,
-            broken: false,
-            session: None,
-            application: None,
-            ended: None,
-            accept_at: None,
-            busy_until: None,
-            rng,
-        }
-    }
-
-    pub(super) fn connect(&mut self, revision: Revision, now: Instant) {
-        let tcp = Connection::connect(self.tuple, &self.dst, &self.config, &self.secret, now);
-        let (policy, depth) = (self.setup.policy, self.setup.read_depth.into());
-        let private_data = vec![0xa5; self.setup.private_data];
-        let offer = Offer { revision, policy, ird: depth, ord: depth, private_data };
-        self.session = Some(Session::initiate(tcp, offer, now).unwrap());
-    }
-
-    pub(super) fn disconnect(&mut self, rnic: &mut Rnic, now: Instant) {
-        if let Some(session) = &mut self.session
-            && session.reject(&[], now).is_none()
-        {
-            session.end(End::Local, rnic, now);
-        }
-        self.busy_until = Some(now);
-    }
-
-    /// Takes in a segment, and gives the RST that the host sends if no connection wants it.
-    pub(super) fn receive(
-        &mut self,
-        segment: &Segment,
-        rnic: &mut Rnic,
+    /// `addresses` are the initiator's and the responder's.
+    pub(super) fn new(
+        (scenario, side): (&Scenario, usize),
+        addresses: [SocketAddr; 2],
+        ledgers: Ledgers,
+        mut rng: Rng,
         now: Instant,
-    ) -> Option<Transmit> {
-        assert_eq!(segment.tuple, self.tuple);
-        match &mut self.session {
-            None if segment.is_syn() => {
-                let tcp = Connection::accept(segment, &self.dst, &self.config, &self.secret, now);
-                self.session = Some(Session::respond(tcp, now));
-            }
-            Some(session) if !session.is_over() || session.tcp.state() == State::TimeWait => {
-                session.handle_segment(segment, rnic, now);
-            }
-            _ => return reset_for(segment, self.dst.interface),
-        }
-        self.busy_until.get_or_insert(now + self.setup.reaction);
-        None
+    ) -> Rc<Self> {
+        let setup = End { requests: Vec::new(), ..scenario.ends[side].clone() };
+        let first_hop =
+            FirstHop::new(addresses[side].ip(), setup.mtu, setup.quality.loss, rng.fork(), now);
+        let (machine, settings) = (Machine::new(first_hop, now), Settings::default());
+        let mut profile =
+            Profile::new(&settings, Secret::new(rng.u128(..).to_le_bytes(), now), LINGER);
+        let budget = Budget::new(setup.budget);
+        (profile.mpa, profile.revision) = (setup.policy, scenario.revision);
+        (profile.tcp.receive_window, profile.tcp.budget) = (setup.receive_window, budget.clone());
+
+        let runtime = Arc::new(Runtime::new(settings.clone()));
+        let network = runtime.simulate(Parts {
+            platform: machine.clone(),
+            port: machine.clone(),
+            reader: Box::new(Arc::clone(&machine)),
+            endpoint: Endpoint::new(Box::new(Arc::clone(&machine)), settings, rng.u16(..)),
+            profile,
+        });
+        let device = (Device(runtime), Arc::clone(&network));
+        let program =
+            Program::new(device, (scenario, side), addresses[1], ledgers, rng.fork(), now);
+        let background = Background::new(Arc::clone(&network));
+        let thread = Thread { sleep: background.plan_sleep(None), background, due: None };
+        Rc::new(Self {
+            setup,
+            machine,
+            network,
+            program: program.into(),
+            budget,
+            thread: thread.into(),
+            program_due: None.into(),
+            wasted_parks: RefCell::default(),
+            preemption: scenario.preemption,
+            rng: rng.into(),
+        })
     }
 
-    /// A router says that the segment at `seq` is too big.
-    pub(super) fn too_big(&mut self, seq: SeqNumber, mtu: Mtu, now: Instant) {
-        if self.session.as_ref().is_some_and(|session| session.tcp.is_in_flight(seq)) {
-            self.cache.too_big(self.flow, mtu, now);
-        }
+    fn inspector(&self) -> Inspector<'_> {
+        Inspector(&self.network)
     }
 
+    /// Whether the program has ended, and the device has nothing left of it.
     pub(super) fn is_over(&self) -> bool {
-        self.session.as_ref().is_none_or(Session::is_over) && self.busy_until.is_none()
+        self.program.borrow().is_over()
+            && self.machine.state().reserved.is_empty()
+            && self.inspector().status().connections.is_empty()
     }
 
-    pub(super) fn next_action(&self, rnic: &Rnic) -> Option<Instant> {
-        let deadlines = [
-            self.busy_until,
-            self.accept_at,
-            self.session.as_ref().and_then(Session::poll_timeout),
-            self.application.as_ref().and_then(|program| program.next_action(rnic)),
-            self.cache.poll_timeout(),
-            self.cache.kernel().next_notice(),
-        ];
-        deadlines.into_iter().flatten().min()
+    fn is_polling(&self) -> bool {
+        matches!(self.program.borrow().traffic.doing, Doing::Polling { .. })
     }
 
-    /// Does all that is due, and gives the frames to send with their payloads.
-    pub(super) fn act(&mut self, rnic: &mut Rnic, now: Instant) -> Vec<(Transmit, Vec<u8>)> {
-        self.busy_until = None;
-        self.follow_path(now);
-        self.handle_reports(rnic, now);
-        let Some(session) = &mut self.session else { return Vec::new() };
-        if session.poll_timeout().is_some_and(|at| at <= now) {
-            session.handle_timeout(rnic, now);
+    /// Notes what has woken either thread, and says when one of them next runs.
+    pub(super) fn next_action(&self) -> Instant {
+        let (now, mut thread) = (self.machine.now(), self.thread.borrow_mut());
+        let (program, mut program_due) = (self.program.borrow(), self.program_due.borrow_mut());
+        let (has_frames, woken) = (self.machine.has_frame(), self.machine.state().woken);
+        if woken || has_frames && thread.sleep.on_frames {
+            thread.due.get_or_insert(now + self.setup.reaction);
+        } else {
+            check_sleep(thread.sleep, self.inspector(), has_frames, program.traffic.doing, now);
         }
-        if let Some(program) = &mut self.application {
-            program.act(session, rnic, &mut self.rng, now);
+        if program.has_news() || self.is_polling() && self.network.has_work() {
+            let asleep = program.traffic.doing == Doing::Sleeping;
+            program_due
+                .get_or_insert(now + if asleep { self.setup.reaction } else { POLL_INTERVAL });
         }
-        if self.rng.u8(..4) > 0 {
-            session.tcp.ack_now();
-        }
-        let mut frames = Vec::new();
-        while let Some(transmit) = session.poll_transmit(rnic, now) {
-            let mut payload = Vec::new();
-            session.payload(&transmit, rnic).for_each(|view| view.append_to(&mut payload));
-            frames.push((transmit, payload));
-            assert!(frames.len() < 10_000, "the session never stops sending");
-        }
-        if session.tcp.take_suspicion() {
-            self.cache.suspect(self.flow, now);
-        }
-        self.handle_reports(rnic, now);
-        frames
+        let others =
+            [thread.due, self.machine.next_path_news(), *program_due, program.next_action()];
+        others.into_iter().flatten().fold(thread.sleep.until, Instant::min)
     }
 
-    pub(super) fn may_send(&self) -> bool {
-        !self.broken
+    fn thread_is_due(&self, now: Instant) -> bool {
+        let thread = self.thread.borrow();
+        let times = [Some(thread.sleep.until), thread.due, self.machine.next_path_news()];
+        times.into_iter().flatten().any(|at| at <= now)
     }
 
-    fn follow_path(&mut self, now: Instant) {
-        while let Some(notice) = self.cache.kernel_mut().poll_notice() {
-            self.cache.notify(notice, now);
+    /// Runs the threads that are due, each of which the other may overtake.
+    pub(super) fn act(self: &Rc<Self>) {
+        let now = self.machine.now();
+        let times = [*self.program_due.borrow(), self.program.borrow().next_action()];
+        // A poller has been polling all along, which the thread must be able to see.
+        if times.into_iter().flatten().any(|at| at <= now)
+            || self.is_polling() && self.thread_is_due(now)
+        {
+            let node = Rc::clone(self);
+            race(move || node.let_thread_overtake(), || self.run_program());
         }
-        if self.cache.poll_timeout().is_some_and(|at| at <= now) {
-            self.cache.process(now);
-        }
-        while let Some(event) = self.cache.poll_event() {
-            let Event::Changed { path, .. } = event else { panic!("nothing calls for {event:?}") };
-            self.broken = matches!(path, Path::Broken(reason) if reason != Reason::NoAnswer);
-            if let Path::Ready(dst) = path {
-                self.dst = dst;
-                self.session.iter_mut().for_each(|session| session.tcp.set_dst(&dst, now));
-            }
+        if self.thread_is_due(now) {
+            let node = Rc::clone(self);
+            race(move || node.let_program_overtake(), || self.run_thread());
         }
     }
 
-    fn handle_reports(&mut self, rnic: &mut Rnic, now: Instant) {
-        let Some(session) = &mut self.session else { return };
-        if self.accept_at.take_if(|at| *at <= now).is_some() {
-            let ours = Parameters {
-                private_data: vec![0x5a; self.setup.private_data],
-                responder_resources: self.setup.read_depth,
-                initiator_depth: self.setup.read_depth,
-            };
-            session.accept(self.setup.policy, &ours, now).transpose().unwrap();
-            session.resume(rnic, now);
-        }
-        while let Some(report) = session.poll_report() {
-            assert!(self.ended.is_none(), "{report:?} follows the end");
-            match report {
-                Report::Request(_) => self.accept_at = Some(now + self.setup.habits.posting),
-                Report::Established(_) => {
-                    self.application =
-                        Some(Application::start(self.setup.habits, &mut self.rng, now));
-                }
-                Report::Ended(end) => (self.ended, self.application) = (Some(end), None),
-            }
+    fn preempts(&self) -> bool {
+        self.rng.borrow_mut().f32() < self.preemption && self.inspector().endpoint_is_unlocked()
+    }
+
+    fn let_thread_overtake(&self) {
+        let sleep = self.thread.borrow().sleep;
+        let woken = self.machine.state().woken || sleep.on_frames && self.machine.has_frame();
+        if woken && self.preempts() && self.inspector().receiver_is_unlocked() {
+            self.run_thread();
         }
     }
-}
 
-/// While the next hop has yet to answer, frames go to no MAC.
-fn first_dst(cache: &Cache<FirstHop>, flow: FlowId, local: SocketAddr) -> Dst {
-    match cache.path(flow) {
-        Path::Ready(dst) => dst,
-        Path::Resolving { interface, source, next_hop } => {
-            let &neigh::Interface { mac: source_mac, mtu, .. } =
-                cache.interface(interface).unwrap();
-            let next_hop_mac = Mac::default();
-            Dst { interface, source, next_hop, source_mac, next_hop_mac, mtu, local: false }
+    fn let_program_overtake(&self) {
+        if self.program.borrow().is_eager() && self.preempts() {
+            self.run_program();
         }
-        Path::Broken(reason) => panic!("{local} starts with no path: {reason}"),
+    }
+
+    fn run_program(&self) {
+        let now = self.machine.now();
+        self.program_due.take();
+        self.wasted_parks.borrow_mut().program_acted(now);
+        self.program.borrow_mut().act(now);
+    }
+
+    fn run_thread(&self) {
+        let (now, thread) = (self.machine.now(), &mut *self.thread.borrow_mut());
+        let (slept_through, found_work) = (thread.sleep.until <= now, self.network.has_work());
+        (self.machine.state().woken, thread.due) = (false, None);
+        thread.background.work(self.machine.next_path_news().is_some_and(|at| at <= now));
+        thread.sleep = thread.background.plan_sleep(None);
+        let parks = self.inspector().is_parked();
+        if slept_through || !parks {
+            self.wasted_parks.borrow_mut().thread_ran(found_work, parks, now);
+        }
     }
 }

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use iwarp::{Operation, Policy, Revision};
+use iwarp::{Policy, Revision};
 use neigh::Mtu;
 
-use super::application::Habits;
 use super::first_hop::Change;
 use super::wire::Quality;
-use super::workload::{LONGEST_MESSAGE, Request};
+use super::workload::{LONGEST_MESSAGE, Request, Verb};
 
 /// A connection outlives any outage shorter than this.
 pub(super) const SURVIVED_OUTAGE: Duration = Duration::from_mins(1);
@@ -41,6 +40,42 @@ pub(super) enum Fault {
     Starvation,
 }
 
+/// How a program waits for its completions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Style {
+    /// It polls, and sleeps once nothing has come for so long.
+    Poll(Duration),
+    /// It arms its queue and sleeps.
+    Sleep,
+    /// It polls so many times, and then watches memory without calling the engine.
+    Spin(u8),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Habits {
+    /// The most requests that it has outstanding.
+    pub(super) depth: usize,
+    /// The longest pause before a request, and before a receive.
+    pub(super) posting: Duration,
+    pub(super) receiving: Duration,
+    pub(super) style: Style,
+    /// The chance that it takes up another style after a completion.
+    pub(super) fickleness: f32,
+}
+
+/// What becomes of a connection that the initiator tries before the one that carries its requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Rejected,
+    /// The responder destroys the request's id.
+    Dropped,
+    /// The responder rejects it, and closes its listener for a moment.
+    Relistened,
+    /// The responder accepts it, but once so many frames have reached the initiator, that destroys
+    /// its id. It does so in the middle of the engine's work on the last of them, if it can.
+    Abandoned(u64),
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct End {
     pub(super) policy: Policy,
@@ -49,7 +84,7 @@ pub(super) struct End {
     pub(super) receive_window: u32,
     pub(super) budget: usize,
     pub(super) mtu: Mtu,
-    /// How long it takes to act on a frame, so that several make a batch.
+    /// How long a sleeping thread takes to wake, so that several frames make a batch.
     pub(super) reaction: Duration,
     /// Its frames arrive uncut, as they do over veth.
     pub(super) offload: bool,
@@ -65,6 +100,13 @@ pub(super) struct End {
 pub(super) struct Scenario {
     pub(super) ipv6: bool,
     pub(super) revision: Revision,
+    /// The responder resets a connection that offers MPA revision 2.
+    pub(super) old_responder: bool,
+    pub(super) false_starts: Vec<Fate>,
+    /// The initiator posts while it is still connecting.
+    pub(super) posts_early: bool,
+    /// The chance that a program and its background thread overtake each other, where they can.
+    pub(super) preemption: f32,
     /// The initiator, then the responder.
     pub(super) ends: [End; 2],
     /// Each strikes the numbered end once so many frames have arrived. The first to strike is last.
@@ -90,29 +132,76 @@ impl Scenario {
             offload: true,
             asymmetric: true,
             quality,
-            habits: Habits { depth, posting: Duration::ZERO, receiving: Duration::ZERO },
+            habits: Habits {
+                depth,
+                posting: Duration::ZERO,
+                receiving: Duration::ZERO,
+                style: Style::Sleep,
+                fickleness: 0.0,
+            },
             requests,
         };
         let ends = [end(requests), end(Vec::new())];
-        Self { ipv6: false, revision: Revision::Two, ends, faults: Vec::new() }
+        Self {
+            ipv6: false,
+            revision: Revision::Two,
+            old_responder: false,
+            false_starts: Vec::new(),
+            posts_early: false,
+            preemption: 0.0,
+            ends,
+            faults: Vec::new(),
+        }
     }
 
     pub(super) fn draw(rng: &mut Rng) -> Self {
         let ipv6 = rng.bool();
         let delay = Duration::from_micros(pick(rng, &[2, 10, 50, 500, 5_000, 25_000]));
-        let ends = [(); 2].map(|()| End::draw(delay, rng));
+        let mut ends = [(); 2].map(|()| End::draw(delay, rng));
+        if !ends.iter().any(|end| end.policy.crc) {
+            // Such a Read is answered from where it lies, so a resent byte may rightly differ.
+            ends.iter_mut().flat_map(|end| &mut end.requests).for_each(|it| it.volatile = false);
+        }
+        let false_starts: Vec<_> =
+            (0..pick(rng, &[0, 0, 0, 1, 2, 4])).map(|_| Fate::draw(rng)).collect();
+        // A window must be bound before the peer can invalidate it.
+        let binds = ends[1].requests.iter().any(|it| it.verb == Verb::Send { invalidates: true });
+        let posts_early = false_starts.is_empty() && !binds && rng.bool();
         let requests = || ends.iter().flat_map(|end| &end.requests);
         let frames: usize = requests().map(|request| 1 + request.length / 1200).sum();
         let count = pick(rng, &[0, 1, 1, 2, 3, 5]);
         let mut faults: Vec<_> = (0..count)
             .map(|_| {
-                let horizon = 8 + frames as u64 / pick(rng, &[1, 1, 4, 16]);
+                let horizon =
+                    8 * (1 + false_starts.len() as u64) + frames as u64 / pick(rng, &[1, 1, 4, 16]);
                 (rng.u64(..horizon), rng.usize(..2), Fault::draw(ipv6, count, rng))
             })
             .collect();
         faults.sort_by_key(|&(frame, ..)| std::cmp::Reverse(frame));
         let revision = pick(rng, &[Revision::One, Revision::Two, Revision::Two]);
-        Self { ipv6, revision, ends, faults }
+        let (old_responder, preemption) = (rng.u8(..5) == 0, pick(rng, &[0.0, 0.1, 0.5]));
+        Self { ipv6, revision, old_responder, false_starts, posts_early, preemption, ends, faults }
+    }
+}
+
+impl Style {
+    pub(super) fn draw(rng: &mut Rng) -> Self {
+        match rng.u8(..3) {
+            0 => Self::Poll(Duration::from_micros(pick(rng, &[50, 2_000, 100_000]))),
+            1 => Self::Sleep,
+            _ => Self::Spin(pick(rng, &[0, 1, 1, 20])),
+        }
+    }
+}
+
+impl Fate {
+    fn draw(rng: &mut Rng) -> Self {
+        match rng.u8(..6) {
+            0 => Self::Rejected,
+            1 => Self::Dropped,
+            2 => Self::Relistened,
+            _ => Self::Abandoned(rng.u64(..5)),
+        }
     }
 }
 
@@ -121,14 +210,17 @@ impl End {
         let (most, longest) =
             pick(rng, &[(2, 64), (60, 64), (40, 3000), (24, 20_000), (6, LONGEST_MESSAGE)]);
         let mut requests: Vec<_> =
-            (0..rng.usize(..=most)).map(|index| Request::draw(index, longest, rng)).collect();
+            (0..rng.usize(..=most)).map(|_| Request::draw(longest, rng)).collect();
         let refusable = |request: &&mut Request| {
             request.length > 0
-                && matches!(request.operation, Operation::Write(_) | Operation::Read(_))
+                && matches!(request.verb, Verb::Write { immediate: None } | Verb::Read)
         };
         if rng.u8(..32) == 0 {
             requests.iter_mut().filter(refusable).take(1).for_each(|it| it.refused = true);
         }
+        // Only a completion tells the program that there is room, or that all is done.
+        let depth = pick(rng, &[1, 4, 64, 64]);
+        requests.iter_mut().rev().step_by(depth).for_each(|it| it.signalled = true);
         let pause = |rng: &mut Rng| Duration::from_micros(pick(rng, &[0, 0, 30, 3_000, 300_000]));
         let chance = |rng: &mut Rng| pick(rng, &[0.0, 0.0, 0.0, 0.005, 0.03, 0.1]);
         Self {
@@ -156,9 +248,11 @@ impl End {
                 marking: chance(rng),
             },
             habits: Habits {
-                depth: pick(rng, &[1, 4, 64, 64]),
+                depth,
                 posting: pause(rng),
                 receiving: pause(rng),
+                style: Style::draw(rng),
+                fickleness: pick(rng, &[0.0, 0.0, 0.05, 0.5]),
             },
             requests,
         }

@@ -6,6 +6,10 @@ const BETWEEN_MARKERS: usize = 508;
 
 #[derive(Default)]
 pub(super) struct Tap {
+    /// The sequence number of the connection's SYN.
+    pub(super) origin: u32,
+    /// How much of the stream the other end has said that it has.
+    pub(super) acknowledged: u64,
     stream: Vec<u8>,
     /// How far the FPDUs have been read, not counting markers.
     parsed: usize,
@@ -14,6 +18,10 @@ pub(super) struct Tap {
 }
 
 impl Tap {
+    pub(super) fn new(origin: u32) -> Self {
+        Self { origin, ..Self::default() }
+    }
+
     pub(super) fn record(&mut self, start: usize, payload: &[u8]) {
         let known = self.stream.get(start..).expect("a gap in the stream");
         let (again, new) = payload.split_at(known.len().min(payload.len()));
@@ -36,8 +44,8 @@ impl Tap {
             let length = usize::from(u16::from_be_bytes([byte(0)?, byte(1)?]));
             let (last, opcode) = (byte(2)? & 0x40 != 0, byte(3)? & 0x0f);
             let counts = match opcode {
-                // The stream's own empty Writes name a small STag, and a request never does.
-                0 => byte(4)? != 0,
+                // The stream's own empty Writes name STag 1, which is never a key.
+                0 => [byte(4)?, byte(5)?, byte(6)?, byte(7)?] != [0, 0, 0, 1],
                 opcode => matches!(opcode, 3..=6 | 8 | 9),
             };
             self.parsed += (2 + length).next_multiple_of(4) + 4;

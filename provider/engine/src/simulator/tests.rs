@@ -7,7 +7,7 @@ use fastrand::Rng;
 use neigh::Mtu;
 
 use super::first_hop::Change;
-use super::scenario::{End, Fault, Outage, SURVIVED_OUTAGE, Scenario};
+use super::scenario::{End, Fault, Outage, SURVIVED_OUTAGE, Scenario, Style};
 use super::wire::Quality;
 use super::workload::{LONGEST_MESSAGE, Request};
 use super::world::{Outcome, World};
@@ -25,11 +25,15 @@ fn play_seed(seed: u64, trace: bool) -> Outcome {
 /// Returns in how many of the runs every request succeeded. The others had a fatal fault.
 fn play_seeds(seeds: Range<u64>) -> usize {
     let alone = seeds.end - seeds.start == 1;
-    let play = |&seed: &u64| match std::panic::catch_unwind(|| play_seed(seed, alone)) {
-        Ok(outcome) => outcome.fulfilled,
-        Err(_) => panic!("seed {seed} fails; `make simulate FIRST_SEED={seed} SEEDS=1` traces it"),
-    };
-    seeds.filter(play).count()
+    let (mut fulfilled, mut failed) = (0, Vec::new());
+    for seed in seeds {
+        match std::panic::catch_unwind(|| play_seed(seed, alone)) {
+            Ok(outcome) => fulfilled += usize::from(outcome.fulfilled),
+            Err(_) => eprintln!("seed {} fails", failed.push_mut(seed)),
+        }
+    }
+    assert!(failed.is_empty(), "{failed:?} fail; `make simulate FIRST_SEED=N SEEDS=1` traces one");
+    fulfilled
 }
 
 #[test]
@@ -127,5 +131,21 @@ fn segments_regain_their_full_size_after_an_outage() {
         scenario.ends[1].policy.large_fpdus = false;
         let outcome = World::new(scenario, Rng::with_seed(0), false).run();
         assert_eq!(outcome.segment_size, Some(full_size));
+    }
+}
+
+#[test]
+fn spinning_on_memory_is_nearly_as_quick_as_sleeping() {
+    let (bits_per_second, delay) = (10_000_000_000, Duration::from_micros(10));
+    let quality = Quality { bits_per_second, delay, queue: 1 << 20, ..Quality::default() };
+    let time = |style| {
+        let mut scenario = Scenario::calm(quality, writes(2000, 8), 1);
+        scenario.ends[0].habits.style = style;
+        *play(scenario).last().unwrap()
+    };
+    let sleeping = time(Style::Sleep);
+    for polls in [0, 1, 20] {
+        let spinning = time(Style::Spin(polls));
+        assert!(spinning < sleeping * 3 / 2, "{spinning:?} with {polls} polls, and {sleeping:?}");
     }
 }

@@ -1,19 +1,23 @@
 //! Plays a scenario: moves time from event to event, lets the faults strike, and judges the end.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clock::Instant;
 use fastrand::Rng;
-use iwarp::Status;
-use tcp_offload::{Checksum, Ecn, Packet, Segment, Tuple};
+use tcp_offload::Segment;
 
-use super::ledger::{Ledger, Rnic};
+use super::ledger::Ledger;
 use super::network::Direction;
 use super::node::Node;
-use super::scenario::{Fault, Outage, SURVIVED_OUTAGE, Scenario};
+use super::program::Ending;
+use super::scenario::{Fate, Fault, Outage, SURVIVED_OUTAGE, Scenario};
+use super::traffic::Ledgers;
 use super::wire::Wire;
-use crate::session::End;
+use crate::{CmEvent, Status};
 
 /// A run in which nothing completes or ends for so long, outages aside, is stuck.
 const PATIENCE: Duration = Duration::from_secs(100);
@@ -31,6 +35,8 @@ struct Excuses {
     fatal_fault: bool,
     /// A receive, or the rest of an FPDU whose length was corrupted, may never come.
     endless_wait: bool,
+    /// A listener that closes refuses the connections that are half-open.
+    listener_closes: bool,
 }
 
 pub(super) struct Outcome {
@@ -38,22 +44,24 @@ pub(super) struct Outcome {
     pub(super) fulfilled: bool,
     /// When each of the initiator's requests completed.
     pub(super) completed_at: Vec<Duration>,
-    /// The initiator's, at the end.
+    /// That of the initiator's last data.
     pub(super) segment_size: Option<usize>,
 }
 
 pub(super) struct World {
-    nodes: [Node; 2],
+    nodes: [Rc<Node>; 2],
     /// Each end's requests, and the way that its frames take.
-    ledgers: [Ledger; 2],
+    ledgers: Ledgers,
     directions: [Direction; 2],
+    old_responder: bool,
     faults: Vec<(u64, usize, Fault)>,
     outage: Option<(usize, Outage, Instant)>,
     excuses: Excuses,
     arrivals: u64,
+    /// The initiator's port, once it has one for the real connection.
+    port: Option<u16>,
     /// For each end, the completions that have been checked, and the messages that they stand for.
     checked: [(usize, usize); 2],
-    completed_at: Vec<Duration>,
     /// How many things had completed or ended, when that last changed.
     progress: (usize, Instant),
     rng: Rng,
@@ -62,36 +70,35 @@ pub(super) struct World {
     trace: bool,
 }
 
-fn rnic(ledgers: &mut [Ledger; 2], side: usize) -> Rnic<'_> {
-    let [ours, theirs] = ledgers.get_disjoint_mut([side, 1 - side]).unwrap();
-    Rnic { ours, theirs }
-}
-
 impl World {
     pub(super) fn new(scenario: Scenario, mut rng: Rng, trace: bool) -> Self {
-        let Scenario { ipv6, revision, ends, faults } = scenario;
-        let addresses: [SocketAddr; 2] = match ipv6 {
-            false => ["192.0.2.1:40000", "198.51.100.1:7471"],
-            true => ["[2001:db8:1::1]:40000", "[2001:db8:2::1]:7471"],
+        let addresses: [SocketAddr; 2] = match scenario.ipv6 {
+            false => ["192.0.2.1:0", "198.51.100.1:7471"],
+            true => ["[2001:db8:1::1]:0", "[2001:db8:2::1]:7471"],
         }
         .map(|text| text.parse().unwrap());
-        let now = Instant::now();
-        let mut nodes = [0, 1].map(|side| {
-            let tuple = Tuple::new(addresses[side], addresses[1 - side]);
-            Node::new(ends[side].clone(), tuple, rng.fork(), now)
+        let (now, ends) = (Instant::now(), scenario.ends.each_ref());
+        let ledgers = ends.map(|end| Rc::new(RefCell::new(Ledger::new(end.requests.clone()))));
+        let nodes = [0, 1].map(|side| {
+            let ledgers = [side, 1 - side].map(|index| Rc::clone(&ledgers[index]));
+            Node::new((&scenario, side), addresses, ledgers, rng.fork(), now)
         });
-        nodes[0].connect(revision, now);
-        let fatal_fault = ends.iter().flat_map(|end| &end.requests).any(|it| it.refused);
+        let excuses = Excuses {
+            fatal_fault: ends.iter().flat_map(|end| &end.requests).any(|it| it.refused),
+            listener_closes: scenario.false_starts.contains(&Fate::Relistened),
+            ..Excuses::default()
+        };
         Self {
             nodes,
-            directions: ends.each_ref().map(|end| Direction::new(Wire::new(end.quality, now))),
-            ledgers: ends.map(|end| Ledger::new(end.requests)),
-            faults,
+            ledgers,
+            directions: ends.map(|end| Direction::new(Wire::new(end.quality, now))),
+            old_responder: scenario.old_responder,
+            faults: scenario.faults,
             outage: None,
-            excuses: Excuses { fatal_fault, ..Excuses::default() },
+            excuses,
             arrivals: 0,
+            port: None,
             checked: [(0, 0); 2],
-            completed_at: Vec::new(),
             progress: (0, now),
             rng,
             start: now,
@@ -101,9 +108,8 @@ impl World {
     }
 
     pub(super) fn run(mut self) -> Outcome {
-        self.act(0);
         for _ in 0..MOST_STEPS {
-            if self.nodes.iter().all(Node::is_over) {
+            if self.nodes.iter().all(|node| node.is_over()) {
                 return self.judge();
             }
             self.step();
@@ -113,23 +119,16 @@ impl World {
 
     fn note(&self, side: usize, what: std::fmt::Arguments) {
         if self.trace {
-            let time = (self.now - self.start).as_secs_f64();
-            let info = self.nodes[side].session.as_ref().map(|session| session.tcp.info());
-            let tcp = info.map(|it| format!("[{} srtt {:?} cwnd {}]", it.state, it.srtt, it.cwnd));
-            println!("{time:>11.6} {} {what} {}", ["A", "B"][side], tcp.unwrap_or_default());
+            println!("{:>11.6} {} {what}", (self.now - self.start).as_secs_f64(), ["A", "B"][side]);
         }
-    }
-
-    fn next_action(&mut self, side: usize) -> Option<Instant> {
-        self.nodes[side].next_action(&rnic(&mut self.ledgers, side))
     }
 
     fn step(&mut self) {
         let [a, b] = self.directions.each_ref().map(|it| it.wire.next_arrival());
         let repair = self.outage.map(|(.., until)| until);
-        let times = [a, b, repair, self.next_action(0), self.next_action(1)];
-        self.now = self.now.max(times.into_iter().flatten().min().expect("nothing is left to do"));
-        self.nodes.iter_mut().for_each(|node| node.cache.kernel_mut().now = self.now);
+        let [c, d] = self.nodes.each_ref().map(|node| node.next_action());
+        self.now = self.now.max([a, b, repair].into_iter().flatten().fold(c.min(d), Instant::min));
+        self.nodes.iter().for_each(|node| node.machine.set_time(self.now));
         if let Some((side, outage, _)) = self.outage.take_if(|(.., until)| *until <= self.now) {
             self.set_outage(side, outage, false);
         }
@@ -138,72 +137,77 @@ impl World {
         {
             self.strike(side, fault);
         }
-        for side in 0..2 {
+        // The responder first, so that it listens before the first SYN.
+        for side in [1, 0] {
             self.deliver(side);
-            if self.next_action(side).is_some_and(|at| at <= self.now) {
-                self.act(side);
-            }
-            self.check_completions(side);
+            self.ledgers[1 - side].borrow_mut().scribble();
+            self.nodes[side].act();
+            self.send(side);
         }
+        if let Some(id) = self.nodes[0].program.borrow().id() {
+            self.port = id.endpoints().local.map(|address| address.port());
+        }
+        (0..2).for_each(|side| self.check_completions(side));
         self.watch_progress();
     }
 
-    fn act(&mut self, side: usize) {
-        let node = &mut self.nodes[side];
-        for (transmit, payload) in node.act(&mut rnic(&mut self.ledgers, side), self.now) {
+    fn send(&mut self, side: usize) {
+        let sent = std::mem::take(&mut self.nodes[side].machine.state().sent);
+        for (transmit, payload) in sent {
             if !payload.is_empty() {
                 self.note(
                     side,
                     format_args!("sends {:?} by {}", transmit.payload, transmit.segment_size),
                 );
             }
-            let node = &mut self.nodes[side];
-            self.directions[side].send(node, &transmit, payload, &mut self.rng, self.now);
+            let [out, back] = self.directions.get_disjoint_mut([side, 1 - side]).unwrap();
+            out.send((&self.nodes[side], back), (transmit, payload), &mut self.rng, self.now);
         }
     }
 
     fn deliver(&mut self, side: usize) {
-        while let Some(frame) = self.directions[1 - side].wire.arrived(self.now) {
-            let Some(gateway) = self.nodes[side].cache.kernel().delivers() else { continue };
-            let Ok(Packet::Tcp(mut segment)) = tcp_offload::parse(&frame.bytes, frame.checksum)
+        loop {
+            let [back, towards] = self.directions.get_disjoint_mut([side, 1 - side]).unwrap();
+            let to = (&*self.nodes[side], back);
+            let Some(arrived) = towards.deliver(to, self.old_responder, &mut self.rng, self.now)
             else {
+                return;
+            };
+            let Some(Segment { tuple, seq, ack, flags, window, options, .. }) = arrived else {
                 continue;
             };
-            segment.source_mac =
-                if self.nodes[side].setup.asymmetric { Default::default() } else { gateway };
-            if frame.marked && segment.ecn == Ecn::Capable {
-                segment.ecn = Ecn::Congested;
-            }
-            let Segment { seq, ack, flags, window, payload, options, .. } = segment;
-            let (seq, ack, length, sack) = (seq.0, ack.0, payload.len(), options.sack[0]);
+            let (port, seq, ack, sack) = (tuple.local.port(), seq.0, ack.0, options.sack[0]);
             self.note(
                 side,
-                format_args!("gets {seq}+{length} ack {ack} window {window} {flags:?} {sack:?}"),
+                format_args!("gets :{port} {seq} ack {ack} window {window} {flags:?} {sack:?}"),
             );
             self.arrivals += 1;
-            let reset =
-                self.nodes[side].receive(&segment, &mut rnic(&mut self.ledgers, side), self.now);
-            let back = &mut self.directions[side];
-            if let Some(reset) = reset.filter(|_| !back.cut) {
-                back.wire.carry(
-                    reset.header().to_vec(),
-                    Checksum::Trusted,
-                    &mut self.rng,
-                    self.now,
-                );
-            }
+            self.nodes[side].program.borrow_mut().frame_arrived(self.now);
         }
+    }
+
+    /// Whether both programs are connected, and the responder has heard the initiator's first FPDU.
+    fn is_running(&self) -> bool {
+        let tap = self.port.and_then(|port| self.directions[0].taps.get(&port));
+        let heard = tap.is_some_and(|tap| {
+            tap.handshake_length().is_some_and(|it| (it as u64) < tap.acknowledged)
+        });
+        heard && self.are_both_connected()
+    }
+
+    fn are_both_connected(&self) -> bool {
+        let programs = self.nodes.each_ref().map(|node| node.program.borrow());
+        programs.iter().all(|program| program.established && program.ending.is_none())
     }
 
     fn strike(&mut self, side: usize, fault: Fault) {
         self.note(side, format_args!("suffers {fault:?}"));
-        let streams = self.nodes.each_mut().map(|node| node.session.as_mut()?.stream());
-        let running = streams.iter().all(|it| it.as_ref().is_some_and(|stream| stream.is_ready()));
         match fault {
-            Fault::Path(change) => self.nodes[side].cache.kernel_mut().change(change),
+            Fault::Path(change) => self.nodes[side].machine.cache().kernel_mut().change(change),
             Fault::Outage(outage, length) => {
                 let fatal = length > SURVIVED_OUTAGE;
-                let length = if running || fatal { length } else { length.min(HANDSHAKE_OUTAGE) };
+                let length =
+                    if self.is_running() || fatal { length } else { length.min(HANDSHAKE_OUTAGE) };
                 self.excuses.fatal_fault |= fatal;
                 self.outage = Some((side, outage, self.now + length));
                 self.set_outage(side, outage, true);
@@ -213,101 +217,115 @@ impl World {
             }
             Fault::Corruption if self.nodes.iter().any(|node| node.setup.policy.crc) => {
                 (self.excuses.fatal_fault, self.excuses.endless_wait) = (true, true);
-                self.directions[side].corrupting = true;
+                self.directions[side].corrupting = self.port;
             }
             // Without a CRC nothing could catch it.
             Fault::Corruption => {}
             Fault::Disconnect => self.disconnect(side),
             Fault::Starvation => {
                 self.excuses.endless_wait = true;
-                let programs = self.nodes.iter_mut().flat_map(|node| &mut node.application);
-                programs.for_each(|program| program.stop_receiving());
+                self.nodes
+                    .iter()
+                    .for_each(|node| node.program.borrow_mut().traffic.stop_receiving());
             }
         }
     }
 
     fn set_outage(&mut self, side: usize, outage: Outage, on: bool) {
+        let mut cache = self.nodes[side].machine.cache();
         match outage {
             Outage::OneWay => self.directions[side].cut = on,
             Outage::BothWays => self.directions.iter_mut().for_each(|it| it.cut = on),
-            Outage::Gateway => self.nodes[side].cache.kernel_mut().dead = on,
-            Outage::Carrier => self.nodes[side].cache.kernel_mut().set_carrier(!on),
+            Outage::Gateway => cache.kernel_mut().dead = on,
+            Outage::Carrier => cache.kernel_mut().set_carrier(!on),
         }
         self.progress.1 = self.now;
     }
 
     fn disconnect(&mut self, side: usize) {
         self.note(side, format_args!("disconnects"));
-        self.excuses.disconnect |= self.nodes[side].session.is_some();
-        self.nodes[side].disconnect(&mut rnic(&mut self.ledgers, side), self.now);
+        self.excuses.disconnect |= self.nodes[side].program.borrow_mut().disconnect();
     }
 
     /// A Send or Write that has succeeded must be with the peer's TCP by now.
     fn check_completions(&mut self, side: usize) {
-        let (ledger, (index, messages)) = (&self.ledgers[side], &mut self.checked[side]);
+        let (ledger, (index, messages)) = (self.ledgers[side].borrow(), &mut self.checked[side]);
         for (&status, request) in ledger.completions.iter().zip(&ledger.requests).skip(*index) {
             *messages += request.messages();
             if status == Status::Success && !request.is_answered() {
-                let peer = &self.nodes[1 - side];
-                let end = self.directions[side].tap.end_of(*messages, peer.setup.policy.markers);
-                let received = peer.session.as_ref().map(|it| it.tcp.info().bytes_received);
-                assert!(
-                    end.is_some() && end <= received,
-                    "request {index} has not reached the peer"
-                );
+                let tap = self.directions[side].taps.get_mut(&self.port.unwrap()).unwrap();
+                let end = tap.end_of(*messages, self.nodes[1 - side].setup.policy.markers);
+                let reached = end.is_some_and(|end| end <= tap.acknowledged);
+                assert!(reached, "request {index} has not reached the peer");
             }
-            self.completed_at.extend((side == 0).then(|| self.now - self.start));
             *index += 1;
         }
     }
 
-    fn watch_progress(&mut self) {
-        let ended = self.nodes.iter().filter_map(|node| node.ended.as_ref());
-        for end in ended.clone() {
-            let Excuses { disconnect, fatal_fault, .. } = self.excuses;
-            let orderly = !matches!(end, End::Terminated(_) | End::Handshake(_));
-            assert!(fatal_fault || (disconnect && orderly), "the connection failed: {end}");
+    fn check_endings(&self) {
+        let Excuses { disconnect, fatal_fault, listener_closes, .. } = self.excuses;
+        for program in self.nodes.iter().map(|node| node.program.borrow()) {
+            let failure = program.traffic.pair.failures.take();
+            assert!(fatal_fault || failure.is_none(), "the queue pair failed: {failure:?}");
+            let excused = match &program.ending {
+                None | Some(Ending::NeverConnected) => true,
+                Some(Ending::Event(CmEvent::ConnectError { .. })) => false,
+                Some(Ending::Event(CmEvent::Rejected { .. })) => disconnect || listener_closes,
+                Some(_) => disconnect,
+            };
+            assert!(excused || fatal_fault, "the connection failed: {:?}", program.ending);
         }
-        let completions = |it: &Ledger| it.completions.len() + it.receive_completions.len();
-        let count = ended.count() + self.ledgers.iter().map(completions).sum::<usize>();
+    }
+
+    fn watch_progress(&mut self) {
+        self.check_endings();
+        let ended = self.nodes.each_ref().map(|node| node.program.borrow().ending.is_some());
+        if ended[0] {
+            self.nodes[1].program.borrow_mut().give_up(self.now);
+        }
+        let ledgers = self.ledgers.each_ref().map(|ledger| ledger.borrow());
+        let completions =
+            ledgers.iter().map(|it| it.completions.len() + it.receive_completions.len());
+        let count = completions.chain(ended.map(usize::from)).sum();
         if count > self.progress.0 {
             self.progress = (count, self.now);
         }
         let waited = self.now - self.progress.1;
-        assert!(waited < PATIENCE, "stuck since {:?}", self.progress.1 - self.start);
-        if !self.excuses.disconnect && self.nodes.iter().all(|node| node.application.is_some()) {
-            let gives_up = self.excuses.endless_wait && waited > PROGRAM_TIMEOUT;
-            if gives_up || self.ledgers.iter().all(Ledger::is_fulfilled) {
-                let side = self.rng.usize(..2);
-                self.disconnect(side);
-            }
+        let patience = PATIENCE + self.outage.map_or(Duration::ZERO, |_| 2 * SURVIVED_OUTAGE);
+        assert!(waited < patience, "stuck since {:?}", self.progress.1 - self.start);
+        let gives_up = self.excuses.endless_wait && waited > PROGRAM_TIMEOUT;
+        let can_end = !self.excuses.disconnect && self.are_both_connected();
+        let ends = can_end && (gives_up || ledgers.iter().all(|ledger| ledger.is_fulfilled()));
+        drop(ledgers);
+        if ends {
+            let side = self.rng.usize(..2);
+            self.disconnect(side);
         }
     }
 
     fn judge(self) -> Outcome {
-        for ledger in &self.ledgers {
-            assert_eq!(ledger.completions.len(), ledger.posted, "a request never completed");
-            assert_eq!(
-                ledger.receive_completions.len(),
-                ledger.receives_taken,
-                "nor did a receive"
-            );
-        }
         let Excuses { fatal_fault, endless_wait, .. } = self.excuses;
         for (ledger, peer) in self.ledgers.iter().zip(self.nodes.iter().rev()) {
-            let listening =
-                !(fatal_fault || endless_wait || matches!(peer.ended, Some(End::Local)));
+            let closed = peer.program.borrow().ending == Some(Ending::Local);
+            let (ledger, listening) = (ledger.borrow(), !(fatal_fault || endless_wait || closed));
+            ledger.audit();
             assert!(
                 !listening || ledger.successes_took_effect(),
                 "a close lost what had succeeded"
             );
         }
-        let segment_size = self.nodes[0].session.as_ref().map(|it| it.tcp.segment_size());
-        for mut node in self.nodes {
-            assert_eq!(node.session.take().is_some(), node.ended.is_some(), "an unreported end");
-            assert_eq!(node.config.budget.available(), node.setup.budget, "held bytes leaked");
+        let times = std::mem::take(&mut self.nodes[0].program.borrow_mut().traffic.completed_at);
+        for node in self.nodes {
+            let (network, budget) = (Arc::downgrade(&node.network), node.budget.clone());
+            let allowance = node.setup.budget;
+            drop(node);
+            assert_eq!(network.strong_count(), 0, "something keeps the device alive");
+            assert_eq!(budget.available(), allowance, "held bytes leaked");
         }
-        let fulfilled = self.ledgers.iter().all(Ledger::is_fulfilled);
-        Outcome { fulfilled, completed_at: self.completed_at, segment_size }
+        Outcome {
+            fulfilled: self.ledgers.iter().all(|ledger| ledger.borrow().is_fulfilled()),
+            completed_at: times.into_iter().map(|at| at - self.start).collect(),
+            segment_size: self.directions[0].segment_size,
+        }
     }
 }

@@ -123,7 +123,7 @@ pub(crate) unsafe extern "C" fn await_event(channel: *mut ibv_comp_channel) {
             is_ours.then(|| Context::get(context).channel(fd)).flatten()
         };
         if let Some(queue) = queue.filter(|queue| queue.would_block()) {
-            Device::current()?.keep_vigil(|| queue.has_unread());
+            Device::current()?.prepare_to_sleep(|| queue.has_unread());
         }
         Ok(())
     });

@@ -1,0 +1,89 @@
+//! Decides whether an ACK waits for the program's answer, so that one frame carries both.
+
+use clock::{Instant, Nanos};
+
+/// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
+pub(crate) const ACK_DELAY: Nanos = Nanos::micros(40);
+/// On a slow path or machine it waits two round trips, up to this.
+const LONGEST_ACK_DELAY: Nanos = Nanos::micros(200);
+
+#[derive(Default)]
+pub(super) struct DelayedAck {
+    /// When the oldest data arrived that we have not answered with data.
+    unanswered_since: Option<Instant>,
+    /// The program has been answering in time, so an ACK is worth delaying.
+    interactive: bool,
+}
+
+impl DelayedAck {
+    #[inline]
+    pub(super) fn data_arrived(&mut self, now: Instant) {
+        if !self.interactive || self.unanswered_since.is_none() {
+            self.unanswered_since = Some(now);
+        }
+    }
+
+    /// Whether an ACK that we owe may wait longer.
+    #[inline]
+    pub(super) fn may_wait(&self, round_trip: Nanos, now: Instant) -> bool {
+        self.interactive && self.is_in_time(round_trip, now)
+    }
+
+    /// Learns from a frame that leaves, which is an answer if it has data.
+    #[inline]
+    pub(super) fn frame_sent(&mut self, has_data: bool, round_trip: Nanos, now: Instant) {
+        if self.unanswered_since.is_some() {
+            let in_time = self.is_in_time(round_trip, now);
+            self.interactive = in_time && (has_data || self.interactive);
+            self.unanswered_since.take_if(|_| has_data);
+        }
+    }
+
+    /// Whether data has arrived in the last `time`, and no data has answered it.
+    #[inline]
+    pub(super) fn is_unanswered_within(&self, time: Nanos, now: Instant) -> bool {
+        self.unanswered_since.is_some_and(|since| now < since + time)
+    }
+
+    #[inline]
+    fn is_in_time(&self, round_trip: Nanos, now: Instant) -> bool {
+        self.is_unanswered_within((round_trip * 2).clamp(ACK_DELAY, LONGEST_ACK_DELAY), now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LAN: Nanos = Nanos::micros(5);
+
+    /// The policy after one message that was answered in `time`, when the next has just arrived.
+    fn after_an_answer_in(time: Nanos, round_trip: Nanos) -> (DelayedAck, Instant) {
+        let (mut acks, start) = (DelayedAck::default(), Instant::now());
+        acks.data_arrived(start);
+        assert!(!acks.may_wait(round_trip, start), "nothing is known of the program yet");
+        acks.frame_sent(true, round_trip, start + time);
+        acks.data_arrived(start + time);
+        (acks, start + time)
+    }
+
+    #[test]
+    fn an_ack_waits_only_for_a_program_that_answers_quickly() {
+        let waits = |time, round_trip| {
+            let (acks, now) = after_an_answer_in(Nanos::micros(time), round_trip);
+            acks.may_wait(round_trip, now)
+        };
+        assert!(waits(30, LAN) && !waits(50, LAN));
+        assert!(waits(150, Nanos::millis(1)) && !waits(250, Nanos::millis(1)));
+    }
+
+    #[test]
+    fn one_missed_answer_ends_the_waiting() {
+        let (mut acks, now) = after_an_answer_in(LAN, LAN);
+        let late = now + ACK_DELAY;
+        assert!(!acks.may_wait(LAN, late));
+        acks.frame_sent(false, LAN, late);
+        acks.data_arrived(late);
+        assert!(!acks.may_wait(LAN, late));
+    }
+}

@@ -1,0 +1,21 @@
+//! One connection, as a state machine with no I/O, lock or clock.
+//!
+//! A [`Connection`] takes segments, timeouts, changes of path and its owner's decisions. It gives
+//! back frames to send, a deadline and [`Event`]s, and reaches memory and queues through the
+//! [`iwarp::Host`] that each call is given.
+
+mod carrier;
+mod cm;
+mod delayed_ack;
+mod end;
+mod life;
+mod path;
+mod phase;
+mod profile;
+mod session;
+mod tcp;
+
+pub use cm::{CmEvent, Parameters};
+pub(crate) use delayed_ack::ACK_DELAY;
+pub(crate) use life::{Connection, Event, Rerouted};
+pub(crate) use profile::Profile;

@@ -1,0 +1,39 @@
+//! A connection's dst, and the changes that it has been through.
+
+use clock::Instant;
+use neigh::{Cause, Dst, Path, Reason};
+
+pub(crate) struct Route {
+    dst: Dst,
+    broken: bool,
+    pub(crate) changes: u64,
+    pub(crate) last_change: Option<(Cause, Instant)>,
+}
+
+impl Route {
+    pub(super) fn new(dst: Dst) -> Self {
+        Self { dst, broken: false, changes: 0, last_change: None }
+    }
+
+    /// The dst, unless the host's routing says that nothing may go.
+    #[inline]
+    pub(crate) fn usable(&self) -> Option<&Dst> {
+        (!self.broken).then_some(&self.dst)
+    }
+
+    pub(super) fn last_known(&self) -> &Dst {
+        &self.dst
+    }
+
+    /// Takes in the path as it now is, and returns its dst if it has one.
+    pub(super) fn update(&mut self, path: Path, cause: Cause, now: Instant) -> Option<Dst> {
+        // While a neighbour is being asked, the old one may still deliver.
+        self.broken = matches!(path, Path::Broken(reason) if reason != Reason::NoAnswer);
+        self.dst = path.dst()?;
+        if cause != Cause::Resolved {
+            self.changes += 1;
+            self.last_change = Some((cause, now));
+        }
+        Some(self.dst)
+    }
+}

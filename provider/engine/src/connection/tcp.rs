@@ -1,0 +1,147 @@
+//! Our own TCP as a session's carrier.
+//!
+//! A Send or Write completes when TCP has it acknowledged, and Linux holds the ACK of a lone
+//! segment for 40 ms. An ACK-eliciting probe ends that wait. It repeats the last byte that was
+//! acknowledged, which the send buffer has let go, so a copy of that byte is kept here.
+
+use clock::Instant;
+use iwarp::{Agreement, Host, Limits, Offset, Outbox};
+use tcp_offload::{Error, Outgoing, Reader, State, Transmit};
+
+use super::carrier::{Carrier, PeerState};
+
+pub(super) struct OwnTcp {
+    pub(super) tcp: tcp_offload::Connection,
+    peer_is_uwarp: bool,
+    last_acknowledged: u8,
+}
+
+impl OwnTcp {
+    pub(super) fn new(tcp: tcp_offload::Connection) -> Self {
+        Self { tcp, peer_is_uwarp: false, last_acknowledged: 0 }
+    }
+
+    /// Another uwarp acknowledges promptly, and on this host it reads frames from `lo`.
+    #[inline]
+    pub(super) fn peer_is_uwarp(&self) -> bool {
+        self.peer_is_uwarp
+    }
+
+    #[inline]
+    pub(super) fn poll_transmit(&mut self, buffer: &Outbox, now: Instant) -> Option<Transmit> {
+        self.tcp.poll_transmit(now, &Framed(buffer))
+    }
+
+    /// The payload of `transmit`, if that is a probe which repeats the last acknowledged byte.
+    #[inline]
+    pub(super) fn probe_payload(&self, transmit: &Transmit) -> Option<&[u8]> {
+        let repeats =
+            transmit.payload.start < self.tcp.acknowledged() && transmit.payload_len() > 0;
+        repeats.then(|| std::slice::from_ref(&self.last_acknowledged))
+    }
+
+    /// The next deadline. `awaits_ack` says that a completion waits for nothing but an ACK.
+    #[inline]
+    pub(super) fn poll_timeout(&self, awaits_ack: bool) -> Option<Instant> {
+        self.tcp.poll_timeout().into_iter().chain(self.probe_deadline(awaits_ack)).min()
+    }
+
+    pub(super) fn handle_timeout(&mut self, awaits_ack: bool, now: Instant) {
+        if self.probe_deadline(awaits_ack).is_some() {
+            self.tcp.prompt_ack(now);
+        }
+        self.tcp.handle_timeout(now);
+    }
+
+    #[inline]
+    fn probe_deadline(&self, awaits_ack: bool) -> Option<Instant> {
+        (awaits_ack && !self.peer_is_uwarp).then(|| self.tcp.prompt_deadline())?
+    }
+}
+
+impl Carrier for OwnTcp {
+    #[inline]
+    fn delivered(&self) -> Offset {
+        Offset(self.tcp.acknowledged().0)
+    }
+
+    fn received(&self) -> u64 {
+        self.tcp.info().bytes_received
+    }
+
+    /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and
+    /// must see bytes beyond a shut window in order to probe it.
+    #[inline]
+    fn limits(&self) -> Limits {
+        let max_frame = self.tcp.max_frame();
+        let up_to = Offset(self.tcp.sent().0) + max_frame;
+        Limits { up_to, segment: self.tcp.segment_size(), max_frame }
+    }
+
+    #[inline]
+    fn peer(&self) -> PeerState {
+        match (self.tcp.fin_arrived(), self.tcp.state()) {
+            (true, _) => PeerState::Closed,
+            (false, State::Closed) => PeerState::Lost,
+            (false, _) => PeerState::Open,
+        }
+    }
+
+    fn error(&self) -> Option<Error> {
+        self.tcp.error()
+    }
+
+    fn agreed(&mut self, terms: &Agreement) {
+        self.tcp.lend_memory(true);
+        // Only another uwarp can confirm large FPDUs.
+        self.peer_is_uwarp = terms.large_fpdus;
+        if self.peer_is_uwarp {
+            self.tcp.expect_prompt_acks();
+        }
+    }
+
+    #[inline]
+    fn releasing(&mut self, buffer: &Outbox, up_to: Offset, host: &impl Host) {
+        if !self.peer_is_uwarp {
+            let last = Offset(up_to.0.saturating_sub(1))..up_to;
+            self.last_acknowledged =
+                buffer.views(last, host).find_map(|view| view.first()).unwrap_or(0);
+        }
+    }
+
+    fn resume(&mut self, reader: &mut impl Reader) {
+        self.tcp.resume(reader);
+    }
+
+    fn close(&mut self) {
+        self.tcp.close();
+    }
+
+    fn abort(&mut self) {
+        self.tcp.abort();
+    }
+
+    #[inline]
+    fn is_finished(&self) -> bool {
+        matches!(self.tcp.state(), State::TimeWait | State::Closed)
+    }
+}
+
+/// The send buffer as TCP sees it: bytes, and the places where a frame may end.
+struct Framed<'a>(&'a Outbox);
+
+impl Outgoing for Framed<'_> {
+    #[inline]
+    fn end(&self) -> tcp_offload::Offset {
+        tcp_offload::Offset(self.0.end().0)
+    }
+
+    #[inline]
+    fn cut(&self, start: tcp_offload::Offset, limit: usize, segment: usize) -> usize {
+        self.0.cut(Offset(start.0), limit, segment)
+    }
+
+    fn cut_probe(&self, start: tcp_offload::Offset, size: usize) -> usize {
+        self.0.cut_latest(Offset(start.0), size)
+    }
+}

@@ -1,0 +1,38 @@
+//! What an endpoint asks its owner to do.
+
+use std::net::SocketAddr;
+
+use neigh::{Cause, Path};
+
+use crate::connection::{CmEvent, Parameters};
+use crate::ids::{ConnectionId, ListenerId, ResolutionId};
+
+/// A peer's request to connect, which a listener's backlog has room for.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) listener: ListenerId,
+    pub(crate) connection: ConnectionId,
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
+    pub(crate) parameters: Parameters,
+}
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    /// Tell a listener's owner.
+    Listener(ListenerId, CmEvent),
+    /// Tell a resolution's owner.
+    Resolution(ResolutionId, CmEvent),
+    /// Put the request to its listener's owner. It counts toward the backlog until it is fetched.
+    Offer(Request),
+    /// Reject the connection's request, since its listener has closed or is full.
+    Refuse(ConnectionId),
+    /// Reset the connection, which has been half-open the longest, to make room.
+    Evict(ConnectionId),
+    /// Give the connection its new path.
+    PathChanged(ConnectionId, Path, Cause),
+    /// Have an idle connection show the peer its new path.
+    ProbePath(ConnectionId),
+    /// Tell the connection's owner that its local address has left the host.
+    SourceGone(ConnectionId),
+}

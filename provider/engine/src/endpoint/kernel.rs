@@ -1,0 +1,56 @@
+//! What an endpoint asks of its host: paths, and a share of the port space.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::RawFd;
+
+use clock::Instant;
+use neigh::{Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route};
+use tcp_offload::port::GuardOptions;
+
+/// Names a port that the endpoint holds. A later port may get the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PortId(pub(super) usize);
+
+/// The host's network stack. Every method answers at once, and those on paths are as in
+/// [`neigh::Cache`].
+pub(crate) trait Kernel: Send {
+    /// Keeps others from `address`, and the host's TCP silent on it, with the errors of `bind`.
+    fn reserve(
+        &mut self,
+        port: PortId,
+        address: SocketAddr,
+        options: GuardOptions,
+    ) -> io::Result<()>;
+
+    /// Ends a reservation.
+    fn release(&mut self, port: PortId);
+
+    /// Lets the frames for these port numbers reach us.
+    fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()>;
+
+    /// Whether `address` is the host's, and flows can use it.
+    fn serves(&mut self, address: SocketAddr) -> Result<(), Reason>;
+
+    fn interface(&self, index: IfIndex) -> Option<Interface>;
+
+    fn route(&mut self, flow: &Flow) -> Result<Route, Reason>;
+
+    fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path);
+
+    fn untrack(&mut self, flow: FlowId);
+
+    fn suspect(&mut self, flow: FlowId, now: Instant);
+
+    fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant);
+
+    fn redirect(&mut self, flow: FlowId, from: IpAddr, gateway: IpAddr, now: Instant);
+
+    /// Reads what the host has announced, and does the work on paths that is due.
+    fn process(&mut self, now: Instant);
+
+    fn poll_event(&mut self) -> Option<Event>;
+
+    /// The descriptors behind all this, for a forked child to close.
+    fn descriptors(&self) -> Vec<RawFd>;
+}

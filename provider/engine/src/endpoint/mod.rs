@@ -1,0 +1,25 @@
+//! What a device's connections share, as state machines with no I/O, lock or clock: the
+//! demultiplexer, ports, listeners, the half-open queue, address resolutions and timers.
+//!
+//! They know a connection only by its id, ask the host through [`Kernel`], and return [`Event`]s.
+
+mod demux;
+mod early;
+mod event;
+mod flows;
+mod half_open;
+mod kernel;
+mod listeners;
+mod path_probes;
+mod ports;
+mod resolutions;
+mod state;
+mod timers;
+
+pub(crate) use demux::Demultiplexer;
+pub(crate) use event::{Event, Request};
+pub(crate) use kernel::{Kernel, PortId};
+pub(crate) use ports::{LINGER, Lease};
+pub(crate) use resolutions::Resolution;
+pub(crate) use state::{Admission, Endpoint, Opening};
+pub(crate) use timers::{Timer, Timers};

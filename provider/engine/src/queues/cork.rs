@@ -1,0 +1,89 @@
+//! Decides whether new requests leave at once, or wait to share a frame with those that follow.
+//!
+//! One frame costs as much as dozens of small FPDUs, but a lone request must not wait.
+
+/// With this many requests unfinished, the program is streaming and not waiting on each.
+const STREAMING: usize = 4;
+/// The most posts that wait to share a frame.
+const BATCH: usize = 128;
+/// After this many unsignalled posts, a signalled one ends the batch: the program is about to need
+/// its completion.
+const UNSIGNALLED_RUN: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Cork {
+    /// Posts that have waited since the connection last fetched requests.
+    held: usize,
+    /// Unsignalled posts in a row.
+    unsignalled: usize,
+    /// The last fetch took a batch, so the next request most likely starts another.
+    batching: bool,
+}
+
+/// One call's requests.
+#[derive(Clone, Copy)]
+pub(super) struct Post {
+    /// The requests before them that are unfinished.
+    pub(super) earlier: usize,
+    pub(super) signalled: bool,
+}
+
+impl Cork {
+    /// Whether the post waits for the program's next poll. It never does unless one is expected.
+    #[inline]
+    pub(super) fn holds(&mut self, Post { earlier, signalled }: Post, poll_expected: bool) -> bool {
+        let ends_run = signalled && self.unsignalled >= UNSIGNALLED_RUN;
+        self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
+        let streaming = earlier >= STREAMING || self.batching && (earlier > 0 || !signalled);
+        let holds = streaming && !ends_run && self.held < BATCH && poll_expected;
+        self.held += usize::from(holds);
+        holds
+    }
+
+    /// How many posts are waiting.
+    #[inline]
+    pub(super) fn held(&self) -> usize {
+        self.held
+    }
+
+    /// The connection has taken all that waited.
+    #[inline]
+    pub(super) fn fetched(&mut self) {
+        if self.held > 0 {
+            self.batching = std::mem::take(&mut self.held) >= STREAMING;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONE: Post = Post { earlier: 0, signalled: true };
+    const STREAMED: Post = Post { earlier: STREAMING, signalled: true };
+
+    #[test]
+    fn a_lone_request_leaves_at_once_even_after_a_batch() {
+        let mut cork = Cork::default();
+        assert!(!cork.holds(LONE, true));
+        assert!((0..STREAMING).all(|_| cork.holds(STREAMED, true)));
+        cork.fetched();
+        assert!(cork.holds(Post { earlier: 1, ..LONE }, true));
+        assert!(!cork.holds(LONE, true));
+    }
+
+    #[test]
+    fn nothing_waits_for_a_poll_that_is_not_expected() {
+        assert!(!Cork::default().holds(STREAMED, false));
+    }
+
+    #[test]
+    fn a_batch_ends_when_it_is_full_or_the_program_will_want_a_completion() {
+        let mut cork = Cork::default();
+        assert_eq!((0..1000).take_while(|_| cork.holds(STREAMED, true)).count(), BATCH);
+        cork.fetched();
+        let unsignalled = Post { signalled: false, ..STREAMED };
+        assert!((0..UNSIGNALLED_RUN).all(|_| cork.holds(unsignalled, true)));
+        assert!(!cork.holds(STREAMED, true));
+    }
+}

@@ -1,0 +1,298 @@
+//! A connection under its lock, joined to its queue pair, its owner, the frame port and a timer.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use clock::Instant;
+use smallvec::SmallVec;
+use tcp_offload::port::Via;
+use tcp_offload::{Packet, Transmit, Tuple, parse};
+
+use super::data_path::DataPath;
+use super::inbox::Inbox;
+use super::scheduler::Timeout;
+use crate::connection::{CmEvent, Connection, Event, Parameters};
+use crate::endpoint::Timer;
+use crate::ids::{AtomicSlot, ConnectionId};
+use crate::queues::{Attachment, Host, Queues};
+use crate::sync::Mutex;
+
+/// Frames that one connection sends before the others, and arriving ACKs, get their turn.
+const BURST: usize = 4;
+
+pub(super) type Data = DataPath<Arc<SharedConnection>>;
+
+/// Tells a CM id of its events.
+pub(crate) type Owner = Box<dyn Fn(CmEvent) + Send>;
+
+pub(crate) struct SharedConnection {
+    pub(super) id: ConnectionId,
+    pub(super) tuple: Tuple,
+    pub(super) inbox: Inbox,
+    /// The threads that poll its completion queues, once it is established.
+    pollers: OnceLock<[Arc<AtomicSlot>; 2]>,
+    /// It waits in a run queue.
+    scheduled: AtomicBool,
+    state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub(super) connection: Connection,
+    pub(super) attachment: Option<Attachment>,
+    pub(super) owner: Option<Owner>,
+    /// The peer's request, until the endpoint has been told of it.
+    request: Option<Parameters>,
+    timer: Option<Timer>,
+}
+
+/// What a flush leaves to do once the connection is unlocked.
+#[must_use]
+pub(super) struct Flushed {
+    /// It stopped at the end of a burst, and has asked for another turn.
+    pub(super) more: bool,
+    pub(super) news: Option<News>,
+}
+
+/// What the endpoint must hear of a connection.
+pub(super) struct News {
+    pub(super) request: Option<Parameters>,
+    pub(super) suspects_path: bool,
+    /// TCP has finished, or is in TIME-WAIT.
+    pub(super) over: Option<tcp_offload::State>,
+}
+
+impl SharedConnection {
+    /// One that we dial has its queue pair and its owner from the start.
+    pub(super) fn new(
+        id: ConnectionId,
+        connection: Connection,
+        owners: Option<(Arc<Queues>, Owner)>,
+    ) -> Self {
+        let (tuple, (queues, owner)) = (connection.tcp().tuple(), owners.unzip());
+        let attachment = queues.map(Attachment::new);
+        let state = State { connection, attachment, owner, request: None, timer: None };
+        let (inbox, pollers, scheduled) = Default::default();
+        Self { id, tuple, inbox, pollers, scheduled, state: Mutex::new(state) }
+    }
+
+    /// Whether it has been established.
+    #[inline]
+    pub(super) fn has_pollers(&self) -> bool {
+        self.pollers.get().is_some()
+    }
+
+    /// Asks for a turn.
+    #[inline]
+    pub(super) fn schedule(self: &Arc<Self>, data: &Data) {
+        if !self.scheduled.load(SeqCst) && !self.scheduled.swap(true, SeqCst) {
+            data.scheduler.enqueue(Arc::clone(self), self.pollers.get());
+        }
+    }
+
+    /// Its turn has come, so that it may ask for another.
+    #[inline]
+    pub(super) fn dequeued(&self) {
+        self.scheduled.store(false, SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn lock<'a>(self: &'a Arc<Self>, data: &'a Data) -> Locked<'a> {
+        #[cfg(test)]
+        data.scheduler.platform.preempt();
+        let state = self.state.try_lock().unwrap_or_else(|| self.wait_for_lock(data));
+        let mut locked = Locked { shared: self, data, state };
+        if self.state.take_poison() {
+            locked.abandon();
+        }
+        locked
+    }
+
+    /// Between threads that poll, the holder soon lets go, and falling asleep takes longer. The
+    /// background thread often shares its core with the other party, so nobody spins with it.
+    #[cold]
+    fn wait_for_lock(&self, Data { scheduler, .. }: &Data) -> MutexGuard<'_, State> {
+        const SPIN: Duration = Duration::from_micros(20);
+        let spins = scheduler.ownership.is_parked() && !scheduler.platform.is_background_thread();
+        self.state.lock_after_spinning(if spins { SPIN } else { Duration::ZERO })
+    }
+}
+
+pub(super) struct Locked<'a> {
+    pub(super) shared: &'a Arc<SharedConnection>,
+    data: &'a Data,
+    pub(super) state: MutexGuard<'a, State>,
+}
+
+impl Locked<'_> {
+    pub(super) fn notify(&self, event: CmEvent) {
+        self.state.owner.as_ref().inspect(|owner| owner(event));
+    }
+
+    /// Calls the state machine, and passes its events on to the queue pair and the owner.
+    #[inline]
+    pub(super) fn step<T>(
+        &mut self,
+        now: Instant,
+        call: impl FnOnce(&mut Connection, &mut Host<'_>) -> T,
+    ) -> T {
+        let outcome = self.with_host(call);
+        if self.state.attachment.as_ref().is_some_and(|attachment| attachment.overran) {
+            self.with_host(|connection, host| connection.fail(host, now));
+        }
+        while let Some(event) = self.state.connection.poll_event() {
+            self.handle_event(event);
+        }
+        outcome
+    }
+
+    #[inline]
+    fn with_host<T>(&mut self, call: impl FnOnce(&mut Connection, &mut Host<'_>) -> T) -> T {
+        let State { connection, attachment, .. } = &mut *self.state;
+        call(connection, &mut Host::new(self.shared.id, attachment.as_mut(), &self.data.regions))
+    }
+
+    #[cold]
+    fn handle_event(&mut self, event: Event) {
+        match event {
+            Event::Request(parameters) => self.state.request = Some(parameters),
+            Event::Established(peer) => {
+                if let Some(Attachment { queues, .. }) = &self.state.attachment {
+                    queues.connected();
+                    self.shared.pollers.get_or_init(|| queues.pollers());
+                }
+                self.notify(CmEvent::Established(peer));
+            }
+            Event::Ended { for_queue_pair, for_id } => {
+                self.state.attachment.take().inspect(|held| held.queues.fail(for_queue_pair));
+                for_id.into_iter().for_each(|event| self.notify(event));
+                self.state.owner = None;
+            }
+        }
+    }
+
+    /// Fails a connection that a panic has left half-updated.
+    #[cold]
+    fn abandon(&mut self) {
+        let now = self.data.scheduler.now();
+        self.step(now, |connection, host| connection.abandon(host, now));
+        self.shared.schedule(self.data);
+    }
+
+    /// Takes in the frames of its inbox, until they have brought `enough` bytes.
+    #[inline]
+    pub(super) fn read_inbox(&mut self, enough: usize, now: Instant) {
+        if self.shared.inbox.has_frames() {
+            self.read_held_frames(enough, now);
+        }
+    }
+
+    #[inline(never)]
+    fn read_held_frames(&mut self, enough: usize, now: Instant) {
+        let mut bytes = 0;
+        while bytes < enough
+            && let Some(held) = self.shared.inbox.pop()
+        {
+            let frame = held.get();
+            bytes += frame.bytes.len();
+            match parse(frame.bytes, frame.checksum) {
+                Ok(Packet::Tcp(segment)) => {
+                    self.step(now, |connection, host| {
+                        connection.handle_segment(&segment, host, now)
+                    });
+                }
+                other => {
+                    log::trace!("{}: dropped a frame: {:?}", self.state.connection, other.err())
+                }
+            }
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.data.scheduler.cancel_timer(&mut self.state.timer);
+        // Their ACKs may make the timeout needless.
+        self.read_inbox(usize::MAX, now);
+        self.step(now, |connection, host| connection.handle_timeout(host, now));
+        if self.state.connection.is_trimmed() {
+            self.state.attachment.as_ref().inspect(|attachment| attachment.queues.sends.trim());
+        }
+    }
+
+    /// Fetches new requests and sends what is due. Says whether it stopped at the end of a burst.
+    #[inline]
+    pub(super) fn transmit(&mut self, now: Instant) -> bool {
+        let State { connection, attachment, .. } = &mut *self.state;
+        if let Some((stream, attachment)) = connection.stream().zip(attachment.as_ref()) {
+            attachment.queues.sends.fetch(stream);
+        }
+        for _ in 0..BURST {
+            let ended = self.state.connection.has_ended();
+            match self.step(now, |connection, host| connection.poll_transmit(host, now)) {
+                Some(transmit) => self.send(&transmit),
+                // A completion queue overran, which leaves a Terminate to send.
+                None if self.state.connection.has_ended() != ended => {}
+                None => return false,
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn send(&mut self, transmit: &Transmit) {
+        for &via in self.state.connection.take_ways() {
+            self.send_via(transmit, via);
+        }
+    }
+
+    /// A frame that cannot leave is lost like any other, and TCP sends it again.
+    #[inline]
+    fn send_via(&mut self, transmit: &Transmit, via: Via) {
+        let port = &*self.data.port;
+        let sent = match self.state.connection.whole_payload(transmit) {
+            Some(bytes) => port.send(transmit, &[bytes.into()], via),
+            None => self.with_host(|connection, host| {
+                let pieces = SmallVec::<[_; 6]>::from_iter(connection.payload(transmit, host));
+                port.send(transmit, &pieces, via)
+            }),
+        };
+        if let Err(error) = sent {
+            log::trace!("{}: a frame was not sent: {error}", self.state.connection);
+        }
+    }
+
+    /// Brings the world in line with the state machine: its frames, its next turn and its timer.
+    #[inline]
+    pub(super) fn flush(mut self, now: Instant) -> Flushed {
+        let more = self.transmit(now);
+        let (shared, data) = (self.shared, self.data);
+        let State { connection, timer, request, .. } = &mut *self.state;
+        if more || connection.tcp().owes_ack() {
+            shared.schedule(data);
+        }
+        let over = connection.is_over().then(|| connection.tcp().state());
+        if over == Some(tcp_offload::State::Closed) {
+            data.scheduler.cancel_timer(timer);
+            data.table.remove(shared.id, &shared.tuple);
+        } else {
+            let whose = Timeout::Connection(shared.id);
+            data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);
+        }
+        let suspects_path = connection.take_suspicion();
+        let has_news = request.is_some() || suspects_path || over.is_some();
+        Flushed {
+            more,
+            news: has_news.then(|| News { request: request.take(), suspects_path, over }),
+        }
+    }
+}
+
+/// After a panic the connection gets a turn, in which it finds its lock poisoned and fails.
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.shared.schedule(self.data);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! What can be done to a connection. Each call locks it once, steps it, and flushes it.
+
+use std::sync::Arc;
+
+use clock::Instant;
+use tcp_offload::{Notice, NoticeKind, Segment};
+
+use super::connection::{Data, Flushed, Locked, SharedConnection};
+use super::control::{ControlPlane, Dial};
+use crate::connection::{Connection, Parameters};
+use crate::error::Result;
+use crate::ids::ConnectionId;
+use crate::queues::{Attachment, Host, Queues};
+
+/// Bytes of one connection that are read before they are acknowledged.
+pub(super) const RUN: usize = 128 << 10;
+
+type Shared = Arc<SharedConnection>;
+
+pub(crate) struct Connections {
+    pub(super) data: Arc<Data>,
+    pub(crate) control: ControlPlane,
+}
+
+impl Connections {
+    /// Flushes and unlocks a connection, and says whether it left frames for its next turn.
+    #[inline]
+    fn settle(&self, locked: Locked<'_>, now: Instant) -> bool {
+        let id = locked.shared.id;
+        let Flushed { more, news } = locked.flush(now);
+        if let Some(news) = news {
+            self.control.report(id, news);
+        }
+        more
+    }
+
+    fn drive<T>(
+        &self,
+        shared: &Shared,
+        call: impl FnOnce(&mut Connection, &mut Host<'_>, Instant) -> T,
+    ) -> T {
+        let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+        let outcome = locked.step(now, |connection, host| call(connection, host, now));
+        self.settle(locked, now);
+        outcome
+    }
+
+    /// Sends whatever is due, new requests included.
+    #[inline]
+    pub(super) fn flush(&self, shared: &Shared) {
+        self.settle(shared.lock(&self.data), self.data.scheduler.now());
+    }
+
+    pub(crate) fn connect(&self, dial: Dial<'_>) -> Result<Shared> {
+        self.control.dial(dial).inspect(|shared| self.flush(shared))
+    }
+
+    pub(crate) fn accept(
+        &self,
+        shared: &Shared,
+        queues: Arc<Queues>,
+        ours: &Parameters,
+    ) -> Result<()> {
+        let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+        locked.state.connection.accept(self.control.profile().mpa, ours, now)?;
+        locked.state.attachment = Some(Attachment::new(queues));
+        locked.step(now, |connection, host| connection.resume(host, now));
+        self.settle(locked, now);
+        Ok(())
+    }
+
+    pub(crate) fn reject(&self, shared: &Shared, private_data: &[u8]) -> Result<()> {
+        self.drive(shared, |connection, _, now| connection.reject(private_data, now))
+    }
+
+    /// Flushes the queue pair, lets go of it, and starts to close.
+    pub(crate) fn disconnect(&self, shared: &Shared) {
+        self.close(shared.lock(&self.data));
+    }
+
+    /// Disconnects for an id that is going, and so hears no more.
+    pub(crate) fn disown(&self, shared: &Shared) {
+        let mut locked = shared.lock(&self.data);
+        locked.state.owner = None;
+        self.close(locked);
+    }
+
+    fn close(&self, mut locked: Locked<'_>) {
+        let now = self.data.scheduler.now();
+        // Corked requests go out as if they had not been corked.
+        locked.transmit(now);
+        locked.step(now, |connection, host| connection.close(host, now));
+        self.settle(locked, now);
+    }
+
+    /// Closes every connection without a word to the program, whose other threads would take a
+    /// flush for a failure. Says whether each peer has acknowledged all that we have to say.
+    pub(super) fn close_for_exit(&self) -> bool {
+        use tcp_offload::State::{Closed, FinWait2, TimeWait};
+        let is_open = |shared: &&Shared| {
+            let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+            locked.step(now, |connection, host| connection.copy_out(host));
+            (locked.state.attachment, locked.state.owner) = (None, None);
+            locked.step(now, |connection, host| connection.close(host, now));
+            let state = locked.state.connection.tcp().state();
+            self.settle(locked, now);
+            !matches!(state, FinWait2 | TimeWait | Closed)
+        };
+        self.data.table.all().iter().filter(is_open).count() == 0
+    }
+
+    /// A receive was posted for the message that waits.
+    pub(super) fn resume(&self, id: ConnectionId) {
+        if let Some(shared) = self.data.table.get(id) {
+            self.drive(&shared, |connection, host, now| connection.resume(host, now));
+        }
+    }
+
+    /// Has a connection copy the bytes that it is sending straight from registered memory.
+    pub(crate) fn copy_out(&self, id: ConnectionId) {
+        if let Some(shared) = self.data.table.get(id) {
+            let now = self.data.scheduler.now();
+            shared.lock(&self.data).step(now, |connection, host| connection.copy_out(host));
+        }
+    }
+
+    /// Takes in a segment. The caller ends each run of them with [`answer`](Self::answer).
+    #[inline]
+    pub(super) fn handle_segment(&self, shared: &Shared, segment: &Segment, now: Instant) {
+        let mut locked = shared.lock(&self.data);
+        locked.read_inbox(usize::MAX, now);
+        locked.step(now, |connection, host| connection.handle_segment(segment, host, now));
+    }
+
+    /// Sends what a run of segments has made due. If that is only an ACK which may wait, the
+    /// program gets its completion first.
+    #[inline]
+    pub(super) fn answer(&self, shared: &Shared, now: Instant) {
+        let locked = shared.lock(&self.data);
+        if locked.state.connection.only_delays_an_ack(now) {
+            shared.schedule(&self.data);
+        } else {
+            self.settle(locked, now);
+        }
+    }
+
+    /// The turn that a connection asked for. Says whether it left frames to handle.
+    pub(super) fn take_turn(&self, shared: &Shared) -> bool {
+        shared.dequeued();
+        let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+        locked.read_inbox(RUN, now);
+        let more = self.settle(locked, now) || shared.inbox.has_frames();
+        if more {
+            shared.schedule(&self.data);
+        }
+        more
+    }
+
+    pub(super) fn handle_timeout(&self, id: ConnectionId, now: Instant) {
+        if let Some(shared) = self.data.table.get(id) {
+            let mut locked = shared.lock(&self.data);
+            locked.handle_timeout(now);
+            self.settle(locked, now);
+        }
+    }
+
+    /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
+    pub(super) fn handle_notice(&self, notice: &Notice) {
+        let in_flight = |shared: &Shared| {
+            shared.lock(&self.data).state.connection.tcp().is_in_flight(notice.seq)
+        };
+        let Some(shared) = self.data.table.find(&notice.tuple).filter(in_flight) else { return };
+        if notice.kind == NoticeKind::Unreachable {
+            self.drive(&shared, |connection, host, now| connection.handle_unreachable(host, now));
+        } else {
+            self.control.step(|endpoint, now| endpoint.handle_notice(shared.id, notice, now));
+        }
+    }
+}

@@ -1,0 +1,310 @@
+//! The control plane: the endpoint under its lock, and the delivery of its events.
+
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use clock::Instant;
+use neigh::{Cause, Flow, IfIndex, Path};
+use slotmap::SecondaryMap;
+use tcp_offload::{Segment, Tuple, reset_for};
+
+use super::connection::{Data, Locked, News, Owner, SharedConnection};
+use super::scheduler::Timeout;
+use crate::connection::{CmEvent, Connection, Parameters, Profile, Rerouted};
+use crate::endpoint::{Admission, Endpoint, Event, Lease, Opening, PortId, Request, Timer};
+use crate::error::{Error, Result};
+use crate::ids::{ConnectionId, ListenerId, ResolutionId};
+use crate::queues::Queues;
+use crate::sync::Mutex;
+
+/// Puts a request to a listening id. It returns the new id's owner, or `None` to refuse.
+pub(crate) type Acceptor = Box<dyn Fn(Request, Arc<SharedConnection>) -> Option<Owner> + Send>;
+
+/// What a connection from this end is made of.
+pub(crate) struct Dial<'a> {
+    pub(crate) local: SocketAddr,
+    pub(crate) port: PortId,
+    pub(crate) remote: SocketAddr,
+    pub(crate) tos: u8,
+    pub(crate) parameters: &'a Parameters,
+    pub(crate) queues: Arc<Queues>,
+    pub(crate) owner: Owner,
+}
+
+pub(crate) struct ControlPlane {
+    data: Arc<Data>,
+    profile: Profile,
+    state: Mutex<State>,
+}
+
+struct State {
+    endpoint: Endpoint,
+    listeners: SecondaryMap<ListenerId, (Owner, Acceptor)>,
+    resolvers: SecondaryMap<ResolutionId, Owner>,
+    timer: Option<Timer>,
+}
+
+/// Keeps the endpoint's descriptors as they are, across a fork.
+pub(super) struct Frozen<'a>(MutexGuard<'a, State>);
+
+impl Frozen<'_> {
+    pub(super) fn descriptors(&self) -> Vec<RawFd> {
+        self.0.endpoint.descriptors()
+    }
+}
+
+impl ControlPlane {
+    pub(super) fn new(data: Arc<Data>, endpoint: Endpoint, profile: Profile) -> Self {
+        let (listeners, resolvers) = Default::default();
+        let state = Mutex::new(State { endpoint, listeners, resolvers, timer: None });
+        Self { data, profile, state }
+    }
+
+    pub(super) fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_unlocked(&self) -> bool {
+        self.state.try_lock().is_some()
+    }
+
+    pub(super) fn freeze(&self) -> Frozen<'_> {
+        Frozen(self.state.lock())
+    }
+
+    /// Calls the endpoint with the present time, and acts on its events.
+    pub(crate) fn step<T>(&self, call: impl FnOnce(&mut Endpoint, Instant) -> T) -> T {
+        self.with_state(|state, now| call(&mut state.endpoint, now))
+    }
+
+    fn with_state<T>(&self, call: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let (state, scheduler) = (&mut *self.state.lock(), &self.data.scheduler);
+        let now = scheduler.now();
+        let outcome = call(state, now);
+        while let Some(event) = state.endpoint.poll_event() {
+            self.handle_event(state, event, now);
+        }
+        scheduler.advance_timer(&mut state.timer, state.endpoint.poll_timeout(), Timeout::Endpoint);
+        outcome
+    }
+
+    pub(super) fn handle_timeout(&self) {
+        self.with_state(|state, now| {
+            self.data.scheduler.cancel_timer(&mut state.timer);
+            state.endpoint.handle_timeout(now);
+        });
+    }
+
+    pub(super) fn listen(
+        &self,
+        lease: &Lease,
+        tos: u8,
+        backlog: usize,
+        owners: (Owner, Acceptor),
+    ) -> Result<ListenerId> {
+        self.with_state(|state, now| {
+            let id = state.endpoint.listen(lease, tos, backlog, now)?;
+            state.listeners.insert(id, owners);
+            Ok(id)
+        })
+    }
+
+    pub(crate) fn close_listener(&self, id: ListenerId) {
+        self.with_state(|state, _| {
+            state.listeners.remove(id);
+            state.endpoint.close_listener(id);
+        });
+    }
+
+    pub(crate) fn resolve(&self, flow: Flow, timeout: Duration, owner: Owner) -> ResolutionId {
+        self.with_state(|state, now| {
+            let id = state.endpoint.resolve(flow, timeout, now);
+            state.resolvers.insert(id, owner);
+            id
+        })
+    }
+
+    pub(crate) fn stop_resolving(&self, id: ResolutionId) {
+        self.with_state(|state, _| {
+            state.resolvers.remove(id);
+            state.endpoint.stop_resolving(id);
+        });
+    }
+
+    /// Makes a connection, which has yet to send its SYN.
+    pub(super) fn dial(&self, dial: Dial<'_>) -> Result<Arc<SharedConnection>> {
+        let Dial { local, port, remote, tos, parameters, queues, owner } = dial;
+        let tuple = Tuple::new(local, remote);
+        if tuple.local == tuple.remote {
+            // The port that we picked is the one asked for, so nobody listens on it.
+            return Err(Error::os(libc::ECONNREFUSED));
+        }
+        self.step(|endpoint, now| {
+            let old = self.data.table.find(&tuple);
+            if old.is_some_and(|old| !old.lock(&self.data).state.connection.gives_way(None)) {
+                return Err(Error::os(libc::EADDRNOTAVAIL));
+            }
+            let opening = endpoint.open((local, port), remote, tos, now)?;
+            match Connection::dial(self.profile_for(&opening), tuple, opening.dst, parameters, now)
+            {
+                Ok(connection) => {
+                    Ok(self.register(endpoint, opening, connection, Some((queues, owner))))
+                }
+                Err(error) => {
+                    endpoint.cancel(opening);
+                    Err(error)
+                }
+            }
+        })
+    }
+
+    /// Deals with a segment that matches no connection, and returns the connection that it starts.
+    #[cold]
+    pub(super) fn admit(
+        &self,
+        segment: &Segment,
+        interface: IfIndex,
+        now: Instant,
+    ) -> Option<Arc<SharedConnection>> {
+        // Any other segment may be the kernel's, or belong to a flow that it translates.
+        if !segment.is_syn() && !self.profile.secret.recognises(segment, now) {
+            return None;
+        }
+        self.step(|endpoint, now| match endpoint.admit(segment, interface, now) {
+            Admission::Ignore => None,
+            Admission::Reset(via) => {
+                // The peer sends its segment again if this is lost.
+                let _ = self.data.port.send(&reset_for(segment, interface)?, &[], via);
+                None
+            }
+            Admission::Accept(opening) => {
+                let profile = self.profile_for(&opening);
+                let connection = Connection::answer(&profile, segment, opening.dst, now);
+                Some(self.register(endpoint, opening, connection, None))
+            }
+        })
+    }
+
+    fn profile_for(&self, opening: &Opening) -> Profile {
+        let mut profile = self.profile.clone();
+        profile.tcp.tos = opening.tos;
+        profile
+    }
+
+    fn register(
+        &self,
+        endpoint: &mut Endpoint,
+        opening: Opening,
+        connection: Connection,
+        owners: Option<(Arc<Queues>, Owner)>,
+    ) -> Arc<SharedConnection> {
+        let tuple = connection.tcp().tuple();
+        let make = |id| Arc::new(SharedConnection::new(id, connection, owners));
+        let shared = self.data.table.insert(tuple, make);
+        endpoint.register(shared.id, opening);
+        shared
+    }
+
+    /// Tells the endpoint what a flush has brought to light.
+    #[cold]
+    pub(super) fn report(&self, id: ConnectionId, news: News) {
+        self.step(|endpoint, now| tell(endpoint, id, news, now));
+    }
+
+    fn handle_event(&self, state: &mut State, event: Event, now: Instant) {
+        let State { endpoint, listeners, resolvers, .. } = state;
+        match event {
+            Event::Listener(id, event) => _ = listeners.get(id).map(|(owner, _)| owner(event)),
+            Event::Resolution(id, event) => _ = resolvers.get(id).map(|owner| owner(event)),
+            Event::Offer(request) => {
+                let (listener, mut taken) = (request.listener, false);
+                self.drive(endpoint, request.connection, now, |locked| {
+                    let acceptor = listeners.get(listener).map(|(_, acceptor)| acceptor);
+                    taken = offer(locked, acceptor, request, now);
+                });
+                if !taken {
+                    endpoint.fetched(listener);
+                }
+            }
+            Event::Refuse(id) => self.drive(endpoint, id, now, |locked| refuse(locked, now)),
+            Event::Evict(id) => self.drive(endpoint, id, now, |locked| {
+                locked.step(now, |connection, host| connection.evict(host, now));
+            }),
+            Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, (path, cause), now),
+            Event::ProbePath(id) => self.drive(endpoint, id, now, |_| {}),
+            Event::SourceGone(id) => self.drive(endpoint, id, now, |locked| {
+                log::warn!("{}: the local address has left this host", locked.state.connection);
+                if locked.state.connection.is_connected() {
+                    locked.notify(CmEvent::AddressChanged);
+                }
+            }),
+        }
+    }
+
+    /// Changes a connection, if it still exists, and flushes it.
+    fn drive(
+        &self,
+        endpoint: &mut Endpoint,
+        id: ConnectionId,
+        now: Instant,
+        change: impl FnOnce(&mut Locked<'_>),
+    ) {
+        if let Some(shared) = self.data.table.get(id) {
+            let mut locked = shared.lock(&self.data);
+            change(&mut locked);
+            locked.flush(now).news.into_iter().for_each(|news| tell(endpoint, id, news, now));
+        }
+    }
+
+    fn reroute(&self, endpoint: &mut Endpoint, id: ConnectionId, to: (Path, Cause), now: Instant) {
+        let Some(shared) = self.data.table.get(id) else { return };
+        let (mut locked, (path, cause)) = (shared.lock(&self.data), to);
+        let rerouted = locked.state.connection.path_changed(path, cause, now);
+        let is_change = rerouted != Rerouted::Nowhere && cause != Cause::Resolved;
+        if is_change && self.data.settings.notify_dst && locked.state.connection.is_connected() {
+            locked.notify(CmEvent::AddressChanged);
+        }
+        match rerouted {
+            Rerouted::Nowhere => {}
+            Rerouted::Idle => endpoint.defer_path_probe(id, now),
+            Rerouted::Busy => {
+                locked.flush(now).news.into_iter().for_each(|news| tell(endpoint, id, news, now));
+            }
+        }
+    }
+}
+
+fn tell(endpoint: &mut Endpoint, id: ConnectionId, news: News, now: Instant) {
+    if let Some(parameters) = news.request {
+        endpoint.request(id, parameters);
+    }
+    match news.over {
+        Some(state) => endpoint.release(id, state == tcp_offload::State::TimeWait, now),
+        None if news.suspects_path => endpoint.suspect(id, now),
+        None => {}
+    }
+}
+
+/// Says whether the program took the request. Its connection may have ended while it waited.
+fn offer(locked: &mut Locked, acceptor: Option<&Acceptor>, request: Request, now: Instant) -> bool {
+    if !locked.state.connection.has_ended() {
+        locked.state.owner = acceptor.and_then(|take| take(request, Arc::clone(locked.shared)));
+    }
+    let taken = locked.state.owner.is_some();
+    if !taken {
+        refuse(locked, now);
+    }
+    taken
+}
+
+fn refuse(locked: &mut Locked, now: Instant) {
+    if locked.step(now, |connection, _| connection.reject(&[], now)).is_ok() {
+        log::warn!(
+            "{}: refused, since the listener has closed or is full",
+            locked.state.connection
+        );
+    }
+}

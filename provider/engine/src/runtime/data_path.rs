@@ -1,0 +1,68 @@
+//! What every connection needs in order to move data, none of it behind the endpoint's lock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use control::Settings;
+use tcp_offload::Tuple;
+
+use super::scheduler::Scheduler;
+use crate::endpoint::Demultiplexer;
+use crate::ids::ConnectionId;
+use crate::memory::Regions;
+use crate::sync::RwLock;
+use crate::transport::FramePort;
+
+/// `C` is a handle on a connection.
+pub(super) struct DataPath<C> {
+    pub(super) settings: Settings,
+    pub(super) regions: Arc<RwLock<Regions>>,
+    pub(super) port: Arc<dyn FramePort>,
+    pub(super) scheduler: Scheduler<C>,
+    pub(super) table: Table<C>,
+}
+
+/// The demultiplexer under its lock.
+pub(super) struct Table<C> {
+    connections: RwLock<Demultiplexer<C>>,
+    version: AtomicU64,
+}
+
+/// Counts a table's changes. A lookup's answer holds for as long as this stays the same.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Version(u64);
+
+impl<C: Clone> Table<C> {
+    pub(super) fn new() -> Self {
+        Self { connections: RwLock::default(), version: AtomicU64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn version(&self) -> Version {
+        Version(self.version.load(Ordering::Acquire))
+    }
+
+    pub(super) fn find(&self, tuple: &Tuple) -> Option<C> {
+        self.connections.read().find(tuple).cloned()
+    }
+
+    pub(super) fn get(&self, id: ConnectionId) -> Option<C> {
+        self.connections.read().get(id).cloned()
+    }
+
+    pub(super) fn all(&self) -> Vec<C> {
+        self.connections.read().all().cloned().collect()
+    }
+
+    pub(super) fn insert(&self, tuple: Tuple, make: impl FnOnce(ConnectionId) -> C) -> C {
+        let mut connections = self.connections.write();
+        self.version.fetch_add(1, Ordering::Release);
+        connections.insert(tuple, make).clone()
+    }
+
+    pub(super) fn remove(&self, id: ConnectionId, tuple: &Tuple) {
+        let mut connections = self.connections.write();
+        self.version.fetch_add(1, Ordering::Release);
+        connections.remove(id, tuple);
+    }
+}

@@ -1,0 +1,93 @@
+//! The host's routes and port space, by netlink and by reserving sockets.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::Arc;
+
+use clock::Instant;
+use neigh::{Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route, Tracker};
+use tcp_offload::port::{Guard, GuardOptions};
+
+use crate::endpoint::{Kernel, PortId};
+use crate::transport::PacketPort;
+
+pub(super) struct LinuxKernel {
+    tracker: Tracker,
+    port: Arc<PacketPort>,
+    reservations: HashMap<PortId, Guard>,
+}
+
+impl LinuxKernel {
+    pub(super) fn new(tracker: Tracker, port: Arc<PacketPort>) -> Self {
+        Self { tracker, port, reservations: HashMap::new() }
+    }
+}
+
+impl Kernel for LinuxKernel {
+    fn reserve(
+        &mut self,
+        id: PortId,
+        address: SocketAddr,
+        options: GuardOptions,
+    ) -> io::Result<()> {
+        self.reservations.insert(id, Guard::reserve(address, options)?);
+        Ok(())
+    }
+
+    fn release(&mut self, port: PortId) {
+        self.reservations.remove(&port);
+    }
+
+    fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()> {
+        let members: Vec<_> = self.tracker.members().collect();
+        self.port.sender.set_filter(numbers, &members)
+    }
+
+    fn serves(&mut self, address: SocketAddr) -> Result<(), Reason> {
+        self.tracker.serves(address).map(drop)
+    }
+
+    fn interface(&self, index: IfIndex) -> Option<Interface> {
+        self.tracker.interface(index).cloned()
+    }
+
+    fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
+        self.tracker.route(flow)
+    }
+
+    fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path) {
+        let id = self.tracker.track(flow, now);
+        (id, self.tracker.path(id))
+    }
+
+    fn untrack(&mut self, flow: FlowId) {
+        self.tracker.untrack(flow);
+    }
+
+    fn suspect(&mut self, flow: FlowId, now: Instant) {
+        self.tracker.suspect(flow, now);
+    }
+
+    fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant) {
+        self.tracker.too_big(flow, mtu, now);
+    }
+
+    fn redirect(&mut self, flow: FlowId, from: IpAddr, gateway: IpAddr, now: Instant) {
+        self.tracker.redirect(flow, from, gateway, now);
+    }
+
+    fn process(&mut self, now: Instant) {
+        self.tracker.process(now);
+    }
+
+    fn poll_event(&mut self) -> Option<Event> {
+        self.tracker.poll_event()
+    }
+
+    fn descriptors(&self) -> Vec<RawFd> {
+        let reservations = self.reservations.values().map(|guard| guard.as_fd().as_raw_fd());
+        reservations.chain(self.tracker.descriptors()).collect()
+    }
+}

@@ -1,0 +1,83 @@
+//! The background thread's loop: its sleeps, `uwarp status`, and the closes at exit.
+
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use clock::Instant;
+
+use super::resources::Resources;
+use super::waiter::{Sources, Waiter};
+use crate::runtime::background::Background;
+use crate::runtime::network::Network;
+use crate::runtime::status;
+
+/// How long status clients are ignored after a failure to serve one, which would only recur.
+const STATUS_PAUSE: Duration = Duration::from_millis(200);
+
+struct Thread<'a> {
+    network: &'a Network,
+    resources: &'a Resources,
+    background: Background,
+    waiter: Waiter<'a>,
+    status_paused_until: Option<Instant>,
+    ready: Sources,
+}
+
+pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
+    let waiter = Waiter::new([
+        resources.wake.as_fd(),
+        resources.paths.as_fd(),
+        resources.status.as_fd(),
+        resources.frame_port(),
+        resources.tripwire.as_fd(),
+    ]);
+    waiter.descriptor().inspect(|&uring| _ = resources.uring.set(uring));
+    let mut thread = Thread {
+        network: &network,
+        resources: &resources,
+        background: Background::new(Arc::clone(&network)),
+        waiter,
+        status_paused_until: None,
+        ready: Sources::empty(),
+    };
+    while !thread.ready.contains(Sources::TRIPWIRE) || resources.check() {
+        if catch_unwind(AssertUnwindSafe(|| thread.turn())).is_err() {
+            // Other connections still need the thread, but a fault that recurs must not spin.
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+    // Its descriptor's number is the program's now.
+    std::mem::forget(thread.waiter);
+}
+
+impl Thread<'_> {
+    fn turn(&mut self) {
+        let Self { network, resources, ready, .. } = *self;
+        if ready.contains(Sources::WAKE) {
+            let _ = rustix::io::read(&resources.wake, &mut [0; 8]);
+        }
+        self.background.work(ready.contains(Sources::PATHS));
+        if ready.contains(Sources::STATUS)
+            && resources.status.serve(|| status::report(network)).is_err()
+        {
+            self.status_paused_until = Some(Instant::now() + STATUS_PAUSE);
+        }
+        if resources.exiting.load(Ordering::Acquire) {
+            resources.closed.store(network.connections.close_for_exit(), Ordering::Release);
+        }
+        self.sleep();
+    }
+
+    fn sleep(&mut self) {
+        let now = Instant::now();
+        self.status_paused_until.take_if(|until| *until <= now);
+        let sleep = self.background.plan_sleep(self.status_paused_until);
+        let mut wanted = Sources::all();
+        wanted.set(Sources::STATUS, self.status_paused_until.is_none());
+        wanted.set(Sources::FRAMES, sleep.on_frames);
+        self.ready = self.waiter.wait(wanted, sleep.until - Instant::now());
+    }
+}

@@ -1,0 +1,38 @@
+//! Runs the state machines: it owns the locks, the background thread, the descriptors, and what
+//! happens at a fork or an exit.
+//!
+//! Only `linux` and `process` touch the operating system. The rest reaches it through a
+//! [`Platform`], a frame port and a kernel, and so runs unchanged in the simulator.
+
+mod background;
+mod connection;
+mod connections;
+mod control;
+mod data_path;
+mod inbox;
+#[cfg(test)]
+pub(crate) mod inspect;
+mod linux;
+mod network;
+#[allow(unsafe_code)]
+pub(crate) mod process;
+mod progress;
+mod queue_pair;
+mod receiver;
+mod scheduler;
+mod state;
+mod status;
+
+#[cfg(test)]
+pub(crate) use background::{Background, Sleep};
+pub(crate) use connection::{Owner, SharedConnection};
+pub(crate) use control::{Acceptor, Dial};
+pub(crate) use linux::STARTING;
+pub(crate) use network::Network;
+#[cfg(test)]
+pub(crate) use network::Parts;
+pub(crate) use queue_pair::QueuePair;
+#[cfg(test)]
+pub(crate) use scheduler::Platform;
+pub use state::FrameWatch;
+pub(crate) use state::Runtime;

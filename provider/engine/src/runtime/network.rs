@@ -1,0 +1,254 @@
+//! Rounds of progress: read the frames that wait, give connections their turns, and fire timers.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use clock::Instant;
+use control::Settings;
+use crossbeam::queue::SegQueue;
+use crossbeam::utils::CachePadded;
+
+use super::connection::{Data, Owner, SharedConnection};
+use super::connections::Connections;
+use super::control::{Acceptor, ControlPlane};
+use super::data_path::Table;
+use super::progress::{BUSY_POLL, BusyPoll};
+use super::receiver::Receiver;
+use super::scheduler::{Platform, Scheduler, Timeout};
+use crate::connection::Profile;
+use crate::endpoint::{Endpoint, Lease};
+use crate::error::Result;
+use crate::ids::{AtomicSlot, ListenerId, ThreadSlot};
+use crate::memory::Regions;
+use crate::sync::{Mutex, RwLock};
+use crate::transport::{FramePort, FrameReader};
+
+/// Connections served in a round, so that the port's ring does not overflow meanwhile.
+const TURNS: usize = 16;
+/// Idle polls between two looks at the clock.
+const POLLS_PER_CLOCK: u32 = 64;
+/// Idle polls, some tens of microseconds' worth, before a caller yields its core.
+const POLLS_PER_YIELD: u32 = 1024;
+/// The same in a busy poll.
+const BUSY_POLLS_PER_YIELD: u32 = 32;
+/// How long changes of path are passed on between two looks at the frames, which they cause.
+const CHANGE_BATCH: Duration = Duration::from_micros(200);
+
+/// What a network is made of, whether the host's or the simulator's.
+pub(crate) struct Parts {
+    pub(crate) platform: Arc<dyn Platform>,
+    pub(crate) port: Arc<dyn FramePort>,
+    pub(crate) reader: Box<dyn FrameReader>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) profile: Profile,
+}
+
+/// What a round of progress left undone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Remaining {
+    Nothing,
+    /// Only ACKs that wait for an answer to ride on.
+    Acks,
+    Work,
+}
+
+/// The device's side of the network.
+pub(crate) struct Network {
+    pub(crate) connections: Connections,
+    pub(super) receiver: CachePadded<Mutex<Receiver>>,
+    busy_polls: [CachePadded<Mutex<BusyPoll>>; ThreadSlot::COUNT],
+}
+
+impl Network {
+    pub(super) fn new(parts: Parts, settings: Settings, regions: Arc<RwLock<Regions>>) -> Self {
+        let Parts { platform, port, reader, endpoint, profile } = parts;
+        let (scheduler, table) = (Scheduler::new(platform), Table::new());
+        let data = Arc::new(Data { settings, regions, port, scheduler, table });
+        let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
+        Self {
+            connections: Connections { data, control },
+            receiver: Mutex::new(Receiver::new(reader)).into(),
+            busy_polls: Default::default(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn scheduler(&self) -> &Scheduler<Arc<SharedConnection>> {
+        &self.connections.data.scheduler
+    }
+
+    pub(crate) fn control(&self) -> &ControlPlane {
+        &self.connections.control
+    }
+
+    /// Starts a listener, which first takes the SYNs that came early.
+    pub(crate) fn listen(
+        &self,
+        lease: &Lease,
+        tos: u8,
+        backlog: usize,
+        owners: (Owner, Acceptor),
+    ) -> Result<ListenerId> {
+        let mut receiver = self.receiver.lock();
+        let id = self.control().listen(lease, tos, backlog, owners)?;
+        let early = self.control().step(|endpoint, now| endpoint.take_early_syns(lease.port, now));
+        early
+            .iter()
+            .for_each(|(syn, interface)| receiver.replay(&self.connections, syn, *interface));
+        Ok(id)
+    }
+
+    /// For a caller that awaits an event, or has found empty the completion queue with `poller`.
+    #[inline]
+    pub(crate) fn poll(&self, poller: Option<&AtomicSlot>) {
+        let (scheduler, slot) = (self.scheduler(), ThreadSlot::current());
+        let caller = scheduler.callers.get(slot);
+        let (_polling, idle) = (caller.polls(), caller.idle_polls.load(Relaxed));
+        scheduler.wake_if(scheduler.ownership.polled());
+        poller.inspect(|poller| poller.set(slot));
+        if idle.is_multiple_of(POLLS_PER_CLOCK) {
+            self.read_clock(slot, idle);
+        }
+        let (shared, own) = (scheduler.run_queues.shared(), scheduler.run_queues.own(slot));
+        let mut busy = !shared.is_empty();
+        if busy {
+            self.give_turns(shared);
+        }
+        // Frames last, so that nothing stands between a completion and the caller. But those that
+        // were only sorted have yet to be taken in.
+        busy |= self.try_read_frames();
+        if !own.is_empty() {
+            busy = true;
+            self.give_turns(own);
+        }
+        caller.idle_polls.store(if busy { 0 } else { idle.wrapping_add(1) }, Relaxed);
+    }
+
+    /// What a caller does after a poll that found work, and now and then between `idle` ones.
+    fn read_clock(&self, slot: ThreadSlot, idle: u32) {
+        let scheduler = self.scheduler();
+        let now = scheduler.now();
+        scheduler.run_queues.note_poll(slot, now);
+        if idle > 0 && !self.fire_timer(now) && idle.is_multiple_of(POLLS_PER_YIELD) {
+            // With more pollers than cores, the one that we wait for may be waiting for this core.
+            scheduler.platform.yield_now();
+        }
+    }
+
+    /// Polls until the caller's event `has_come`, for as long as that has been paying off, and says
+    /// whether it came.
+    pub(crate) fn busy_poll(&self, has_come: impl Fn() -> bool) -> bool {
+        let (scheduler, record) =
+            (self.scheduler(), &self.busy_polls[ThreadSlot::current().index()]);
+        let poll_briefly = || {
+            let came = (0..BUSY_POLLS_PER_YIELD).any(|_| {
+                self.poll(None);
+                has_come()
+            });
+            if !came {
+                // The program counts on this thread's core being free, perhaps for the very peer.
+                scheduler.platform.yield_now();
+            }
+            came
+        };
+        let before = *record.lock();
+        let after = before.after(|| {
+            let end = scheduler.now() + BUSY_POLL;
+            let mut times = std::iter::repeat_with(|| scheduler.now()).take_while(|&now| now < end);
+            times.find(|_| poll_briefly())
+        });
+        *record.lock() = after;
+        after.succeeded_at().is_some()
+    }
+
+    /// A caller has asked for an event, and so will sleep unless its busy polls are succeeding.
+    pub(crate) fn caller_armed(&self) {
+        let succeeded_at = self.busy_polls[ThreadSlot::current().index()].lock().succeeded_at();
+        if succeeded_at.is_none_or(|at| at + BUSY_POLL < self.scheduler().now()) {
+            self.caller_will_sleep();
+        }
+    }
+
+    pub(crate) fn caller_will_sleep(&self) {
+        self.scheduler().wake_if(self.scheduler().ownership.caller_will_sleep());
+    }
+
+    /// Serves every run queue. It never waits for another thread that is reading frames, and does
+    /// not count as polling.
+    pub(crate) fn progress(&self) -> Remaining {
+        self.try_read_frames();
+        self.serve_all()
+    }
+
+    /// Like [`progress`](Self::progress), but it waits its turn to read frames, where it would
+    /// otherwise spin on a port that another thread is emptying.
+    pub(super) fn progress_in_turn(&self) -> Remaining {
+        self.receiver.lock().read(&self.connections);
+        self.serve_all()
+    }
+
+    /// Whether frames or connections are waiting to be served.
+    pub(crate) fn has_work(&self) -> bool {
+        self.connections.data.port.has_frame() || !self.scheduler().run_queues.is_empty()
+    }
+
+    #[inline]
+    fn try_read_frames(&self) -> bool {
+        let has_frame = self.connections.data.port.has_frame();
+        let Some(mut receiver) = has_frame.then(|| self.receiver.try_lock()).flatten() else {
+            return false;
+        };
+        if self.scheduler().run_queues.is_contended() {
+            receiver.sort(&self.connections);
+        } else {
+            receiver.read(&self.connections);
+        }
+        true
+    }
+
+    fn serve_all(&self) -> Remaining {
+        let queues = &self.scheduler().run_queues;
+        queues.gather();
+        self.give_turns(queues.shared())
+    }
+
+    fn give_turns(&self, queue: &SegQueue<Arc<SharedConnection>>) -> Remaining {
+        let waiting = queue.len();
+        let mut more = waiting > TURNS;
+        for connection in std::iter::from_fn(|| queue.pop()).take(waiting.min(TURNS)) {
+            if self.connections.take_turn(&connection) {
+                more = true;
+                // Its ACKs free buffers that the next one can fill while they are in the cache.
+                self.try_read_frames();
+            }
+        }
+        match (more, queue.is_empty()) {
+            (true, _) => Remaining::Work,
+            (false, true) => Remaining::Nothing,
+            (false, false) => Remaining::Acks,
+        }
+    }
+
+    /// Fires the earliest timer if it is due, and says whether it was.
+    pub(super) fn fire_timer(&self, now: Instant) -> bool {
+        match self.scheduler().pop_due_timer(now) {
+            Some(Timeout::Connection(id)) => self.connections.handle_timeout(id, now),
+            Some(Timeout::Endpoint) => self.control().handle_timeout(),
+            None => return false,
+        }
+        true
+    }
+
+    /// Reads what the kernel has announced, and tells those whose path it changes.
+    pub(super) fn follow_paths(&self) {
+        self.control().step(Endpoint::process_paths);
+        let mut batch_end = self.scheduler().now() + CHANGE_BATCH;
+        while let Some(now) = self.control().step(|it, now| it.pass_on_change().then_some(now)) {
+            if now >= batch_end {
+                self.progress();
+                batch_end = self.scheduler().now() + CHANGE_BATCH;
+            }
+        }
+    }
+}

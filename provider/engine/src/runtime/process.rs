@@ -1,0 +1,107 @@
+//! Living in someone else's process: its forks and its exit.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{MutexGuard, Once};
+use std::thread;
+use std::time::Duration;
+
+use clock::Instant;
+use crossbeam::atomic::AtomicCell;
+
+use super::control::Frozen;
+use super::linux::{Resources, STARTING};
+use super::network::Network;
+use super::scheduler::Platform;
+use super::state::Runtime;
+
+/// The runtime of this process's device.
+static ADOPTED: AtomicCell<Option<&'static Runtime>> = AtomicCell::new(None);
+// A forked child reads it, and must not meet the locks that `AtomicCell` can fall back on.
+const _: () = assert!(AtomicCell::<Option<&Runtime>>::is_lock_free());
+/// An exiting thread is waiting for connections to close.
+static LINGERING: AtomicBool = AtomicBool::new(false);
+
+/// The locks that keep our descriptors as they are across a fork.
+type Forking = (MutexGuard<'static, ()>, Option<(Frozen<'static>, &'static Resources)>);
+
+thread_local! {
+    static FORKING: Cell<Option<Forking>> = const { Cell::new(None) };
+}
+
+/// Has forks and the exit take care of `runtime`, in place of any earlier one.
+pub(crate) fn adopt(runtime: &'static Runtime) {
+    static HOOKS: Once = Once::new();
+    // SAFETY: the handlers are ours, and the library is never unloaded.
+    HOOKS.call_once(|| unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+    });
+    ADOPTED.store(Some(runtime));
+}
+
+/// The network, if it has been started and its descriptors are still ours.
+fn running() -> Option<(&'static Network, &'static Resources)> {
+    let runtime = ADOPTED.load().filter(|runtime| runtime.is_usable())?;
+    Some((runtime.started_network()?, runtime.resources.get()?))
+}
+
+extern "C" fn before_fork() {
+    let starting = STARTING.lock();
+    let frozen = running().map(|(network, resources)| (network.control().freeze(), resources));
+    let _ = FORKING.try_with(|forking| forking.set(Some((starting, frozen))));
+}
+
+extern "C" fn in_parent() {
+    let _ = FORKING.try_with(Cell::take);
+}
+
+/// A child that kept our sockets would keep the ports bound and silent after we have gone.
+extern "C" fn in_child() {
+    ADOPTED.load().inspect(|runtime| runtime.disown());
+    if let Ok(Some((_starting, Some((frozen, resources))))) = FORKING.try_with(Cell::take) {
+        for descriptor in resources.descriptors().chain(frozen.descriptors()) {
+            // SAFETY: its owner is leaked with the disowned device, and never used again.
+            unsafe { libc::close(descriptor) };
+        }
+    }
+}
+
+/// As the library's destructor it runs after the program's `atexit` handlers and static
+/// destructors, which may still use their connections.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = at_exit;
+
+extern "C" fn at_exit() {
+    if let Some((network, resources)) = running() {
+        // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
+        unsafe { libc::atexit(hold_a_second_exit) };
+        LINGERING.store(true, Ordering::Release);
+        linger(network, resources);
+        LINGERING.store(false, Ordering::Release);
+    }
+}
+
+/// Waits for the background thread to finish the closes, since our TCP dies with the process. The
+/// exiting thread may be in a signal handler, on top of a call that holds one of our locks.
+fn linger(network: &Network, resources: &Resources) {
+    const LONGEST: Duration = Duration::from_secs(1);
+    const PAUSE: Duration = Duration::from_micros(200);
+    let deadline = Instant::now() + LONGEST;
+    resources.exiting.store(true, Ordering::Release);
+    network.caller_will_sleep();
+    resources.wake();
+    while !resources.closed.load(Ordering::Acquire) && Instant::now() < deadline {
+        thread::sleep(PAUSE);
+    }
+}
+
+/// Lingering lets threads run that the exit would have ended. One that finds its resources gone
+/// and calls `exit` in turn, as rping's event thread does, must not decide the status.
+extern "C" fn hold_a_second_exit() {
+    // Bounded, in case the first thread's remaining handlers wait for this one.
+    const HOLD: Duration = Duration::from_secs(5);
+    if LINGERING.load(Ordering::Acquire) {
+        thread::sleep(HOLD);
+    }
+}

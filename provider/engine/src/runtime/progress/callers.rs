@@ -1,0 +1,84 @@
+//! Which of the program's threads are in the engine, or have polled lately. It is only a hint, since
+//! threads may share a slot.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use crossbeam::utils::CachePadded;
+
+use crate::ids::ThreadSlot;
+
+#[derive(Default)]
+pub(crate) struct Callers([CachePadded<Caller>; ThreadSlot::COUNT]);
+
+#[derive(Default)]
+pub(crate) struct Caller {
+    polling: AtomicBool,
+    posting: AtomicBool,
+    /// It has polled, or watched the port, since the background thread last asked.
+    polled: AtomicBool,
+    watched: AtomicBool,
+    /// Its polls in a row that found nothing to do.
+    pub(crate) idle_polls: AtomicU32,
+}
+
+/// Lasts while a caller is in the engine.
+pub(crate) struct Presence<'a>(&'a AtomicBool);
+
+impl Drop for Presence<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+    }
+}
+
+impl Caller {
+    #[inline]
+    pub(crate) fn polls(&self) -> Presence<'_> {
+        self.polled.store(true, Relaxed);
+        self.polling.store(true, Relaxed);
+        Presence(&self.polling)
+    }
+
+    /// A post reads no frame, so unlike a poll it is no reason for the thread to stay parked.
+    #[inline]
+    pub(crate) fn posts(&self) -> Presence<'_> {
+        self.posting.store(true, Relaxed);
+        Presence(&self.posting)
+    }
+
+    pub(crate) fn has_watched(&self) {
+        self.watched.store(true, Relaxed);
+    }
+}
+
+impl Callers {
+    #[inline]
+    pub(crate) fn get(&self, slot: ThreadSlot) -> &Caller {
+        &self.0[slot.index()]
+    }
+
+    pub(crate) fn any_polling(&self) -> bool {
+        self.0.iter().any(|caller| caller.polling.load(Relaxed))
+    }
+
+    /// Whether a thread that joined in now would only take a caller's core or its locks.
+    pub(crate) fn any_present(&self) -> bool {
+        self.any_polling() || self.0.iter().any(|caller| caller.posting.load(Relaxed))
+    }
+
+    /// Whether any has polled since this was last asked.
+    pub(crate) fn take_polled(&self) -> bool {
+        self.take(|caller| &caller.polled)
+    }
+
+    /// Whether any has ended a watch of the port since this was last asked.
+    pub(crate) fn take_watched(&self) -> bool {
+        self.take(|caller| &caller.watched)
+    }
+
+    fn take(&self, flag: impl Fn(&Caller) -> &AtomicBool) -> bool {
+        let flags = self.0.iter().map(|caller| flag(caller));
+        flags.filter(|flag| flag.load(Relaxed) && flag.swap(false, Relaxed)).count() > 0
+    }
+}

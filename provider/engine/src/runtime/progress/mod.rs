@@ -1,0 +1,21 @@
+//! Who moves frames and serves timers: a caller that polls, or the background thread.
+//!
+//! [`Ownership`] is the state machine that they share. [`Parking`] is the thread's policy, and
+//! [`Callers`] and [`RunQueues`] are what it goes by. None of them does I/O or reads a clock.
+
+mod busy_poll;
+mod callers;
+mod ownership;
+mod parking;
+mod run_queues;
+
+/// What [`ownership`] is built on. Its model check puts loom's in their place.
+use std::sync::atomic;
+
+pub(crate) use busy_poll::{BUSY_POLL, BusyPoll};
+pub(crate) use callers::Callers;
+pub(crate) use ownership::{Ownership, Role, Wake};
+#[cfg(test)]
+pub(crate) use parking::LONGEST_PARK;
+pub(crate) use parking::{Parking, Survey};
+pub(crate) use run_queues::RunQueues;

@@ -1,0 +1,123 @@
+//! Reads the frame port, and takes each frame to its connection.
+
+use std::sync::Arc;
+
+use clock::Instant;
+use neigh::IfIndex;
+use tcp_offload::{Checksum, Packet, Segment, parse};
+
+use super::connection::SharedConnection;
+use super::connections::{Connections, RUN};
+use super::data_path::Version;
+use crate::transport::{Frame, FrameReader};
+
+/// Frames read in a round, so that a caller gets its completions while more keep coming.
+const FRAMES: usize = 32;
+
+pub(super) struct Receiver {
+    reader: Box<dyn FrameReader>,
+    run: Run,
+}
+
+/// Segments in a row for one connection, which get one answer.
+#[derive(Default)]
+struct Run {
+    /// Where the last segment went, which spares the next one its lookup.
+    last: Option<(Arc<SharedConnection>, Version)>,
+    /// The payload since the last answer, if there has been a segment.
+    unanswered: Option<usize>,
+}
+
+impl Receiver {
+    pub(super) fn new(reader: Box<dyn FrameReader>) -> Self {
+        Self { reader, run: Run::default() }
+    }
+
+    /// Has the connections take in their frames here and now.
+    pub(super) fn read(&mut self, connections: &Connections) {
+        let mut now = connections.data.scheduler.now();
+        self.reader.read(FRAMES, &mut |frame| self.run.take_in(connections, frame, &mut now));
+        self.run.answer(connections, now);
+    }
+
+    /// Leaves the frames of established connections in their inboxes, so that the port is soon free
+    /// for the next thread.
+    pub(super) fn sort(&mut self, connections: &Connections) {
+        let data = &*connections.data;
+        for held in std::iter::from_fn(|| self.reader.hold_next()).take(FRAMES) {
+            let found = match parse(held.get().bytes, Checksum::Trusted) {
+                Ok(Packet::Tcp(segment)) if !segment.is_syn() => data.table.find(&segment.tuple),
+                _ => None,
+            };
+            if let Some(shared) = found.filter(|shared| shared.has_pollers()) {
+                shared.inbox.push(held);
+                shared.schedule(data);
+            } else {
+                let mut now = data.scheduler.now();
+                self.run.take_in(connections, held.get(), &mut now);
+                self.run.answer(connections, now);
+            }
+        }
+    }
+
+    /// Takes in a SYN that arrived earlier, ahead of any frame that still waits.
+    pub(super) fn replay(&mut self, connections: &Connections, syn: &Segment, interface: IfIndex) {
+        let mut now = connections.data.scheduler.now();
+        self.run.deliver(connections, syn, interface, &mut now);
+        self.run.answer(connections, now);
+    }
+}
+
+impl Run {
+    #[inline]
+    fn answer(&mut self, connections: &Connections, now: Instant) {
+        if let (Some(_), Some((shared, _))) = (self.unanswered.take(), &self.last) {
+            connections.answer(shared, now);
+        }
+    }
+
+    #[inline]
+    fn take_in(&mut self, connections: &Connections, frame: Frame<'_>, now: &mut Instant) {
+        match parse(frame.bytes, frame.checksum) {
+            Ok(Packet::Tcp(ref segment)) => {
+                self.deliver(connections, segment, frame.interface, now)
+            }
+            Ok(Packet::Icmp(notice)) => connections.handle_notice(&notice),
+            Err(error) => log::trace!("dropped a frame: {error}"),
+        }
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        connections: &Connections,
+        segment: &Segment,
+        interface: IfIndex,
+        now: &mut Instant,
+    ) {
+        let data = &*connections.data;
+        let version = data.table.version();
+        let is_last = |(last, then): &(Arc<SharedConnection>, _)| {
+            last.tuple == segment.tuple && *then == version
+        };
+        let same = !segment.is_syn() && self.last.as_ref().is_some_and(is_last);
+        if self.unanswered.is_some_and(|bytes| !same || bytes >= RUN) {
+            *now = data.scheduler.now();
+            self.answer(connections, *now);
+        }
+        if !same {
+            let gives_way = |old: &Arc<SharedConnection>| {
+                segment.is_syn() && old.lock(data).state.connection.gives_way(Some(segment))
+            };
+            let found = data.table.find(&segment.tuple).filter(|old| !gives_way(old));
+            self.last = found.map(|shared| (shared, version));
+        }
+        if let Some((shared, _)) = &self.last {
+            *self.unanswered.get_or_insert(0) += segment.payload.len();
+            connections.handle_segment(shared, segment, *now);
+        } else if let Some(new) = connections.control.admit(segment, interface, *now) {
+            connections.flush(&new);
+            *now = data.scheduler.now();
+        }
+    }
+}

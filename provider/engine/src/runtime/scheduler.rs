@@ -1,0 +1,116 @@
+//! The work that is left for later, and the waking of the background thread for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clock::Instant;
+
+use super::progress::{Callers, Ownership, RunQueues, Wake};
+use crate::endpoint::{Timer, Timers};
+use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
+use crate::sync::Mutex;
+
+/// How late a timer may be, so that setting one rarely has to wake the thread.
+pub(super) const TIMER_SLACK: Duration = Duration::from_millis(1);
+
+/// The clock and the threads of the host.
+pub(crate) trait Platform: Send + Sync {
+    fn now(&self) -> Instant;
+
+    /// Ends the background thread's sleep, or its next one.
+    fn wake(&self);
+
+    /// Offers the calling thread's core to another.
+    fn yield_now(&self);
+
+    fn is_background_thread(&self) -> bool;
+
+    /// A connection is about to be locked, so another thread could get there first.
+    #[cfg(test)]
+    fn preempt(&self) {}
+}
+
+/// Whose deadline a timer is.
+#[derive(Clone, Copy)]
+pub(super) enum Timeout {
+    Connection(ConnectionId),
+    Endpoint,
+}
+
+/// `C` is a handle on a connection.
+pub(super) struct Scheduler<C> {
+    pub(super) platform: Arc<dyn Platform>,
+    pub(super) ownership: Ownership,
+    pub(super) callers: Callers,
+    pub(super) run_queues: RunQueues<C>,
+    timers: Mutex<Timers<Timeout>>,
+}
+
+impl<C> Scheduler<C> {
+    pub(super) fn new(platform: Arc<dyn Platform>) -> Self {
+        let now = platform.now();
+        Self {
+            platform,
+            ownership: Ownership::new(now),
+            callers: Callers::default(),
+            run_queues: RunQueues::new(),
+            timers: Mutex::new(Timers::new(now)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Instant {
+        self.platform.now()
+    }
+
+    #[inline]
+    pub(super) fn wake_if(&self, Wake(needed): Wake) {
+        if needed {
+            self.platform.wake();
+        }
+    }
+
+    /// Queues a connection for a turn, with the thread that polls its queues if several poll.
+    #[inline]
+    pub(super) fn enqueue(&self, connection: C, pollers: Option<&[Arc<AtomicSlot>; 2]>) {
+        let queues = &self.run_queues;
+        let queue = match pollers {
+            Some(pollers) if queues.is_contended() => {
+                queues.queue_for(pollers, ThreadSlot::current())
+            }
+            _ => queues.shared(),
+        };
+        queue.push(connection);
+        self.wake_if(self.ownership.work_due(None));
+    }
+
+    /// Sees to it that `timer` fires by `deadline`. Deadlines mostly move later, and then the timer
+    /// is left to fire early and be set again.
+    #[inline]
+    pub(super) fn advance_timer(
+        &self,
+        timer: &mut Option<Timer>,
+        deadline: Option<Instant>,
+        whose: Timeout,
+    ) {
+        if let Some(at) = deadline.filter(|&at| timer.is_none_or(|timer| at < timer.at)) {
+            self.cancel_timer(timer);
+            *timer = Some(self.timers.lock().set(at, whose, self.now()));
+            self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
+        }
+    }
+
+    pub(super) fn cancel_timer(&self, timer: &mut Option<Timer>) {
+        if let Some(timer) = timer.take() {
+            self.timers.lock().cancel(timer);
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        self.timers.lock().next()
+    }
+
+    pub(super) fn pop_due_timer(&self, now: Instant) -> Option<Timeout> {
+        self.timers.lock().pop_due(now)
+    }
+}

@@ -1,0 +1,84 @@
+//! What `uwarp status` shows of this process.
+
+use std::collections::HashMap;
+
+use clock::Instant;
+use control::status::{Connection, DstChange, Mpa, Path, Report};
+use neigh::IfIndex;
+
+use super::connection::State;
+use super::network::Network;
+use crate::queues::QpState;
+
+pub(super) fn report(network: &Network) -> Report {
+    let (data, control) = (&*network.connections.data, network.control());
+    let (mut names, now) = (HashMap::new(), data.scheduler.now());
+    let mut connections = Vec::new();
+    for shared in data.table.all() {
+        let (mut line, interface) = describe(&shared.lock(data).state, now);
+        // The endpoint's lock comes before a connection's.
+        if let Some((path, index)) = line.path.as_mut().zip(interface) {
+            let name = || control.step(|endpoint, _| endpoint.interface_name(index));
+            path.interface.clone_from(names.entry(index).or_insert_with(name));
+        }
+        connections.push(line);
+    }
+    let listeners = control.step(|endpoint, _| endpoint.report_listeners());
+    Report { pid: std::process::id(), listeners, connections }
+}
+
+/// A connection's line, and the interface whose name that still lacks.
+fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
+    let connection = &state.connection;
+    let (tuple, tcp, route) =
+        (connection.tcp().tuple(), connection.tcp().info(), connection.route());
+    let queues = state.attachment.as_ref().map(|attachment| &attachment.queues);
+    let line = Connection {
+        local: tuple.local,
+        remote: tuple.remote,
+        qp_num: queues.map(|queues| queues.number.0),
+        qp_state: queues.map(|queues| verbs_name(queues.state()).to_owned()),
+        tcp_state: tcp.state.to_string(),
+        mpa: connection.agreement().map(|terms| Mpa {
+            revision: terms.revision as u8,
+            crc: terms.crc,
+            markers_out: terms.markers_out,
+            markers_in: terms.markers_in,
+            peer_to_peer: terms.rtr.is_some(),
+            large_fpdus: terms.large_fpdus,
+            ird: terms.ird.into(),
+            ord: terms.ord.into(),
+        }),
+        path: route.usable().map(|dst| Path {
+            interface: String::new(),
+            next_hop: dst.next_hop,
+            source_mac: dst.source_mac.to_string(),
+            next_hop_mac: dst.next_hop_mac.to_string(),
+            mtu: dst.mtu.0,
+        }),
+        rtt_us: (!tcp.srtt.is_zero()).then_some(tcp.srtt.as_micros() as u64),
+        congestion_window: tcp.cwnd,
+        send_window: tcp.send_window,
+        receive_window: tcp.receive_window,
+        bytes_sent: tcp.bytes_sent,
+        bytes_received: tcp.bytes_received,
+        retransmissions: tcp.retransmissions,
+        dst_changes: route.changes,
+        last_dst_change: route.last_change.map(|(cause, at)| DstChange {
+            cause: cause.to_string(),
+            age_ms: (now - at).as_millis() as u64,
+        }),
+    };
+    (line, route.usable().map(|dst| dst.interface))
+}
+
+fn verbs_name(state: QpState) -> &'static str {
+    match state {
+        QpState::Reset => "RESET",
+        QpState::Init => "INIT",
+        QpState::ReadyToReceive => "RTR",
+        QpState::ReadyToSend => "RTS",
+        QpState::Closing => "SQD",
+        QpState::Error => "ERR",
+    }
+}

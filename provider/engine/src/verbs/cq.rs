@@ -1,0 +1,78 @@
+//! Completion queues, whose polling also drives the network.
+
+use std::sync::Arc;
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::queues::{Arm, Completion, CompletionQueue, Observer};
+use crate::runtime::Runtime;
+use crate::sync::{Use, Users};
+
+/// A completion queue.
+#[derive(Clone)]
+pub struct Cq {
+    runtime: Arc<Runtime>,
+    queue: Arc<CompletionQueue>,
+    users: Arc<Users>,
+}
+
+impl Cq {
+    /// Makes a queue of `depth` entries.
+    pub fn new(device: &Device, depth: usize, observer: Arc<dyn Observer>) -> Result<Self> {
+        let queue = Arc::new(CompletionQueue::new(depth, observer)?);
+        Ok(Self { runtime: device.runtime(), queue, users: Arc::default() })
+    }
+
+    /// How many entries it holds, or zero in a forked child.
+    pub fn depth(&self) -> usize {
+        self.runtime.require_own().map_or(0, |()| self.queue.depth())
+    }
+
+    /// Hands at most `limit` entries to `take`, which must not call the engine, and counts them.
+    #[inline]
+    pub fn poll(&self, limit: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+        self.runtime.require_own()?;
+        if !self.queue.has_news() {
+            if let Some(network) = self.runtime.started_network() {
+                network.poll(Some(&self.queue.poller));
+            }
+            if !self.queue.has_news() {
+                return Ok(0);
+            }
+        }
+        self.queue.pop(limit, take)
+    }
+
+    /// Asks for one [`Event::Completion`](crate::Event::Completion) at the next fitting entry.
+    pub fn arm(&self, arm: Arm) -> Result<()> {
+        self.arm_for_watcher(arm)?;
+        self.runtime.started_network().inspect(|network| network.caller_armed());
+        Ok(())
+    }
+
+    /// Like [`arm`](Self::arm), for a caller that will sleep only while it holds a
+    /// [`FrameWatch`](crate::FrameWatch), so that the background thread need not take over.
+    pub fn arm_for_watcher(&self, arm: Arm) -> Result<()> {
+        self.runtime.require_own().map(|()| self.queue.arm(arm))
+    }
+
+    /// Changes the depth, keeping the entries.
+    pub fn resize(&self, depth: usize) -> Result<()> {
+        self.runtime.require_own()?;
+        self.queue.resize(depth)
+    }
+
+    /// Ends the queue, unless a queue pair uses it.
+    pub fn destroy(&self) -> Result<()> {
+        self.users.require_none("a queue pair still uses the completion queue")
+    }
+
+    #[cfg(test)]
+    pub(crate) fn has_entries(&self) -> bool {
+        self.queue.has_news()
+    }
+
+    pub(super) fn attach(&self) -> (Arc<CompletionQueue>, Use) {
+        (Arc::clone(&self.queue), self.users.claim())
+    }
+}

@@ -1,0 +1,119 @@
+//! Reliable connected queue pairs, as their owner sees them.
+
+use std::sync::Arc;
+
+use super::cq::Cq;
+use super::memory::Pd;
+use super::srq::Srq;
+use crate::error::{Result, require};
+use crate::ids::QpNumber;
+use crate::limits;
+use crate::queues::{
+    Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, SendQueue, Sge, WorkId,
+};
+use crate::runtime::{QueuePair, Runtime};
+use crate::sync::{Mutex, Use};
+
+/// What a queue pair is made from.
+pub struct QpInit {
+    pub send_cq: Cq,
+    pub receive_cq: Cq,
+    pub srq: Option<Srq>,
+    /// The least that it must hold. [`Qp::capacity`] tells what it got.
+    pub capacity: Capacity,
+    /// Every request gives a completion, whatever its flags.
+    pub signal_all: bool,
+    pub observer: Arc<dyn Observer>,
+}
+
+/// A queue pair. The connection manager finds it by number and joins it to a connection.
+#[derive(Clone)]
+pub struct Qp {
+    runtime: Arc<Runtime>,
+    pair: Arc<QueuePair>,
+    claims: Arc<Mutex<Vec<Use>>>,
+}
+
+impl Qp {
+    /// Makes a queue pair in the init state, which stands for iWARP's Idle.
+    pub fn new(pd: &Pd, init: QpInit) -> Result<Self> {
+        let runtime = Arc::clone(pd.runtime());
+        runtime.require_own()?;
+        let QpInit { send_cq, receive_cq, srq, capacity: wanted, signal_all, observer } = init;
+        require(wanted.sends <= limits::QUEUE_DEPTH, "the send queue is too deep")?;
+        require(wanted.send_sges <= limits::SGES, "more gather entries than the device allows")?;
+        require(wanted.inline <= limits::INLINE, "more inline data than the device allows")?;
+
+        let ((send_cq, send_claim), (cq, receive_claim)) = (send_cq.attach(), receive_cq.attach());
+        let mut claims = vec![pd.claim(), send_claim, receive_claim];
+        let mut capacity =
+            Capacity { send_sges: wanted.send_sges.max(1), inline: limits::INLINE, ..wanted };
+        let queue = if let Some(srq) = &srq {
+            let (queue, claim) = srq.attach();
+            claims.push(claim);
+            (capacity.receives, capacity.receive_sges) = (0, 0);
+            queue
+        } else {
+            let (depth, sges) = (wanted.receives, wanted.receive_sges);
+            let queue = ReceiveQueue::new(pd.id(), depth, sges, Arc::clone(&observer))?;
+            capacity.receive_sges = queue.attributes().sges;
+            Arc::new(queue)
+        };
+        let receives = Receives { queue, shared: srq.is_some(), cq };
+        let pair = runtime.queue_pairs.add(|number| {
+            Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
+        })?;
+        Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
+    }
+
+    pub fn number(&self) -> QpNumber {
+        self.pair.queues.number
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        self.pair.queues.capacity()
+    }
+
+    pub fn state(&self) -> QpState {
+        self.pair.queues.state()
+    }
+
+    /// The connection's inbound and outbound Read depths. They are zeros without one, and in a
+    /// forked child.
+    pub fn read_depths(&self) -> (u8, u8) {
+        let network = self.runtime.started_network();
+        network.and_then(|network| self.pair.read_depths(network)).unwrap_or_default()
+    }
+
+    /// Changes the state. Closing, error and reset also end the connection.
+    pub fn set_state(&self, to: QpState) -> Result<()> {
+        self.runtime.require_own()?;
+        self.pair.set_state(to, || self.runtime.started_network())
+    }
+
+    /// Has `fill` queue requests, and then starts sending them, whatever it returns. It must not
+    /// call the engine otherwise.
+    #[inline]
+    pub fn post_send<T>(&self, fill: impl FnOnce(&mut SendQueue<'_>) -> T) -> Result<T> {
+        self.runtime.require_own()?;
+        Ok(self.pair.post_send(self.runtime.started_network(), fill))
+    }
+
+    /// Queues a receive, and resumes the connection if it waits for one.
+    pub fn post_receive(&self, id: WorkId, sges: &[Sge]) -> Result<()> {
+        self.runtime.require_own()?;
+        let queues = &self.pair.queues;
+        if queues.post_receive(id, sges)? == Posted::Awaited {
+            self.runtime.resume_waiters(&queues.receives.queue);
+        }
+        Ok(())
+    }
+
+    /// Ends the queue pair and its connection, and drops its completions.
+    pub fn destroy(&self) -> Result<()> {
+        self.set_state(QpState::Reset)?;
+        self.runtime.queue_pairs.remove(self.number());
+        self.claims.lock().clear();
+        Ok(())
+    }
+}
