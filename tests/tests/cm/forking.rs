@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::prelude::*;
 
@@ -54,5 +55,32 @@ fn a_child_makes_connections_and_gets_events_of_its_own() -> Result<()> {
         end()?.answer(&listening, &[])?;
         join();
         a.greet(&b)
+    })
+}
+
+#[test]
+fn a_childs_queries_do_not_wait_for_a_thread_that_it_lacks() -> Result<()> {
+    alone(|| {
+        let (a, b) = connected()?;
+        let write = || Work::write(&[a.memory.sge(0..64 << 10)], b.memory.remote(0));
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            // It holds the connection's locks for most of its time.
+            let writer = scope.spawn(|| -> Result<()> {
+                while !done.load(Ordering::Relaxed) {
+                    a.perform(write())?;
+                }
+                Ok(())
+            });
+            let queries = || {
+                ffi!(libc::alarm(PATIENCE.as_secs() as u32));
+                assert_eq!([a.qp.state()?, b.qp.state()?], [ibv_qp_state::IBV_QPS_RTS; 2]);
+                Ok(())
+            };
+            let forks = scope.spawn(move || (0..50).for_each(|_| fork(queries)())).join();
+            done.store(true, Ordering::Relaxed);
+            anyhow::ensure!(forks.is_ok(), "a child failed");
+            writer.join().expect("it does not panic")
+        })
     })
 }

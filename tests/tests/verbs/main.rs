@@ -9,6 +9,7 @@ mod loans;
 mod memory;
 mod sending;
 mod shared_receives;
+mod spinning;
 mod threads;
 mod windows;
 
