@@ -33,12 +33,14 @@ fn an_id_that_is_destroyed_as_its_peer_resets_does_not_dial_again() -> Result<()
         let listener = TcpListener::bind(LOOPBACK)?;
         thread::spawn(move || reset_revision_2(&listener, &RESETS));
         let mut end = end()?;
-        for attempt in 0..2000 {
+        for attempt in 0..5000 {
             let before = RESETS.load(Relaxed);
             end.dial(LOOPBACK, &[])?;
             // Linux refuses a SYN that meets an unfinished handshake from the same port.
             let is_refused = || is_readable(end.events.fd(), Duration::ZERO);
-            eventually("a RST", || Ok((RESETS.load(Relaxed) > before || is_refused()).then_some(())))?;
+            eventually("a RST", || {
+                Ok((RESETS.load(Relaxed) > before || is_refused()).then_some(()))
+            })?;
             // Each attempt meets the RST at another point of its way.
             let destroy_at = Instant::now() + Duration::from_nanos(attempt % 200 * 100);
             while Instant::now() < destroy_at {}

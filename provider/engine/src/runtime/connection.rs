@@ -273,7 +273,6 @@ impl Locked<'_> {
         let over = connection.is_over().then(|| connection.tcp().state());
         if over == Some(tcp_offload::State::Closed) {
             data.scheduler.cancel_timer(timer);
-            data.table.remove(shared.id, &shared.tuple);
         } else {
             let whose = Timeout::Connection(shared.id);
             data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);

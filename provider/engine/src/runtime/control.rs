@@ -211,7 +211,7 @@ impl ControlPlane {
     /// Tells the endpoint what a flush has brought to light.
     #[cold]
     pub(super) fn report(&self, id: ConnectionId, news: News) {
-        self.step(|endpoint, now| tell(endpoint, id, news, now));
+        self.step(|endpoint, now| tell(&self.data, endpoint, id, news, now));
     }
 
     fn handle_event(&self, state: &mut State, event: Event, now: Instant) {
@@ -255,7 +255,11 @@ impl ControlPlane {
         if let Some(shared) = self.data.table.get(id) {
             let mut locked = shared.lock(&self.data);
             change(&mut locked);
-            locked.flush(now).news.into_iter().for_each(|news| tell(endpoint, id, news, now));
+            locked
+                .flush(now)
+                .news
+                .into_iter()
+                .for_each(|news| tell(&self.data, endpoint, id, news, now));
         }
     }
 
@@ -271,13 +275,22 @@ impl ControlPlane {
             Rerouted::Nowhere => {}
             Rerouted::Idle => endpoint.defer_path_probe(id, now),
             Rerouted::Busy => {
-                locked.flush(now).news.into_iter().for_each(|news| tell(endpoint, id, news, now));
+                locked
+                    .flush(now)
+                    .news
+                    .into_iter()
+                    .for_each(|news| tell(&self.data, endpoint, id, news, now));
             }
         }
     }
 }
 
-fn tell(endpoint: &mut Endpoint, id: ConnectionId, news: News, now: Instant) {
+fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now: Instant) {
+    // The id is freed only under the endpoint's lock, or a new connection could take its slot and
+    // overwrite the record that the endpoint has yet to release.
+    if news.over == Some(tcp_offload::State::Closed) {
+        data.table.get(id).inspect(|shared| data.table.remove(id, &shared.tuple));
+    }
     if let Some(parameters) = news.request {
         endpoint.request(id, parameters);
     }
