@@ -9,7 +9,7 @@ use uwarp_tests::wait_until;
 use crate::prelude::*;
 
 const NOTICE: &str = "uwarp: the program closed uwarp's descriptors";
-/// Longer than a port lingers, so that every timer of the old engine has had its turn.
+/// Longer than a port lingers, so that a timer that was left running would have fired.
 const TIMERS: Duration = Duration::from_millis(1200);
 
 /// Closes the descriptors from `first` on, and opens files in their place.
