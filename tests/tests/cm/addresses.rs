@@ -215,3 +215,29 @@ fn a_given_source_is_used_and_a_foreign_one_refused() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_closed_listeners_port_is_free_at_once_if_it_has_no_connection() -> Result<()> {
+    alone(|| {
+        Channel::new()?.listen(LOOPBACK)?.destroy()?;
+        Ok(TcpListener::bind(LOOPBACK).map(drop)?)
+    })
+}
+
+#[test]
+fn only_a_host_that_is_connected_waits_for_a_closed_listener_to_return() -> Result<()> {
+    alone(|| {
+        let (anywhere, listening) = ((Ipv4Addr::UNSPECIFIED, PORT).into(), Channel::new()?);
+        let listener = listening.listen(anywhere)?;
+        let _holds_the_port = reach(LOOPBACK, &listening)?;
+        listener.destroy()?;
+        let mut stranger = end()?;
+        stranger.dial((Pair::CLIENT.v4, PORT).into(), &[])?;
+        // Far less than a request may wait, so the new listener would get one that had been kept.
+        let refused = is_readable(stranger.events.fd(), 5 * A_WHILE);
+        listening.listen(anywhere)?;
+        anyhow::ensure!(refused || !is_readable(listening.fd(), A_WHILE), "the request was kept");
+        assert_eq!(stranger.events.expect(RDMA_CM_EVENT_REJECTED)?.status, -ECONNREFUSED);
+        Ok(())
+    })
+}

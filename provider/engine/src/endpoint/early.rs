@@ -1,7 +1,8 @@
 //! The SYNs that reach a port between the close of one listener and the start of the next.
 //!
-//! A client may race its server's second listen, and pair queue pairs by their order of arrival, as
-//! perftest's does. Left to be sent again, an early SYN would be overtaken by a later one.
+//! A client that is already connected may race its server's second listen, and pair queue pairs by
+//! their order of arrival, as perftest's does. Left to be sent again, an early SYN would be overtaken
+//! by a later one. A host that has no connection to the port is refused without this wait.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};

@@ -3,6 +3,7 @@
 //! A reservation outlives the ids bound to it while connections use the port, and for a moment
 //! after, and this process may bind it again meanwhile.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,7 +19,7 @@ use super::kernel::{Kernel, PortId};
 use crate::error::{Error, Result};
 use crate::ids::ListenerId;
 
-/// How long a port is kept after its listener closed, or its connection entered TIME-WAIT.
+/// How long a port is kept after a connection on it entered TIME-WAIT.
 pub(crate) const LINGER: Duration = early::LONGEST_WAIT;
 /// Where we pick ports. We pick them in sequence, since the kernel's search slows with thousands
 /// of listeners and a run of ports is one range to the frame filter.
@@ -61,7 +62,7 @@ struct Port {
     bindings: Slab<Binding>,
     connections: usize,
     keep_until: Option<Instant>,
-    /// A listener has closed here and may come back, so a SYN is kept a while and not refused.
+    /// A listener has closed here and may come back.
     has_listened: bool,
     early: EarlySyns,
     /// We picked it, so it may go to the next id that wants any port.
@@ -76,7 +77,7 @@ pub(super) enum Reached {
     Listener(ListenerId, PortId),
     /// A port of ours on which nobody listens.
     Closed,
-    /// A port of ours whose listener has closed.
+    /// A port of ours whose listener has closed, and to which the sender is still connected.
     FormerListener(PortId),
     NotOurs,
 }
@@ -84,6 +85,8 @@ pub(super) enum Reached {
 pub(super) struct Ports {
     held: Slab<Port>,
     by_number: BTreeMap<u16, Vec<PortId>>,
+    /// How many connections each port has with each host.
+    peers: HashMap<(PortId, IpAddr), usize>,
     /// Unused automatic ports. Entries may be stale, and are checked when taken.
     spare: HashMap<IpAddr, VecDeque<PortId>>,
     /// Ports to look at again, in the order of the deadlines.
@@ -129,6 +132,7 @@ impl Ports {
         Self {
             held: Slab::new(),
             by_number: BTreeMap::new(),
+            peers: HashMap::new(),
             spare: HashMap::new(),
             lingering: VecDeque::new(),
             cursor: AUTOMATIC.start() + random % AUTOMATIC.len() as u16,
@@ -248,26 +252,32 @@ impl Ports {
 
     pub(super) fn unbind(&mut self, kernel: &mut dyn Kernel, lease: Lease, now: Instant) {
         let port = &mut self.held[lease.port.0];
-        let listened = port.bindings.remove(lease.binding).listener.is_some();
-        port.has_listened |= listened;
-        self.release(kernel, lease.port, listened, now);
+        port.has_listened |= port.bindings.remove(lease.binding).listener.is_some();
+        self.release(kernel, lease.port, false, now);
     }
 
     pub(super) fn early_syns(&mut self, id: PortId) -> &mut EarlySyns {
         &mut self.held[id.0].early
     }
 
-    pub(super) fn add_connection(&mut self, id: PortId) {
+    pub(super) fn add_connection(&mut self, id: PortId, peer: IpAddr) {
+        *self.peers.entry((id, peer)).or_default() += 1;
         self.held[id.0].connections += 1;
     }
 
     pub(super) fn remove_connection(
         &mut self,
         kernel: &mut dyn Kernel,
-        id: PortId,
+        (id, peer): (PortId, IpAddr),
         time_wait: bool,
         now: Instant,
     ) {
+        if let Entry::Occupied(mut count) = self.peers.entry((id, peer)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
         self.held[id.0].connections -= 1;
         self.release(kernel, id, time_wait, now);
     }
@@ -324,7 +334,7 @@ impl Ports {
         let _ = self.update_filter(kernel);
     }
 
-    pub(super) fn reached(&self, local: SocketAddr) -> Reached {
+    pub(super) fn reached(&self, local: SocketAddr, peer: IpAddr) -> Reached {
         let ids = self.by_number.get(&local.port()).into_iter().flatten();
         let mut ports = ids.map(|id| (*id, &self.held[id.0]));
         let Some((id, port)) = ports.find(|(_, port)| port.scope.covers(local.ip())) else {
@@ -333,7 +343,9 @@ impl Ports {
         let covering = port.bindings.iter().filter(|(_, binding)| binding.scope.covers(local.ip()));
         match covering.filter_map(|(_, binding)| binding.listener).next() {
             Some(listener) => Reached::Listener(listener, id),
-            None if port.has_listened => Reached::FormerListener(id),
+            None if port.has_listened && self.peers.contains_key(&(id, peer)) => {
+                Reached::FormerListener(id)
+            }
             None => Reached::Closed,
         }
     }

@@ -222,7 +222,7 @@ impl Endpoint {
         now: Instant,
     ) -> Admission {
         let (local, remote) = (scoped(segment.tuple.local, interface), segment.tuple.remote);
-        let reached = self.ports.reached(local);
+        let reached = self.ports.reached(local, remote.ip());
         // A host that routes sees frames to its own MAC for other hosts' addresses.
         if reached == Reached::NotOurs || self.kernel.serves(local).is_err() {
             return Admission::Ignore;
@@ -267,7 +267,7 @@ impl Endpoint {
 
     /// Gives a new connection its port and its path.
     pub(crate) fn register(&mut self, id: ConnectionId, Opening { mut record, .. }: Opening) {
-        self.ports.add_connection(record.port);
+        self.ports.add_connection(record.port, record.remote.ip());
         self.subscribers.insert(record.flow, Subscriber::Connection(id));
         if let Place::HalfOpen(_, ticket) = &mut record.place {
             let displaced;
@@ -313,7 +313,8 @@ impl Endpoint {
             }
         }
         self.untrack(record.flow);
-        self.ports.remove_connection(&mut *self.kernel, record.port, time_wait, now);
+        let held = (record.port, record.remote.ip());
+        self.ports.remove_connection(&mut *self.kernel, held, time_wait, now);
     }
 
     fn untrack(&mut self, flow: FlowId) {
