@@ -15,7 +15,8 @@
 //! 4. One connection.
 //! 5. The key table, then a work queue, then a completion queue.
 //!
-//! Nothing is locked under any other lock.
+//! Every other lock, such as that of the timers, is a leaf: none is taken while it is held. The one
+//! exception is the lock for starting and forking, which comes before all of these.
 
 #![deny(unsafe_code)]
 

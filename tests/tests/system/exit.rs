@@ -14,20 +14,39 @@ extern "C" fn announce_exit() {
     EXITING.wait();
 }
 
+/// Makes the coming exit linger, and has another thread call `interfere` meanwhile.
+fn during_the_linger(interfere: impl FnOnce() + Send + 'static) -> Result<()> {
+    let _ends = client::connected()?;
+    // With no path the close cannot finish, so the wait lasts its full second.
+    assert!(Command::new("ip").args(["link", "set", "lo", "down"]).status()?.success());
+    thread::spawn(|| {
+        EXITING.wait();
+        thread::sleep(Duration::from_millis(300));
+        interfere();
+    });
+    ffi!(libc::atexit(announce_exit));
+    Ok(())
+}
+
 #[test]
 fn a_thread_that_exits_while_uwarp_lingers_does_not_decide_the_status() -> Result<()> {
+    // SAFETY: two exits at once are what C programs do, and what is under test.
+    client::alone(|| during_the_linger(|| unsafe { libc::exit(255) }))
+}
+
+#[test]
+fn a_signal_handler_that_exits_while_uwarp_lingers_is_not_held() -> Result<()> {
+    extern "C" fn exit_again(_: i32) {
+        // The alarm kills a process that waits for its own first exit to finish.
+        ffi!(libc::alarm(2));
+        // SAFETY: this is what C programs do on Ctrl-C, and what is under test.
+        unsafe { libc::exit(0) }
+    }
     client::alone(|| {
-        let _ends = client::connected()?;
-        // With no path the close cannot finish, so the wait lasts its full second.
-        assert!(Command::new("ip").args(["link", "set", "lo", "down"]).status()?.success());
-        thread::spawn(|| {
-            EXITING.wait();
-            thread::sleep(Duration::from_millis(300));
-            // SAFETY: two exits at once are what C programs do, and what is under test.
-            unsafe { libc::exit(255) }
-        });
-        ffi!(libc::atexit(announce_exit));
-        Ok(())
+        ffi!(libc::signal(libc::SIGINT, exit_again as extern "C" fn(i32) as usize));
+        let exiting = ffi!(libc::pthread_self());
+        during_the_linger(move || _ = ffi!(libc::pthread_kill(exiting, libc::SIGINT)))?;
+        anyhow::bail!("only the handler exits with success")
     })
 }
 

@@ -15,6 +15,10 @@ use super::network::Network;
 use super::scheduler::Platform;
 use super::state::Runtime;
 
+const LONGEST_LINGER: Duration = Duration::from_secs(1);
+/// Between two looks at what an exiting thread waits for.
+const PAUSE: Duration = Duration::from_micros(200);
+
 /// The runtime of this process's device.
 static ADOPTED: AtomicCell<Option<&'static Runtime>> = AtomicCell::new(None);
 // A forked child reads it, and must not meet the locks that `AtomicCell` can fall back on.
@@ -27,6 +31,8 @@ type Forking = (MutexGuard<'static, ()>, Option<(Frozen<'static>, &'static Resou
 
 thread_local! {
     static FORKING: Cell<Option<Forking>> = const { Cell::new(None) };
+    /// This is the thread that began the exit.
+    static EXITING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Has forks and the exit take care of `runtime`, in place of any earlier one.
@@ -76,6 +82,7 @@ extern "C" fn at_exit() {
     if let Some((network, resources)) = running() {
         // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
         unsafe { libc::atexit(hold_a_second_exit) };
+        EXITING.set(true);
         LINGERING.store(true, Ordering::Release);
         linger(network, resources);
         LINGERING.store(false, Ordering::Release);
@@ -85,9 +92,7 @@ extern "C" fn at_exit() {
 /// Waits for the background thread to finish the closes, since our TCP dies with the process. The
 /// exiting thread may be in a signal handler, on top of a call that holds one of our locks.
 fn linger(network: &Network, resources: &Resources) {
-    const LONGEST: Duration = Duration::from_secs(1);
-    const PAUSE: Duration = Duration::from_micros(200);
-    let deadline = Instant::now() + LONGEST;
+    let deadline = Instant::now() + LONGEST_LINGER;
     resources.exiting.store(true, Ordering::Release);
     network.caller_will_sleep();
     resources.wake();
@@ -99,9 +104,15 @@ fn linger(network: &Network, resources: &Resources) {
 /// Lingering lets threads run that the exit would have ended. One that finds its resources gone
 /// and calls `exit` in turn, as rping's event thread does, must not decide the status.
 extern "C" fn hold_a_second_exit() {
-    // Bounded, in case the first thread's remaining handlers wait for this one.
-    const HOLD: Duration = Duration::from_secs(5);
-    if LINGERING.load(Ordering::Acquire) {
-        thread::sleep(HOLD);
+    /// The first thread needs moments to end the process, unless its handlers wait for this one.
+    const HOLD: Duration = Duration::from_millis(500);
+    // A signal handler that exits on top of the first exit has nobody to wait for.
+    if EXITING.get() || !LINGERING.load(Ordering::Acquire) {
+        return;
     }
+    let deadline = Instant::now() + 2 * LONGEST_LINGER;
+    while LINGERING.load(Ordering::Acquire) && Instant::now() < deadline {
+        thread::sleep(PAUSE);
+    }
+    thread::sleep(HOLD);
 }

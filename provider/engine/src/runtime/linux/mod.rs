@@ -10,8 +10,8 @@ mod uring;
 mod waiter;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 
 use clock::Instant;
 use control::Settings;
@@ -39,6 +39,8 @@ pub(super) fn start(
     regions: &Arc<RwLock<Regions>>,
     disowned: &Arc<AtomicBool>,
 ) -> io::Result<(Arc<Network>, Arc<Resources>)> {
+    // Our own thread could read the environment just as the program changes it.
+    LazyLock::force(&waiter::UNDER_VALGRIND);
     spawn::make_room_for_descriptors();
     let thread = spawn::spawn(thread::run)?;
     let tripwire = Tripwire::new()?;

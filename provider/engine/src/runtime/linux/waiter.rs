@@ -4,6 +4,7 @@
 //! every wait queue each time.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -39,13 +40,13 @@ fn open_ring() -> Option<Uring> {
 }
 
 /// Valgrind 3.19 runs no other thread while one waits in `io_uring_enter`.
-fn is_under_valgrind() -> bool {
+pub(super) static UNDER_VALGRIND: LazyLock<bool> = LazyLock::new(|| {
     std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload_core"))
-}
+});
 
 impl<'a> Waiter<'a> {
     pub(super) fn new(descriptors: [BorrowedFd<'a>; SOURCES]) -> Self {
-        let ring = if is_under_valgrind() { None } else { open_ring() };
+        let ring = if *UNDER_VALGRIND { None } else { open_ring() };
         Self { descriptors, ring, failed: false, armed: Sources::empty() }
     }
 
