@@ -5,6 +5,7 @@ mod channels;
 mod commands;
 mod connections;
 mod forking;
+mod host;
 mod races;
 
 /// What every test here uses.

@@ -82,6 +82,7 @@ fn a_nics_rejection_reaches_the_program() -> Result<()> {
             peer.socket.shutdown(Shutdown::Write)?;
             let event = end.events.expect(RDMA_CM_EVENT_REJECTED)?;
             assert_eq!((event.status, event.private_data), (-libc::ECONNREFUSED, b"full".to_vec()));
+            assert_eq!((event.initiator_depth, event.responder_resources), (3, 40));
         }
         Ok(())
     })

@@ -5,6 +5,7 @@ mod demo;
 mod doctor;
 mod exit;
 mod harness;
+mod host;
 mod install;
 mod privilege;
 mod programs;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tcp_offload::port::GuardOptions;
 
 use super::address::{Endpoints, canonical, flow_between};
-use crate::connection::{CmEvent, Parameters};
+use crate::connection::{CmEvent, Notification, Parameters};
 use crate::device::Device;
 use crate::endpoint::{Lease, Request, Resolution};
 use crate::error::{Error, Result, require};
@@ -31,6 +31,11 @@ pub trait CmObserver: Send + Sync {
     /// Reports an event, possibly before the call that caused it has returned.
     fn notify(&self, event: CmEvent);
 
+    /// Reports that the peer's reply rejects the request. By default its read depths are left out.
+    fn rejected(&self, Parameters { private_data, .. }: Parameters) {
+        self.notify(CmEvent::Rejected { errno: libc::ECONNREFUSED, private_data });
+    }
+
     /// Offers a listener's new connection, and returns the new id's observer, or `None` to refuse
     /// it. The request counts toward the backlog until [`CmId::fetched`] or [`CmId::destroy`].
     fn request(&self, id: CmId, parameters: Parameters) -> Option<Arc<dyn CmObserver>>;
@@ -48,7 +53,9 @@ struct State {
     stage: Stage,
     endpoints: Endpoints,
     lease: Option<Lease>,
-    options: GuardOptions,
+    reuse_address: bool,
+    /// `None` leaves it to the host.
+    v6_only: Option<bool>,
     tos: u8,
     /// An accepted connection's observer is with the connection.
     observer: Option<Arc<dyn CmObserver>>,
@@ -93,8 +100,8 @@ impl CmId {
         let mut state = self.lock()?;
         match option {
             CmOption::Tos(tos) => state.tos = tos,
-            CmOption::ReuseAddress(on) => state.options.reuse_address = on,
-            CmOption::V6Only(on) => state.options.v6_only = on,
+            CmOption::ReuseAddress(on) => state.reuse_address = on,
+            CmOption::V6Only(on) => state.v6_only = Some(on),
         }
         Ok(())
     }
@@ -259,8 +266,11 @@ impl CmId {
 
 impl State {
     fn bind(&mut self, network: &Network, address: SocketAddr) -> Result<Lease> {
-        let (bound, options) = (canonical(address), self.options);
-        let lease = network.control().step(|endpoint, now| endpoint.bind(bound, options, now))?;
+        let (bound, reuse_address) = (canonical(address), self.reuse_address);
+        let lease = network.control().step(|endpoint, now| {
+            let v6_only = self.v6_only.unwrap_or_else(|| endpoint.is_v6_only(bound));
+            endpoint.bind(bound, GuardOptions { reuse_address, v6_only }, now)
+        })?;
         self.lease = Some(lease);
         self.endpoints = Endpoints { local: Some(lease.address), remote: None }.spelt_like(address);
         Ok(lease)
@@ -294,7 +304,10 @@ impl State {
 }
 
 fn owner(observer: Arc<dyn CmObserver>) -> Owner {
-    Box::new(move |event| observer.notify(event))
+    Box::new(move |notification| match notification {
+        Notification::Event(event) => observer.notify(event),
+        Notification::Rejection(peer) => observer.rejected(peer),
+    })
 }
 
 /// A program that opens or closes thousands of connections in a row may keep the background thread

@@ -28,6 +28,20 @@ impl Parameters {
     }
 }
 
+/// What a CM id's owner is told.
+#[derive(Debug)]
+pub(crate) enum Notification {
+    Event(CmEvent),
+    /// The peer has rejected our request, in a reply that states these.
+    Rejection(Parameters),
+}
+
+impl From<CmEvent> for Notification {
+    fn from(event: CmEvent) -> Self {
+        Self::Event(event)
+    }
+}
+
 /// The events of `rdma_cm_event_type`. An `errno` is positive; the C event carries its negative.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CmEvent {

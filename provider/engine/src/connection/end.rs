@@ -5,7 +5,7 @@ use std::fmt;
 use iwarp::{Class, Failure, HandshakeError, Offer};
 use tcp_offload::Error as TcpError;
 
-use super::cm::CmEvent;
+use super::cm::{CmEvent, Notification, Parameters};
 use crate::queues;
 
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub(crate) enum End {
     PeerClosed,
     /// The peer dropped TCP in answer to this offer, as some do on a revision they do not know.
     NoReply(Offer),
-    Rejected(Vec<u8>),
+    Rejected(Parameters),
     TimedOut,
     /// A router said so, in answer to our SYN.
     Unreachable,
@@ -45,13 +45,13 @@ impl End {
     }
 
     /// The event for a connect that failed, by the kernel's mapping, which programs expect.
-    pub(super) fn connect_failure(self) -> CmEvent {
-        let rejected = |errno, private_data| CmEvent::Rejected { errno, private_data };
-        match self {
-            Self::Rejected(private_data) => rejected(libc::ECONNREFUSED, private_data),
-            Self::Tcp(TcpError::Refused) => rejected(libc::ECONNREFUSED, Vec::new()),
+    pub(super) fn connect_failure(self) -> Notification {
+        let rejected = |errno| CmEvent::Rejected { errno, private_data: Vec::new() };
+        Notification::Event(match self {
+            Self::Rejected(peer) => return Notification::Rejection(peer),
+            Self::Tcp(TcpError::Refused) => rejected(libc::ECONNREFUSED),
             Self::NoReply(_) | Self::PeerClosed | Self::Tcp(TcpError::Reset) => {
-                rejected(libc::ECONNRESET, Vec::new())
+                rejected(libc::ECONNRESET)
             }
             Self::TimedOut | Self::Tcp(TcpError::TimedOut) => {
                 CmEvent::Unreachable { errno: libc::ETIMEDOUT }
@@ -61,7 +61,7 @@ impl End {
                 CmEvent::ConnectError { errno: libc::EPROTO }
             }
             Self::Local | Self::Panicked => CmEvent::ConnectError { errno: libc::ECONNABORTED },
-        }
+        })
     }
 }
 

@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use clock::{Instant, Nanos};
 use iwarp::{Agreement, Host, Offer, Offset, Policy, Revision, Stream};
-use neigh::{Cause, Dst, Path};
+use neigh::{Cause, Metrics, Path};
 use tcp_offload::port::Via;
 use tcp_offload::{Segment, State, Transmit, Tuple};
 use volatile::Volatile;
 
-use super::cm::{CmEvent, Parameters};
+use super::cm::{CmEvent, Notification, Parameters};
 use super::delayed_ack::DelayedAck;
 use super::end::End;
 use super::path::Route;
@@ -33,7 +33,7 @@ pub(crate) enum Event {
     /// The stream is flushed, or will never start. TCP may still be closing. Nothing follows.
     Ended {
         for_queue_pair: Option<queues::Event>,
-        for_id: Option<CmEvent>,
+        for_id: Option<Notification>,
     },
 }
 
@@ -76,7 +76,7 @@ impl Connection {
     pub(crate) fn dial(
         profile: Profile,
         tuple: Tuple,
-        dst: Dst,
+        route: Route,
         ours: &Parameters,
         now: Instant,
     ) -> Result<Self> {
@@ -87,21 +87,27 @@ impl Connection {
             ord: ours.initiator_depth.into(),
             private_data: ours.private_data.clone(),
         };
-        let session = initiate(&profile, tuple, &dst, offer, now)?;
-        Ok(Self::new(session, Stage::Dialing(Box::new(profile)), dst))
+        let session = initiate(&profile, tuple, &route, offer, now)?;
+        Ok(Self::new(session, Stage::Dialing(Box::new(profile)), route))
     }
 
     /// Answers a peer's SYN.
-    pub(crate) fn answer(profile: &Profile, syn: &Segment, dst: Dst, now: Instant) -> Self {
-        let mut tcp =
-            tcp_offload::Connection::accept(syn, &dst, &profile.tcp, &profile.secret, now);
+    pub(crate) fn answer(profile: &Profile, syn: &Segment, route: Route, now: Instant) -> Self {
+        let mut tcp = tcp_offload::Connection::accept(
+            syn,
+            route.last_known(),
+            &profile.tcp,
+            &profile.secret,
+            now,
+        );
+        tcp.set_metrics(&route.metrics);
         tcp.lend_memory(false);
-        Self::new(Session::respond(OwnTcp::new(tcp), now), Stage::Answering, dst)
+        Self::new(Session::respond(OwnTcp::new(tcp), now), Stage::Answering, route)
     }
 
-    fn new(session: Session<OwnTcp>, stage: Stage, dst: Dst) -> Self {
+    fn new(session: Session<OwnTcp>, stage: Stage, route: Route) -> Self {
         let (acks, events) = Default::default();
-        Self { session, stage, route: Route::new(dst), acks, reset: None, timed_out: false, events }
+        Self { session, stage, route, acks, reset: None, timed_out: false, events }
     }
 
     #[inline]
@@ -232,10 +238,18 @@ impl Connection {
     }
 
     /// The one place where a change of dst takes effect.
-    pub(crate) fn path_changed(&mut self, path: Path, cause: Cause, now: Instant) -> Rerouted {
+    pub(crate) fn path_changed(
+        &mut self,
+        path: Path,
+        metrics: Metrics,
+        cause: Cause,
+        now: Instant,
+    ) -> Rerouted {
         log::info!("{self}: {cause}: {path}");
         let Some(dst) = self.route.update(path, cause, now) else { return Rerouted::Nowhere };
         let tcp = &mut self.session.carrier.tcp;
+        self.route.metrics = metrics;
+        tcp.set_metrics(&metrics);
         tcp.set_dst(&dst, now);
         let idle = tcp.state() == State::Established
             && tcp.sent() == tcp.acknowledged()
@@ -297,6 +311,11 @@ impl Connection {
         Some(transmit)
     }
 
+    /// Takes back the frame that it has just given, for which the port had no room.
+    pub(crate) fn take_back(&mut self, transmit: &Transmit) {
+        self.session.carrier.tcp.take_back(transmit);
+    }
+
     /// The ways that the next frame takes. There is none while the host's routing says that nothing
     /// may go.
     #[inline]
@@ -356,7 +375,7 @@ impl Connection {
             {
                 log::info!("{self}: the peer closed on MPA revision 2, so trying revision 1");
                 let again = Offer { revision: Revision::One, ..offer.clone() };
-                match initiate(profile, self.tcp().tuple(), self.route.last_known(), again, now) {
+                match initiate(profile, self.tcp().tuple(), &self.route, again, now) {
                     Ok(session) => self.redial(session, now),
                     Err(_) => self.ended(End::NoReply(offer)),
                 }
@@ -376,7 +395,7 @@ impl Connection {
         let level = if end.is_orderly() { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{self}: {end}");
         let (for_queue_pair, for_id) = match std::mem::replace(&mut self.stage, Stage::Over) {
-            Stage::Connected => (end.qp_event(), Some(CmEvent::Disconnected)),
+            Stage::Connected => (end.qp_event(), Some(CmEvent::Disconnected.into())),
             Stage::Dialing(_) => (None, Some(end.connect_failure())),
             // The program learns of it when it tries to accept.
             Stage::Answering => (None, None),
@@ -389,11 +408,13 @@ impl Connection {
 fn initiate(
     profile: &Profile,
     tuple: Tuple,
-    dst: &Dst,
+    route: &Route,
     offer: Offer,
     now: Instant,
 ) -> Result<Session<OwnTcp>> {
-    let tcp = tcp_offload::Connection::connect(tuple, dst, &profile.tcp, &profile.secret, now);
+    let Profile { tcp: config, secret, .. } = profile;
+    let mut tcp = tcp_offload::Connection::connect(tuple, route.last_known(), config, secret, now);
+    tcp.set_metrics(&route.metrics);
     let session = Session::initiate(OwnTcp::new(tcp), offer, now);
     session.map_err(|_| Error::Invalid("too much private data"))
 }

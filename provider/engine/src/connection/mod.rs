@@ -15,7 +15,9 @@ mod profile;
 mod session;
 mod tcp;
 
+pub(crate) use cm::Notification;
 pub use cm::{CmEvent, Parameters};
 pub(crate) use delayed_ack::ACK_DELAY;
 pub(crate) use life::{Connection, Event, Rerouted};
+pub(crate) use path::Route;
 pub(crate) use profile::Profile;

@@ -1,18 +1,19 @@
 //! A connection's dst, and the changes that it has been through.
 
 use clock::Instant;
-use neigh::{Cause, Dst, Path, Reason};
+use neigh::{Cause, Dst, Metrics, Path, Reason};
 
 pub(crate) struct Route {
     dst: Dst,
+    pub(super) metrics: Metrics,
     broken: bool,
     pub(crate) changes: u64,
     pub(crate) last_change: Option<(Cause, Instant)>,
 }
 
 impl Route {
-    pub(super) fn new(dst: Dst) -> Self {
-        Self { dst, broken: false, changes: 0, last_change: None }
+    pub(crate) fn new(dst: Dst, metrics: Metrics) -> Self {
+        Self { dst, metrics, broken: false, changes: 0, last_change: None }
     }
 
     /// The dst, unless the host's routing says that nothing may go.

@@ -189,7 +189,11 @@ impl<C: Carrier> Session<C> {
             Handshake::Reply(Reply { agreement: Some(agreement), private_data, depths }) => {
                 self.establish(agreement, Parameters::from_peer(&private_data, depths), now);
             }
-            Handshake::Reply(reply) => self.end(End::Rejected(reply.private_data), host, now),
+            Handshake::Reply(Reply { private_data, depths, .. }) => {
+                let peer =
+                    Parameters::from_peer(&private_data, depths.or(Some(Default::default())));
+                self.end(End::Rejected(peer), host, now);
+            }
             Handshake::Bad(error) => {
                 if let HandshakeError::Unacceptable { terminate, .. } = &error {
                     self.send_buffer.push(terminate);

@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 
 use clock::Instant;
-use neigh::{Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route};
-use tcp_offload::port::GuardOptions;
+use neigh::{Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route};
+use tcp_offload::port::{EphemeralPorts, GuardOptions};
 
 /// Names a port that the endpoint holds. A later port may get the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +26,12 @@ pub(crate) trait Kernel: Send {
     /// Ends a reservation.
     fn release(&mut self, port: PortId);
 
+    /// The ports that may go to an id that asks for any.
+    fn ephemeral_ports(&mut self) -> EphemeralPorts;
+
+    /// Whether an IPv6 wildcard leaves IPv4 alone, unless its id says otherwise.
+    fn binds_v6_only(&self) -> bool;
+
     /// Lets the frames for these port numbers reach us.
     fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()>;
 
@@ -37,6 +43,8 @@ pub(crate) trait Kernel: Send {
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason>;
 
     fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path);
+
+    fn metrics(&self, flow: FlowId) -> Metrics;
 
     fn untrack(&mut self, flow: FlowId);
 

@@ -7,7 +7,6 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use clock::Instant;
@@ -21,9 +20,6 @@ use crate::ids::ListenerId;
 
 /// How long a port is kept after a connection on it entered TIME-WAIT.
 pub(crate) const LINGER: Duration = early::LONGEST_WAIT;
-/// Where we pick ports. We pick them in sequence, since the kernel's search slows with thousands
-/// of listeners and a run of ports is one range to the frame filter.
-const AUTOMATIC: RangeInclusive<u16> = 32768..=60999;
 /// The filter admits picked ports this many at a time, since each change of it is slow.
 const BLOCK: u16 = 32;
 
@@ -91,6 +87,8 @@ pub(super) struct Ports {
     spare: HashMap<IpAddr, VecDeque<PortId>>,
     /// Ports to look at again, in the order of the deadlines.
     lingering: VecDeque<(Instant, PortId)>,
+    /// The port that we picked last. We go in sequence, since the kernel's search slows with
+    /// thousands of listeners and a run of ports is one range to the frame filter.
     cursor: u16,
     /// What the frame filter must let through, and how many ports need each range.
     admitted: BTreeMap<(u16, u16), usize>,
@@ -135,7 +133,7 @@ impl Ports {
             peers: HashMap::new(),
             spare: HashMap::new(),
             lingering: VecDeque::new(),
-            cursor: AUTOMATIC.start() + random % AUTOMATIC.len() as u16,
+            cursor: random,
             admitted: BTreeMap::new(),
             changed: false,
         }
@@ -191,18 +189,18 @@ impl Ports {
         scope: Scope,
         options: GuardOptions,
     ) -> Result<PortId> {
+        let allowed = kernel.ephemeral_ports();
         while let Some(id) = self.spare.get_mut(&scope.address).and_then(VecDeque::pop_front) {
             let fits = |port: &Port| port.automatic && port.is_unused() && port.scope == scope;
-            if self.held.get(id.0).is_some_and(fits) {
+            if self.held.get(id.0).is_some_and(|port| fits(port) && allowed.contains(port.number)) {
                 return Ok(id);
             }
         }
         // Without REUSEADDR the kernel also tells us of its own connections from the port.
         let options = GuardOptions { reuse_address: false, ..options };
-        for _ in AUTOMATIC {
-            let next = self.cursor + 1;
-            self.cursor = if AUTOMATIC.contains(&next) { next } else { *AUTOMATIC.start() };
-            address.set_port(self.cursor);
+        for number in allowed.after(self.cursor) {
+            self.cursor = number;
+            address.set_port(number);
             match self.reserve(kernel, address, scope, options, true) {
                 Err(error) if error.errno() == libc::EADDRINUSE => {}
                 outcome => return outcome,

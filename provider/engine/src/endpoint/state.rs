@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clock::Instant;
 use control::Settings;
-use neigh::{Dst, Flow, FlowId, IfIndex, Mac, Medium};
+use neigh::{Dst, Flow, FlowId, IfIndex, Mac, Medium, Metrics};
 use slotmap::{SecondaryMap, SlotMap};
 use tcp_offload::port::{GuardOptions, Via};
 use tcp_offload::{Notice, NoticeKind, Segment, UnansweredSyns};
@@ -20,7 +20,7 @@ use super::listeners::Listener;
 use super::path_probes::PathProbes;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
-use crate::connection::{CmEvent, Parameters};
+use crate::connection::{CmEvent, Parameters, Route};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
 
@@ -33,7 +33,7 @@ pub(crate) enum Admission {
 
 /// What a new connection starts with. Pass it to [`Endpoint::register`] or [`Endpoint::cancel`].
 pub(crate) struct Opening {
-    pub(crate) dst: Dst,
+    dst: Dst,
     pub(crate) tos: u8,
     record: Record,
 }
@@ -117,6 +117,11 @@ impl Endpoint {
         }
         let lease = self.ports.bind(&mut *self.kernel, address, options, now);
         lease.inspect_err(|error| log::warn!("cannot bind {address}: {error}"))
+    }
+
+    /// The host's default for an id on this address that has not set `AFONLY`.
+    pub(crate) fn is_v6_only(&self, address: SocketAddr) -> bool {
+        address.is_ipv6() && address.ip().is_unspecified() && self.kernel.binds_v6_only()
     }
 
     pub(crate) fn unbind(&mut self, lease: Lease, now: Instant) {
@@ -212,6 +217,11 @@ impl Endpoint {
         let dst =
             first_dst(&*self.kernel, path, remote).inspect_err(|_| self.kernel.untrack(flow))?;
         Ok(Opening { dst, tos, record: Record { local, remote, flow, port, place: Place::None } })
+    }
+
+    /// The dst and the metrics that an opening's connection starts with.
+    pub(crate) fn first_route(&self, opening: &Opening) -> Route {
+        Route::new(opening.dst, self.kernel.metrics(opening.record.flow))
     }
 
     /// Decides on a SYN, or on a segment that was meant for a uwarp, which matches no connection.
@@ -320,6 +330,11 @@ impl Endpoint {
     fn untrack(&mut self, flow: FlowId) {
         self.subscribers.remove(flow);
         self.kernel.untrack(flow);
+    }
+
+    /// What the host asks of a connection on its present path.
+    pub(crate) fn metrics(&self, id: ConnectionId) -> Metrics {
+        self.connections.get(id).map(|record| self.kernel.metrics(record.flow)).unwrap_or_default()
     }
 
     /// A connection's frames may not be arriving.

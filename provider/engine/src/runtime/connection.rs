@@ -1,5 +1,6 @@
 //! A connection under its lock, joined to its queue pair, its owner, the frame port and a timer.
 
+use std::io::ErrorKind;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, MutexGuard, OnceLock};
@@ -13,7 +14,7 @@ use tcp_offload::{Packet, Transmit, Tuple, parse};
 use super::data_path::DataPath;
 use super::inbox::Inbox;
 use super::scheduler::Timeout;
-use crate::connection::{CmEvent, Connection, Event, Parameters};
+use crate::connection::{CmEvent, Connection, Event, Notification, Parameters};
 use crate::endpoint::Timer;
 use crate::ids::{AtomicSlot, ConnectionId};
 use crate::queues::{Attachment, Host, Queues};
@@ -25,7 +26,7 @@ const BURST: usize = 4;
 pub(super) type Data = DataPath<Arc<SharedConnection>>;
 
 /// Tells a CM id of its events.
-pub(crate) type Owner = Box<dyn Fn(CmEvent) + Send>;
+pub(crate) type Owner = Box<dyn Fn(Notification) + Send>;
 
 pub(crate) struct SharedConnection {
     pub(super) id: ConnectionId,
@@ -45,6 +46,8 @@ pub(super) struct State {
     /// The peer's request, until the endpoint has been told of it.
     request: Option<Parameters>,
     timer: Option<Timer>,
+    /// It is among those that wait for room in the port.
+    pub(super) blocked: bool,
 }
 
 /// What a flush leaves to do once the connection is unlocked.
@@ -72,7 +75,8 @@ impl SharedConnection {
     ) -> Self {
         let (tuple, (queues, owner)) = (connection.tcp().tuple(), owners.unzip());
         let attachment = queues.map(Attachment::new);
-        let state = State { connection, attachment, owner, request: None, timer: None };
+        let state =
+            State { connection, attachment, owner, request: None, timer: None, blocked: false };
         let (inbox, pollers, scheduled) = Default::default();
         Self { id, tuple, inbox, pollers, scheduled, state: Mutex::new(state) }
     }
@@ -126,8 +130,8 @@ pub(super) struct Locked<'a> {
 }
 
 impl Locked<'_> {
-    pub(super) fn notify(&self, event: CmEvent) {
-        self.state.owner.as_ref().inspect(|owner| owner(event));
+    pub(super) fn notify(&self, event: impl Into<Notification>) {
+        self.state.owner.as_ref().inspect(|owner| owner(event.into()));
     }
 
     /// Calls the state machine, and passes its events on to the queue pair and the owner.
@@ -229,7 +233,11 @@ impl Locked<'_> {
         for _ in 0..BURST {
             let ended = self.state.connection.has_ended();
             match self.step(now, |connection, host| connection.poll_transmit(host, now)) {
-                Some(transmit) => self.send(&transmit),
+                Some(transmit) if self.send(&transmit) => {}
+                Some(transmit) => {
+                    self.wait_for_room(&transmit);
+                    return false;
+                }
                 // A completion queue overran, which leaves a Terminate to send.
                 None if self.state.connection.has_ended() != ended => {}
                 None => return false,
@@ -238,16 +246,19 @@ impl Locked<'_> {
         true
     }
 
+    /// Says whether the port had room.
     #[inline]
-    fn send(&mut self, transmit: &Transmit) {
-        for &via in self.state.connection.take_ways() {
-            self.send_via(transmit, via);
-        }
+    fn send(&mut self, transmit: &Transmit) -> bool {
+        self.state.connection.take_ways().iter().all(|&via| self.send_via(transmit, via))
     }
 
-    /// A frame that cannot leave is lost like any other, and TCP sends it again.
+    /// Says whether the port had room. A frame that cannot leave for another reason is lost like
+    /// any other, and TCP sends it again.
     #[inline]
-    fn send_via(&mut self, transmit: &Transmit, via: Via) {
+    fn send_via(&mut self, transmit: &Transmit, via: Via) -> bool {
+        if via == Via::Link && self.data.back_pressure.is_full() {
+            return false;
+        }
         let port = &*self.data.port;
         let sent = match self.state.connection.whole_payload(transmit) {
             Some(bytes) => port.send(transmit, &[bytes.into()], via),
@@ -256,8 +267,17 @@ impl Locked<'_> {
                 port.send(transmit, &pieces, via)
             }),
         };
-        if let Err(error) = sent {
-            log::trace!("{}: a frame was not sent: {error}", self.state.connection);
+        let Err(error) = sent else { return true };
+        log::trace!("{}: a frame was not sent: {error}", self.state.connection);
+        via != Via::Link || error.kind() != ErrorKind::WouldBlock
+    }
+
+    #[cold]
+    fn wait_for_room(&mut self, transmit: &Transmit) {
+        self.state.connection.take_back(transmit);
+        let was_blocked = std::mem::replace(&mut self.state.blocked, true);
+        if self.data.back_pressure.wait((!was_blocked).then(|| Arc::clone(self.shared))) {
+            self.data.scheduler.platform.wake();
         }
     }
 
@@ -266,8 +286,8 @@ impl Locked<'_> {
     pub(super) fn flush(mut self, now: Instant) -> Flushed {
         let more = self.transmit(now);
         let (shared, data) = (self.shared, self.data);
-        let State { connection, timer, request, .. } = &mut *self.state;
-        if more || connection.tcp().owes_ack() {
+        let State { connection, timer, request, blocked, .. } = &mut *self.state;
+        if more || (connection.tcp().owes_ack() && !*blocked) {
             shared.schedule(data);
         }
         let over = connection.is_over().then(|| connection.tcp().state());

@@ -109,6 +109,20 @@ impl Connections {
         self.data.table.all().iter().filter(is_open).count() == 0
     }
 
+    /// Whether connections wait for the port to be writable.
+    pub(super) fn wait_for_room(&self) -> bool {
+        self.data.back_pressure.is_full()
+    }
+
+    /// The port is writable, so those that wait send in their order until it is full again.
+    pub(super) fn use_room(&self) {
+        for shared in self.data.back_pressure.release() {
+            let mut locked = shared.lock(&self.data);
+            locked.state.blocked = false;
+            self.settle(locked, self.data.scheduler.now());
+        }
+    }
+
     /// A receive was posted for the message that waits.
     pub(super) fn resume(&self, id: ConnectionId) {
         if let Some(shared) = self.data.table.get(id) {

@@ -148,8 +148,8 @@ impl ControlPlane {
                 return Err(Error::os(libc::EADDRNOTAVAIL));
             }
             let opening = endpoint.open((local, port), remote, tos, now)?;
-            match Connection::dial(self.profile_for(&opening), tuple, opening.dst, parameters, now)
-            {
+            let route = endpoint.first_route(&opening);
+            match Connection::dial(self.profile_for(&opening), tuple, route, parameters, now) {
                 Ok(connection) => {
                     Ok(self.register(endpoint, opening, connection, Some((queues, owner))))
                 }
@@ -182,7 +182,8 @@ impl ControlPlane {
             }
             Admission::Accept(opening) => {
                 let profile = self.profile_for(&opening);
-                let connection = Connection::answer(&profile, segment, opening.dst, now);
+                let route = endpoint.first_route(&opening);
+                let connection = Connection::answer(&profile, segment, route, now);
                 Some(self.register(endpoint, opening, connection, None))
             }
         })
@@ -217,8 +218,10 @@ impl ControlPlane {
     fn handle_event(&self, state: &mut State, event: Event, now: Instant) {
         let State { endpoint, listeners, resolvers, .. } = state;
         match event {
-            Event::Listener(id, event) => _ = listeners.get(id).map(|(owner, _)| owner(event)),
-            Event::Resolution(id, event) => _ = resolvers.get(id).map(|owner| owner(event)),
+            Event::Listener(id, event) => {
+                _ = listeners.get(id).map(|(owner, _)| owner(event.into()))
+            }
+            Event::Resolution(id, event) => _ = resolvers.get(id).map(|owner| owner(event.into())),
             Event::Offer(request) => {
                 let (listener, mut taken) = (request.listener, false);
                 self.drive(endpoint, request.connection, now, |locked| {
@@ -266,7 +269,7 @@ impl ControlPlane {
     fn reroute(&self, endpoint: &mut Endpoint, id: ConnectionId, to: (Path, Cause), now: Instant) {
         let Some(shared) = self.data.table.get(id) else { return };
         let (mut locked, (path, cause)) = (shared.lock(&self.data), to);
-        let rerouted = locked.state.connection.path_changed(path, cause, now);
+        let rerouted = locked.state.connection.path_changed(path, endpoint.metrics(id), cause, now);
         let is_change = rerouted != Rerouted::Nowhere && cause != Cause::Resolved;
         if is_change && self.data.settings.notify_dst && locked.state.connection.is_connected() {
             locked.notify(CmEvent::AddressChanged);

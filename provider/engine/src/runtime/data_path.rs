@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use control::Settings;
 use tcp_offload::Tuple;
 
+use super::back_pressure::BackPressure;
 use super::scheduler::Scheduler;
 use crate::endpoint::Demultiplexer;
 use crate::ids::ConnectionId;
@@ -18,6 +19,7 @@ pub(super) struct DataPath<C> {
     pub(super) settings: Settings,
     pub(super) regions: Arc<RwLock<Regions>>,
     pub(super) port: Arc<dyn FramePort>,
+    pub(super) back_pressure: BackPressure<C>,
     pub(super) scheduler: Scheduler<C>,
     pub(super) table: Table<C>,
 }

@@ -4,6 +4,7 @@
 //! Only `linux` and `process` touch the operating system. The rest reaches it through a
 //! [`Platform`], a frame port and a kernel, and so runs unchanged in the simulator.
 
+mod back_pressure;
 mod background;
 mod connection;
 mod connections;

@@ -9,6 +9,7 @@ use control::Settings;
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 
+use super::back_pressure::BackPressure;
 use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
@@ -64,7 +65,14 @@ impl Network {
     pub(super) fn new(parts: Parts, settings: Settings, regions: Arc<RwLock<Regions>>) -> Self {
         let Parts { platform, port, reader, endpoint, profile } = parts;
         let (scheduler, table) = (Scheduler::new(platform), Table::new());
-        let data = Arc::new(Data { settings, regions, port, scheduler, table });
+        let data = Arc::new(Data {
+            settings,
+            regions,
+            port,
+            back_pressure: BackPressure::new(),
+            scheduler,
+            table,
+        });
         let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
         Self {
             connections: Connections { data, control },

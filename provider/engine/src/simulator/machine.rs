@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::sync::{Arc, MutexGuard};
 
 use clock::Instant;
-use neigh::{Cache, Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route};
-use tcp_offload::port::{GuardOptions, Via};
+use neigh::{Cache, Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route};
+use tcp_offload::port::{EphemeralPorts, GuardOptions, Via};
 use tcp_offload::{Checksum, Transmit};
 use volatile::Volatile;
 
@@ -153,6 +153,14 @@ impl Kernel for Arc<Machine> {
         self.state().reserved.remove(&port).expect("a port was released twice");
     }
 
+    fn ephemeral_ports(&mut self) -> EphemeralPorts {
+        EphemeralPorts::default()
+    }
+
+    fn binds_v6_only(&self) -> bool {
+        false
+    }
+
     fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()> {
         self.state().filter = numbers.collect();
         Ok(())
@@ -174,6 +182,10 @@ impl Kernel for Arc<Machine> {
         let mut cache = self.cache();
         let id = cache.track(flow, now);
         (id, cache.path(id))
+    }
+
+    fn metrics(&self, flow: FlowId) -> Metrics {
+        self.cache().metrics(flow)
     }
 
     fn untrack(&mut self, flow: FlowId) {

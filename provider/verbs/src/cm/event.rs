@@ -11,6 +11,8 @@ use crate::abi::ucma::rdma_ucm_event_resp;
 
 pub(super) enum Event {
     Engine(CmEvent),
+    /// The peer's reply, which rejects our request.
+    Rejection(Parameters),
     /// A listener's new connection.
     Request {
         child: Handle,
@@ -36,6 +38,7 @@ impl Event {
         let data = |private_data| Parameters { private_data, ..Parameters::default() };
         let (event, status, parameters) = match self {
             Self::Request { parameters, .. } => (RDMA_CM_EVENT_CONNECT_REQUEST, 0, parameters),
+            Self::Rejection(peer) => (RDMA_CM_EVENT_REJECTED, -libc::ECONNREFUSED, peer),
             Self::Written { kind, status, argument } => {
                 let mut record =
                     rdma_ucm_event_resp { uid, id, event: kind, status, ..Zeroed::zeroed() };
@@ -70,6 +73,10 @@ impl Event {
 impl CmObserver for Handle {
     fn notify(&self, event: CmEvent) {
         registry::lock().push(*self, Event::Engine(event));
+    }
+
+    fn rejected(&self, peer: Parameters) {
+        registry::lock().push(*self, Event::Rejection(peer));
     }
 
     fn request(&self, id: CmId, parameters: Parameters) -> Option<Arc<dyn CmObserver>> {

@@ -6,22 +6,27 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
-use clock::Instant;
-use neigh::{Event, Flow, FlowId, IfIndex, Interface, Mtu, Path, Reason, Route, Tracker};
-use tcp_offload::port::{Guard, GuardOptions};
+use clock::{Instant, Nanos};
+use neigh::{Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route, Tracker};
+use tcp_offload::port::{self, EphemeralPorts, Guard, GuardOptions};
 
 use crate::endpoint::{Kernel, PortId};
 use crate::transport::PacketPort;
+
+/// Binds that come in a burst share one reading of the host's range of ports.
+const RANGE_LIFE: Nanos = Nanos::millis(10);
 
 pub(super) struct LinuxKernel {
     tracker: Tracker,
     port: Arc<PacketPort>,
     reservations: HashMap<PortId, Guard>,
+    /// The range, and until when it counts.
+    ephemeral: Option<(EphemeralPorts, Instant)>,
 }
 
 impl LinuxKernel {
     pub(super) fn new(tracker: Tracker, port: Arc<PacketPort>) -> Self {
-        Self { tracker, port, reservations: HashMap::new() }
+        Self { tracker, port, reservations: HashMap::new(), ephemeral: None }
     }
 }
 
@@ -38,6 +43,19 @@ impl Kernel for LinuxKernel {
 
     fn release(&mut self, port: PortId) {
         self.reservations.remove(&port);
+    }
+
+    fn ephemeral_ports(&mut self) -> EphemeralPorts {
+        let now = Instant::now();
+        self.ephemeral.take_if(|(_, until)| *until <= now);
+        self.ephemeral
+            .get_or_insert_with(|| (EphemeralPorts::of_host(), now + RANGE_LIFE))
+            .0
+            .clone()
+    }
+
+    fn binds_v6_only(&self) -> bool {
+        port::binds_v6_only()
     }
 
     fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()> {
@@ -60,6 +78,10 @@ impl Kernel for LinuxKernel {
     fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path) {
         let id = self.tracker.track(flow, now);
         (id, self.tracker.path(id))
+    }
+
+    fn metrics(&self, flow: FlowId) -> Metrics {
+        self.tracker.metrics(flow)
     }
 
     fn untrack(&mut self, flow: FlowId) {

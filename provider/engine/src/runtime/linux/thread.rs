@@ -33,6 +33,7 @@ pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
         resources.status.as_fd(),
         resources.frame_port(),
         resources.tripwire.as_fd(),
+        resources.frame_port(),
     ]);
     waiter.descriptor().inspect(|&uring| _ = resources.uring.set(uring));
     let mut thread = Thread {
@@ -59,6 +60,9 @@ impl Thread<'_> {
         if ready.contains(Sources::WAKE) {
             let _ = rustix::io::read(&resources.wake, &mut [0; 8]);
         }
+        if ready.contains(Sources::ROOM) {
+            network.connections.use_room();
+        }
         self.background.work(ready.contains(Sources::PATHS));
         if ready.contains(Sources::STATUS)
             && resources.status.serve(|| status::report(network)).is_err()
@@ -78,6 +82,7 @@ impl Thread<'_> {
         let mut wanted = Sources::all();
         wanted.set(Sources::STATUS, self.status_paused_until.is_none());
         wanted.set(Sources::FRAMES, sleep.on_frames);
+        wanted.set(Sources::ROOM, self.network.connections.wait_for_room());
         self.ready = self.waiter.wait(wanted, sleep.until - Instant::now());
     }
 }

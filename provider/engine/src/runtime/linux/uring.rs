@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
+use rustix::event::PollFlags;
 
 pub(super) struct Uring {
     /// Serves only for its mappings, which stay for good: the number that it knows is closed.
@@ -25,15 +26,20 @@ impl Uring {
         Ok(Self { queues, descriptor: descriptors::set_aside(descriptor) })
     }
 
-    /// Has a later [`wait`](Self::wait) give `tag`, once, when `descriptor` is readable.
-    pub(super) fn watch(&mut self, descriptor: BorrowedFd, tag: u64) -> io::Result<()> {
-        let request = opcode::PollAdd::new(types::Fd(descriptor.as_raw_fd()), libc::POLLIN as u32);
+    /// Has a later [`wait`](Self::wait) give `tag`, once, when `descriptor` has `events`.
+    pub(super) fn watch(
+        &mut self,
+        descriptor: BorrowedFd,
+        events: PollFlags,
+        tag: u64,
+    ) -> io::Result<()> {
+        let request = opcode::PollAdd::new(types::Fd(descriptor.as_raw_fd()), events.bits().into());
         // SAFETY: a poll request points at no memory.
         unsafe { self.queues.submission().push(&request.build().user_data(tag)) }
             .map_err(io::Error::other)
     }
 
-    /// Sleeps until a watched descriptor is readable or the time is up, and gives their tags.
+    /// Sleeps until a watched descriptor is ready or the time is up, and gives their tags.
     pub(super) fn wait(&mut self, timeout: Duration) -> io::Result<impl Iterator<Item = u64>> {
         let timeout = types::Timespec::from(timeout);
         let arguments = types::SubmitArgs::new().timespec(&timeout);

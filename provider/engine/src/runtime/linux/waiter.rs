@@ -20,10 +20,18 @@ bitflags::bitflags! {
         const STATUS = 4;
         const FRAMES = 8;
         const TRIPWIRE = 16;
+        /// The one that has to be writable, where the others have to be readable.
+        const ROOM = 32;
     }
 }
 
-const SOURCES: usize = 5;
+impl Sources {
+    fn events(self) -> PollFlags {
+        if self == Self::ROOM { PollFlags::OUT } else { PollFlags::IN }
+    }
+}
+
+const SOURCES: usize = 6;
 
 pub(super) struct Waiter<'a> {
     descriptors: [BorrowedFd<'a>; SOURCES],
@@ -54,7 +62,7 @@ impl<'a> Waiter<'a> {
         self.ring.as_ref().map(|ring| ring.as_fd().as_raw_fd())
     }
 
-    /// Sleeps until one of `wanted` is readable or the time is up, and says which are readable.
+    /// Sleeps until one of `wanted` is ready or the time is up, and says which are ready.
     pub(super) fn wait(&mut self, wanted: Sources, timeout: Duration) -> Sources {
         if !self.failed
             && let Some(ready) = self.wait_on_ring(wanted, timeout)
@@ -72,7 +80,7 @@ impl<'a> Waiter<'a> {
     fn wait_on_ring(&mut self, wanted: Sources, timeout: Duration) -> Option<Sources> {
         for source in wanted - self.armed {
             let descriptor = self.descriptor_of(source);
-            self.ring.as_mut()?.watch(descriptor, source.bits().into()).ok()?;
+            self.ring.as_mut()?.watch(descriptor, source.events(), source.bits().into()).ok()?;
             self.armed |= source;
         }
         let tags = self.ring.as_mut()?.wait(timeout).ok()?;
@@ -82,7 +90,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn wait_in_poll(&self, wanted: Sources, timeout: Duration) -> Sources {
-        let watch = |source| PollFd::from_borrowed_fd(self.descriptor_of(source), PollFlags::IN);
+        let watch = |it: Sources| PollFd::from_borrowed_fd(self.descriptor_of(it), it.events());
         let mut watched: Vec<_> = wanted.iter().map(watch).collect();
         // An interrupted wait reports nothing, and the caller waits again.
         let _ = rustix::event::poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
