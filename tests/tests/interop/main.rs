@@ -6,4 +6,5 @@ mod faults;
 mod guest;
 mod meeting;
 mod nics;
+mod port_mapper;
 mod programs;

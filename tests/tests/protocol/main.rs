@@ -6,6 +6,7 @@ mod handshake;
 mod hardware;
 mod operations;
 mod peer;
+mod port_mapper;
 mod stage;
 mod startup;
 mod terminates;

@@ -73,7 +73,10 @@ pub(crate) struct Opened {
 }
 
 impl Route {
-    fn on_the_peers_host<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    pub(crate) fn on_the_peers_host<T: Send>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         let enter = || {
             if self.peer != self.program {
                 let host = File::open(env::var(PEER_HOST)?)?;
@@ -94,10 +97,14 @@ impl Route {
 
     /// Has the peer listen, and the program start to connect to it.
     pub(crate) fn dial(self, private_data: &[u8]) -> Result<(End, Door)> {
-        let listen = || Ok(TcpListener::bind(SocketAddr::new(self.peer, 0))?);
-        let (mut end, listener) = (End::new(Setup::default())?, self.on_the_peers_host(listen)?);
-        end.dial(listener.local_addr()?, private_data)?;
-        Ok((end, Door(listener)))
+        let (mut end, door) = (End::new(Setup::default())?, self.door()?);
+        end.dial(door.0.local_addr()?, private_data)?;
+        Ok((end, door))
+    }
+
+    /// Has the peer listen on any port.
+    pub(crate) fn door(self) -> Result<Door> {
+        self.on_the_peers_host(|| Ok(Door(TcpListener::bind(SocketAddr::new(self.peer, 0))?)))
     }
 
     /// The peer sends `request`, and the program accepts with `private_data`.
@@ -120,7 +127,7 @@ impl Route {
 }
 
 /// The peer's listener.
-pub(crate) struct Door(TcpListener);
+pub(crate) struct Door(pub(crate) TcpListener);
 
 impl Door {
     /// Takes a connection and its request.

@@ -13,6 +13,7 @@ use volatile::Volatile;
 
 use super::cm::{CmEvent, Notification, Parameters};
 use super::delayed_ack::DelayedAck;
+use super::dialing::{Dialing, Occasion};
 use super::end::End;
 use super::path::Route;
 use super::profile::Profile;
@@ -49,12 +50,24 @@ pub(crate) enum Rerouted {
 }
 
 enum Stage {
-    /// We are connecting, and keep what a second attempt needs.
-    Dialing(Box<Profile>),
+    /// We are connecting.
+    Dialing(Box<Dialing>),
     /// The peer is connecting.
     Answering,
     Connected,
     Over,
+}
+
+impl Stage {
+    #[inline]
+    fn dialing(&self) -> Option<&Dialing> {
+        if let Self::Dialing(dialing) = self { Some(dialing) } else { None }
+    }
+
+    #[inline]
+    fn dialing_mut(&mut self) -> Option<&mut Dialing> {
+        if let Self::Dialing(dialing) = self { Some(dialing) } else { None }
+    }
 }
 
 /// After any call that changes it, drain [`poll_transmit`](Self::poll_transmit) and
@@ -87,8 +100,9 @@ impl Connection {
             ord: ours.initiator_depth.into(),
             private_data: ours.private_data.clone(),
         };
-        let session = initiate(&profile, tuple, &route, offer, now)?;
-        Ok(Self::new(session, Stage::Dialing(Box::new(profile)), route))
+        let dialing = Box::new(Dialing::new(profile, offer, &route, now));
+        let session = dialing.attempt(tuple, &route, None, now)?;
+        Ok(Self::new(session, Stage::Dialing(dialing), route))
     }
 
     /// Answers a peer's SYN.
@@ -141,7 +155,7 @@ impl Connection {
     /// Whether TCP has nothing more to do but, at most, wait out TIME-WAIT.
     #[inline]
     pub(crate) fn is_over(&self) -> bool {
-        self.session.is_over()
+        self.session.is_over() && !self.stage.dialing().is_some_and(Dialing::holds_failure)
     }
 
     /// Whether it has been idle for long enough to free its buffers.
@@ -180,6 +194,9 @@ impl Connection {
         if self.session.reject(&[], now).is_none() {
             self.session.end(End::Local, host, now);
         }
+        if self.stage.dialing().is_some_and(Dialing::holds_failure) {
+            self.ended(End::Local);
+        }
         self.advance(now);
     }
 
@@ -197,6 +214,36 @@ impl Connection {
         if self.tcp().state() == State::SynSent {
             self.session.abort(End::Unreachable, host, now);
             self.advance(now);
+        }
+    }
+
+    /// Why the peer's port mapper should be asked where the listener is, if it should.
+    #[inline]
+    pub(crate) fn take_question(&mut self) -> Option<Occasion> {
+        self.stage.dialing_mut()?.take_question()
+    }
+
+    /// Whether it would still follow the port mapper to another port.
+    pub(crate) fn may_move(&self) -> bool {
+        self.stage.dialing().is_some_and(Dialing::may_move)
+    }
+
+    /// Starts again at the port that the mapper has named.
+    pub(crate) fn move_to(&mut self, tuple: Tuple, route: Route, now: Instant) {
+        log::info!("{self}: the peer's port mapper names port {}", tuple.remote.port());
+        let Some(dialing) = self.stage.dialing_mut() else { return };
+        if let Ok(session) = dialing.attempt(tuple, &route, None, now) {
+            dialing.moved();
+            self.route = route;
+            self.redial(session, now);
+        }
+    }
+
+    /// The mapper has no more to say, so a failure that waited for it stands.
+    pub(crate) fn question_settled(&mut self, occasion: Occasion) {
+        let dialing = self.stage.dialing_mut().filter(|_| occasion == Occasion::Failure);
+        if let Some(failure) = dialing.and_then(Dialing::take_failure) {
+            self.ended(failure);
         }
     }
 
@@ -266,13 +313,15 @@ impl Connection {
     #[inline]
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         let tcp = self.session.carrier.poll_timeout(self.awaits_ack());
-        tcp.into_iter().chain(self.session.poll_timeout()).min()
+        let dialing = self.stage.dialing().and_then(Dialing::poll_timeout);
+        tcp.into_iter().chain(dialing).chain(self.session.poll_timeout()).min()
     }
 
     pub(crate) fn handle_timeout(&mut self, host: &mut impl Host, now: Instant) {
         let awaits_ack = self.awaits_ack();
         self.timed_out = self.tcp().poll_timeout().is_some_and(|at| at <= now);
         self.session.carrier.handle_timeout(awaits_ack, now);
+        self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.handle_timeout(now));
         self.session.handle_timeout(host, now);
         self.advance(now);
     }
@@ -363,28 +412,32 @@ impl Connection {
 
     #[cold]
     fn handle_report(&mut self, report: Report, now: Instant) {
-        match (report, &self.stage) {
+        let tuple = self.tcp().tuple();
+        match (report, &mut self.stage) {
             (Report::Request(peer), _) => self.events.push_back(Event::Request(peer)),
             (Report::Established(peer), _) => {
                 log::info!("{self}: connected, {:?}", self.agreement());
                 self.stage = Stage::Connected;
                 self.events.push_back(Event::Established(peer));
             }
-            (Report::Ended(End::NoReply(offer)), Stage::Dialing(profile))
+            (Report::Ended(End::NoReply(offer)), Stage::Dialing(dialing))
                 if offer.revision == Revision::Two =>
             {
+                let again = dialing.attempt(tuple, &self.route, Some(Revision::One), now);
                 log::info!("{self}: the peer closed on MPA revision 2, so trying revision 1");
-                let again = Offer { revision: Revision::One, ..offer.clone() };
-                match initiate(profile, self.tcp().tuple(), &self.route, again, now) {
+                match again {
                     Ok(session) => self.redial(session, now),
                     Err(_) => self.ended(End::NoReply(offer)),
                 }
+            }
+            (Report::Ended(end), Stage::Dialing(dialing)) if dialing.doubts(&end) => {
+                dialing.hold(end)
             }
             (Report::Ended(end), _) => self.ended(end),
         }
     }
 
-    /// Tries again on the same tuple, which a RST first frees at both ends.
+    /// Makes another attempt, after a RST that frees the last one's tuple at both ends.
     fn redial(&mut self, session: Session<OwnTcp>, now: Instant) {
         let mut first = std::mem::replace(&mut self.session, session);
         first.discard();
@@ -403,20 +456,6 @@ impl Connection {
         };
         self.events.push_back(Event::Ended { for_queue_pair, for_id });
     }
-}
-
-fn initiate(
-    profile: &Profile,
-    tuple: Tuple,
-    route: &Route,
-    offer: Offer,
-    now: Instant,
-) -> Result<Session<OwnTcp>> {
-    let Profile { tcp: config, secret, .. } = profile;
-    let mut tcp = tcp_offload::Connection::connect(tuple, route.last_known(), config, secret, now);
-    tcp.set_metrics(&route.metrics);
-    let session = Session::initiate(OwnTcp::new(tcp), offer, now);
-    session.map_err(|_| Error::Invalid("too much private data"))
 }
 
 #[inline]

@@ -7,6 +7,7 @@
 mod carrier;
 mod cm;
 mod delayed_ack;
+mod dialing;
 mod end;
 mod life;
 mod path;
@@ -18,6 +19,7 @@ mod tcp;
 pub(crate) use cm::Notification;
 pub use cm::{CmEvent, Parameters};
 pub(crate) use delayed_ack::ACK_DELAY;
+pub(crate) use dialing::Occasion;
 pub(crate) use life::{Connection, Event, Rerouted};
 pub(crate) use path::Route;
 pub(crate) use profile::Profile;

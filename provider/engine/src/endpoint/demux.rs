@@ -9,7 +9,7 @@ use crate::ids::ConnectionId;
 
 /// The connections, each as its owner's handle `C`.
 pub(crate) struct Demultiplexer<C> {
-    by_id: SlotMap<ConnectionId, C>,
+    by_id: SlotMap<ConnectionId, (C, Tuple)>,
     by_tuple: HashMap<Tuple, ConnectionId>,
 }
 
@@ -25,26 +25,40 @@ impl<C> Demultiplexer<C> {
     }
 
     pub(crate) fn get(&self, id: ConnectionId) -> Option<&C> {
-        self.by_id.get(id)
+        self.by_id.get(id).map(|(connection, _)| connection)
     }
 
     /// The connections that hold a tuple.
     pub(crate) fn all(&self) -> impl Iterator<Item = &C> {
-        self.by_tuple.values().map(|&id| &self.by_id[id])
+        self.by_tuple.values().map(|&id| &self.by_id[id].0)
     }
 
     /// Adds a connection and gives it `tuple`. One that had the tuple keeps only its id.
     pub(crate) fn insert(&mut self, tuple: Tuple, make: impl FnOnce(ConnectionId) -> C) -> &C {
-        let id = self.by_id.insert_with_key(make);
+        let id = self.by_id.insert_with_key(|id| (make(id), tuple));
         self.by_tuple.insert(tuple, id);
-        &self.by_id[id]
+        &self.by_id[id].0
+    }
+
+    /// Gives a connection another tuple, as [`insert`](Self::insert) would.
+    pub(crate) fn move_to(&mut self, id: ConnectionId, tuple: Tuple) {
+        if let Some((_, held)) = self.by_id.get_mut(id) {
+            let old = std::mem::replace(held, tuple);
+            self.free(id, old);
+            self.by_tuple.insert(tuple, id);
+        }
     }
 
     /// Removes a connection, and frees its tuple unless a newer one has taken that.
-    pub(crate) fn remove(&mut self, id: ConnectionId, tuple: &Tuple) {
-        self.by_id.remove(id);
-        if self.by_tuple.get(tuple) == Some(&id) {
-            self.by_tuple.remove(tuple);
+    pub(crate) fn remove(&mut self, id: ConnectionId) {
+        if let Some((_, tuple)) = self.by_id.remove(id) {
+            self.free(id, tuple);
+        }
+    }
+
+    fn free(&mut self, id: ConnectionId, tuple: Tuple) {
+        if self.by_tuple.get(&tuple) == Some(&id) {
+            self.by_tuple.remove(&tuple);
         }
     }
 }
@@ -60,7 +74,7 @@ mod tests {
         let old = *connections.insert(tuple, |id| id);
         let new = *connections.insert(tuple, |id| id);
         assert_eq!((connections.get(old), connections.all().count()), (Some(&old), 1));
-        connections.remove(old, &tuple);
+        connections.remove(old);
         assert_eq!((connections.get(old), connections.find(&tuple)), (None, Some(&new)));
     }
 }

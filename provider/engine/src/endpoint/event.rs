@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
+use iwarp::port_mapper::Message;
 use neigh::{Cause, Path};
 
-use crate::connection::{CmEvent, Parameters};
+use crate::connection::{CmEvent, Occasion, Parameters};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
 
 /// A peer's request to connect, which a listener's backlog has room for.
@@ -31,6 +32,10 @@ pub(crate) enum Event {
     Evict(ConnectionId),
     /// Give the connection its new path.
     PathChanged(ConnectionId, Path, Cause),
+    /// Send this to the port mapper on the host that the connection dials.
+    AskMapper(ConnectionId, Message),
+    /// The connection's question is settled. If there is a port, its listener has moved there.
+    Mapped(ConnectionId, Occasion, Option<u16>),
     /// Have an idle connection show the peer its new path.
     ProbePath(ConnectionId),
     /// Tell the connection's owner that its local address has left the host.

@@ -11,6 +11,7 @@ mod half_open;
 mod kernel;
 mod listeners;
 mod path_probes;
+mod port_lookups;
 mod ports;
 mod resolutions;
 mod state;

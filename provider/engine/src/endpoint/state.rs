@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use clock::Instant;
 use control::Settings;
+use iwarp::port_mapper::Message;
 use neigh::{Dst, Flow, FlowId, IfIndex, Mac, Medium, Metrics};
 use slotmap::{SecondaryMap, SlotMap};
 use tcp_offload::port::{GuardOptions, Via};
-use tcp_offload::{Notice, NoticeKind, Segment, UnansweredSyns};
+use tcp_offload::{Notice, NoticeKind, Segment, Tuple, UnansweredSyns};
 
 use super::event::{Event, Request};
 use super::flows::{Subscriber, Subscribers, first_dst, refusal, scoped, scoped_peer};
@@ -18,9 +19,10 @@ use super::half_open::{HalfOpen, Ticket};
 use super::kernel::{Kernel, PortId};
 use super::listeners::Listener;
 use super::path_probes::PathProbes;
+use super::port_lookups::PortLookups;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
-use crate::connection::{CmEvent, Parameters, Route};
+use crate::connection::{CmEvent, Occasion, Parameters, Route};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
 
@@ -44,6 +46,7 @@ struct Record {
     remote: SocketAddr,
     flow: FlowId,
     port: PortId,
+    tos: u8,
     place: Place,
 }
 
@@ -68,6 +71,7 @@ pub(crate) struct Endpoint {
     connections: SecondaryMap<ConnectionId, Record>,
     subscribers: Subscribers,
     path_probes: PathProbes,
+    lookups: PortLookups,
     events: VecDeque<Event>,
 }
 
@@ -85,22 +89,27 @@ impl Endpoint {
             connections: SecondaryMap::new(),
             subscribers: Subscribers::default(),
             path_probes: PathProbes::default(),
+            lookups: PortLookups::default(),
             events: VecDeque::new(),
         }
     }
 
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.events.pop_front().or_else(|| self.lookups.poll_event())
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         let (resolutions, probes) =
             (self.resolutions.poll_timeout(), self.path_probes.poll_timeout());
-        [self.ports.poll_timeout(), resolutions, probes].into_iter().flatten().min()
+        [self.ports.poll_timeout(), self.lookups.poll_timeout(), resolutions, probes]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         self.ports.expire(&mut *self.kernel, now);
+        self.lookups.handle_timeout(now);
         self.events.extend(std::iter::from_fn(|| self.resolutions.expire_one(now)));
         self.events.extend(self.path_probes.take_due(now).map(Event::ProbePath));
     }
@@ -216,7 +225,11 @@ impl Endpoint {
         let (flow, path) = self.kernel.track(flow, now);
         let dst =
             first_dst(&*self.kernel, path, remote).inspect_err(|_| self.kernel.untrack(flow))?;
-        Ok(Opening { dst, tos, record: Record { local, remote, flow, port, place: Place::None } })
+        Ok(Opening {
+            dst,
+            tos,
+            record: Record { local, remote, flow, port, tos, place: Place::None },
+        })
     }
 
     /// The dst and the metrics that an opening's connection starts with.
@@ -290,6 +303,56 @@ impl Endpoint {
     /// Gives up an opening that no connection came of.
     pub(crate) fn cancel(&mut self, opening: Opening) {
         self.kernel.untrack(opening.record.flow);
+    }
+
+    /// Asks the port mapper on the peer's host where the connection's listener is.
+    pub(crate) fn look_up_port(&mut self, id: ConnectionId, occasion: Occasion, now: Instant) {
+        if let Some(record) = self.connections.get(id) {
+            self.lookups.start(id, occasion, [record.local, record.remote], now);
+        }
+    }
+
+    /// Takes in a port mapper's message that came to `tuple`, and returns the reply.
+    pub(crate) fn handle_mapper_message(
+        &mut self,
+        message: &Message,
+        tuple: Tuple,
+        interface: IfIndex,
+    ) -> Option<Message> {
+        let Some((asked, accept)) = message.as_request() else {
+            return self.lookups.handle_answer(message);
+        };
+        let local = scoped(asked, interface);
+        // We never reject: another process, or the host's own mapper, may know the port.
+        let Reached::Listener(id, _) = self.ports.reached(local, tuple.remote.ip()) else {
+            return None;
+        };
+        let reachable = local.ip() == tuple.local.ip() && !local.ip().is_loopback();
+        let open = self.listeners.contains_key(id) && self.settings.allows(tuple.remote.ip());
+        (reachable && open && self.kernel.serves(local).is_ok()).then_some(accept)
+    }
+
+    /// ICMP says that this message reached no port mapper.
+    pub(crate) fn handle_undelivered(&mut self, message: &Message, now: Instant) {
+        self.lookups.handle_undelivered(message, now);
+    }
+
+    /// Follows the path to another port of the connection's peer, since rules and multipath routes
+    /// can tell ports apart.
+    pub(crate) fn move_to_port(
+        &mut self,
+        id: ConnectionId,
+        number: u16,
+        now: Instant,
+    ) -> Option<Route> {
+        let &Record { local, mut remote, flow, port, tos, .. } = self.connections.get(id)?;
+        remote.set_port(number);
+        let opening = self.open((local, port), remote, tos, now).ok()?;
+        let route = self.first_route(&opening);
+        self.untrack(flow);
+        self.subscribers.insert(opening.record.flow, Subscriber::Connection(id));
+        self.connections.insert(id, opening.record);
+        Some(route)
     }
 
     /// A half-open connection has had its peer's request.

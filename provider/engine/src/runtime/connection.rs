@@ -9,12 +9,12 @@ use std::time::Duration;
 use clock::Instant;
 use smallvec::SmallVec;
 use tcp_offload::port::Via;
-use tcp_offload::{Packet, Transmit, Tuple, parse};
+use tcp_offload::{Packet, Transmit, parse};
 
 use super::data_path::DataPath;
 use super::inbox::Inbox;
 use super::scheduler::Timeout;
-use crate::connection::{CmEvent, Connection, Event, Notification, Parameters};
+use crate::connection::{CmEvent, Connection, Event, Notification, Occasion, Parameters};
 use crate::endpoint::Timer;
 use crate::ids::{AtomicSlot, ConnectionId};
 use crate::queues::{Attachment, Host, Queues};
@@ -30,7 +30,6 @@ pub(crate) type Owner = Box<dyn Fn(Notification) + Send>;
 
 pub(crate) struct SharedConnection {
     pub(super) id: ConnectionId,
-    pub(super) tuple: Tuple,
     pub(super) inbox: Inbox,
     /// The threads that poll its completion queues, once it is established.
     pollers: OnceLock<[Arc<AtomicSlot>; 2]>,
@@ -62,6 +61,8 @@ pub(super) struct Flushed {
 pub(super) struct News {
     pub(super) request: Option<Parameters>,
     pub(super) suspects_path: bool,
+    /// It wants the peer's port mapper asked.
+    pub(super) question: Option<Occasion>,
     /// TCP has finished, or is in TIME-WAIT.
     pub(super) over: Option<tcp_offload::State>,
 }
@@ -73,12 +74,12 @@ impl SharedConnection {
         connection: Connection,
         owners: Option<(Arc<Queues>, Owner)>,
     ) -> Self {
-        let (tuple, (queues, owner)) = (connection.tcp().tuple(), owners.unzip());
+        let (queues, owner) = owners.unzip();
         let attachment = queues.map(Attachment::new);
         let state =
             State { connection, attachment, owner, request: None, timer: None, blocked: false };
         let (inbox, pollers, scheduled) = Default::default();
-        Self { id, tuple, inbox, pollers, scheduled, state: Mutex::new(state) }
+        Self { id, inbox, pollers, scheduled, state: Mutex::new(state) }
     }
 
     /// Whether it has been established.
@@ -298,10 +299,11 @@ impl Locked<'_> {
             data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);
         }
         let suspects_path = connection.take_suspicion();
-        let has_news = request.is_some() || suspects_path || over.is_some();
+        let question = connection.take_question();
+        let has_news = question.is_some() || request.is_some() || suspects_path || over.is_some();
         Flushed {
             more,
-            news: has_news.then(|| News { request: request.take(), suspects_path, over }),
+            news: has_news.then(|| News { request: request.take(), question, suspects_path, over }),
         }
     }
 }

@@ -11,6 +11,7 @@ use slotmap::SecondaryMap;
 use tcp_offload::{Segment, Tuple, reset_for};
 
 use super::connection::{Data, Locked, News, Owner, SharedConnection};
+use super::port_mapper;
 use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Parameters, Profile, Rerouted};
 use crate::endpoint::{Admission, Endpoint, Event, Lease, Opening, PortId, Request, Timer};
@@ -143,8 +144,7 @@ impl ControlPlane {
             return Err(Error::os(libc::ECONNREFUSED));
         }
         self.step(|endpoint, now| {
-            let old = self.data.table.find(&tuple);
-            if old.is_some_and(|old| !old.lock(&self.data).state.connection.gives_way(None)) {
+            if self.is_taken(&tuple) {
                 return Err(Error::os(libc::EADDRNOTAVAIL));
             }
             let opening = endpoint.open((local, port), remote, tos, now)?;
@@ -187,6 +187,11 @@ impl ControlPlane {
                 Some(self.register(endpoint, opening, connection, None))
             }
         })
+    }
+
+    fn is_taken(&self, tuple: &Tuple) -> bool {
+        let old = self.data.table.find(tuple);
+        old.is_some_and(|old| !old.lock(&self.data).state.connection.gives_way(None))
     }
 
     fn profile_for(&self, opening: &Opening) -> Profile {
@@ -237,6 +242,15 @@ impl ControlPlane {
                 locked.step(now, |connection, host| connection.evict(host, now));
             }),
             Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, (path, cause), now),
+            Event::AskMapper(id, request) => self.drive(endpoint, id, now, |locked| {
+                port_mapper::ask(&self.data, &locked.state.connection, &request);
+            }),
+            Event::Mapped(id, occasion, port) => {
+                port.inspect(|&port| self.move_to_port(endpoint, id, port, now));
+                self.drive(endpoint, id, now, |locked| {
+                    locked.step(now, |connection, _| connection.question_settled(occasion));
+                });
+            }
             Event::ProbePath(id) => self.drive(endpoint, id, now, |_| {}),
             Event::SourceGone(id) => self.drive(endpoint, id, now, |locked| {
                 log::warn!("{}: the local address has left this host", locked.state.connection);
@@ -244,6 +258,23 @@ impl ControlPlane {
                     locked.notify(CmEvent::AddressChanged);
                 }
             }),
+        }
+    }
+
+    /// Has a connection that is still dialling try another of its peer's ports.
+    fn move_to_port(&self, endpoint: &mut Endpoint, id: ConnectionId, port: u16, now: Instant) {
+        let Some(shared) = self.data.table.get(id) else { return };
+        let mut tuple = shared.lock(&self.data).state.connection.tcp().tuple();
+        tuple.remote.set_port(port);
+        if self.is_taken(&tuple) {
+            return;
+        }
+        let connection = &mut shared.lock(&self.data).state.connection;
+        if connection.may_move()
+            && let Some(route) = endpoint.move_to_port(id, port, now)
+        {
+            self.data.table.move_to(id, tuple);
+            connection.move_to(tuple, route, now);
         }
     }
 
@@ -292,10 +323,13 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     // The id is freed only under the endpoint's lock, or a new connection could take its slot and
     // overwrite the record that the endpoint has yet to release.
     if news.over == Some(tcp_offload::State::Closed) {
-        data.table.get(id).inspect(|shared| data.table.remove(id, &shared.tuple));
+        data.table.remove(id);
     }
     if let Some(parameters) = news.request {
         endpoint.request(id, parameters);
+    }
+    if let Some(occasion) = news.question {
+        endpoint.look_up_port(id, occasion, now);
     }
     match news.over {
         Some(state) => endpoint.release(id, state == tcp_offload::State::TimeWait, now),

@@ -62,9 +62,15 @@ impl<C: Clone> Table<C> {
         connections.insert(tuple, make).clone()
     }
 
-    pub(super) fn remove(&self, id: ConnectionId, tuple: &Tuple) {
+    pub(super) fn move_to(&self, id: ConnectionId, tuple: Tuple) {
         let mut connections = self.connections.write();
         self.version.fetch_add(1, Ordering::Release);
-        connections.remove(id, tuple);
+        connections.move_to(id, tuple);
+    }
+
+    pub(super) fn remove(&self, id: ConnectionId) {
+        let mut connections = self.connections.write();
+        self.version.fetch_add(1, Ordering::Release);
+        connections.remove(id);
     }
 }

@@ -15,6 +15,7 @@ mod inbox;
 pub(crate) mod inspect;
 mod linux;
 mod network;
+mod port_mapper;
 #[allow(unsafe_code)]
 pub(crate) mod process;
 mod progress;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use clock::Instant;
 use neigh::IfIndex;
-use tcp_offload::{Checksum, Packet, Segment, parse};
+use tcp_offload::{Checksum, Packet, ParseError, Segment, Tuple, parse};
 
 use super::connection::SharedConnection;
 use super::connections::{Connections, RUN};
 use super::data_path::Version;
+use super::port_mapper;
 use crate::transport::{Frame, FrameReader};
 
 /// Frames read in a round, so that a caller gets its completions while more keep coming.
@@ -23,7 +24,7 @@ pub(super) struct Receiver {
 #[derive(Default)]
 struct Run {
     /// Where the last segment went, which spares the next one its lookup.
-    last: Option<(Arc<SharedConnection>, Version)>,
+    last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
     /// The payload since the last answer, if there has been a segment.
     unanswered: Option<usize>,
 }
@@ -83,6 +84,7 @@ impl Run {
                 self.deliver(connections, segment, frame.interface, now)
             }
             Ok(Packet::Icmp(notice)) => connections.handle_notice(&notice),
+            Err(ParseError::Unrelated) => port_mapper::handle_frame(connections, frame),
             Err(error) => log::trace!("dropped a frame: {error}"),
         }
     }
@@ -96,11 +98,8 @@ impl Run {
         now: &mut Instant,
     ) {
         let data = &*connections.data;
-        let version = data.table.version();
-        let is_last = |(last, then): &(Arc<SharedConnection>, _)| {
-            last.tuple == segment.tuple && *then == version
-        };
-        let same = !segment.is_syn() && self.last.as_ref().is_some_and(is_last);
+        let key = (segment.tuple, data.table.version());
+        let same = !segment.is_syn() && self.last.as_ref().is_some_and(|(_, last)| *last == key);
         if self.unanswered.is_some_and(|bytes| !same || bytes >= RUN) {
             *now = data.scheduler.now();
             self.answer(connections, *now);
@@ -110,7 +109,7 @@ impl Run {
                 segment.is_syn() && old.lock(data).state.connection.gives_way(Some(segment))
             };
             let found = data.table.find(&segment.tuple).filter(|old| !gives_way(old));
-            self.last = found.map(|shared| (shared, version));
+            self.last = found.map(|shared| (shared, key));
         }
         if let Some((shared, _)) = &self.last {
             *self.unanswered.get_or_insert(0) += segment.payload.len();

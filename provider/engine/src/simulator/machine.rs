@@ -120,6 +120,11 @@ impl FramePort for Machine {
         assert!(state.sent.len() < 10_000, "the device never stops sending");
         Ok(())
     }
+
+    /// The simulated network carries only TCP, so to its hosts every port mapper is silent.
+    fn send_whole(&self, _: IfIndex, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 impl FrameReader for Arc<Machine> {

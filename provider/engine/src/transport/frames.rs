@@ -23,6 +23,9 @@ pub(crate) trait FramePort: Send + Sync {
 
     /// Sends the headers of `transmit`, followed by these pieces. It never blocks.
     fn send(&self, transmit: &Transmit, payload: &[Volatile<'_>], via: Via) -> io::Result<()>;
+
+    /// Sends a frame that needs no offload.
+    fn send_whole(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()>;
 }
 
 /// The side of a port that one thread reads at a time.

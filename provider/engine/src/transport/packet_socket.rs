@@ -20,6 +20,7 @@ pub(crate) struct PacketPort {
 impl PacketPort {
     pub(crate) fn open() -> io::Result<(Self, Box<dyn FrameReader>)> {
         let (receiver, sender) = port::open(RING_SLOTS)?;
+        sender.admit_udp(iwarp::port_mapper::PORT)?;
         Ok((Self { sender, ring: receiver.lookout() }, Box::new(receiver)))
     }
 }
@@ -31,6 +32,10 @@ impl FramePort for PacketPort {
 
     fn send(&self, transmit: &Transmit, payload: &[Volatile<'_>], via: Via) -> io::Result<()> {
         self.sender.send_views(transmit, payload, via)
+    }
+
+    fn send_whole(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()> {
+        self.sender.send_frame(interface, frame)
     }
 }
 

@@ -13,7 +13,7 @@ mod message;
 mod query;
 
 pub use message::{Malformed, Message};
-pub use query::{Answer, Query};
+pub use query::{Answer, Query, QueryId};
 
 /// The UDP port on which port mappers listen.
 pub const PORT: u16 = 3935;

@@ -17,7 +17,7 @@ fn address(text: &str) -> SocketAddr {
 }
 
 fn query(start: Instant) -> Query {
-    Query::new(address("192.0.2.1:40000"), address("192.0.2.2:7174"), 0xaabb_ccdd, start)
+    Query::new(address("192.0.2.1:40000"), address("192.0.2.2:7174"), 0xaabb_ccdd_eeff_1122, start)
 }
 
 fn message(head: &str, listener: &str) -> Message {
@@ -28,26 +28,22 @@ fn message(head: &str, listener: &str) -> Message {
 fn a_request_goes_three_times_under_new_handles_and_then_expires() {
     let start = Instant::now();
     let at = |millis| start + Duration::from_millis(millis);
-    let mut query = query(at(50));
-    assert_eq!(query.poll_transmit(start), None);
-    query.hasten(start);
+    let mut query = query(start);
     for (number, due, next) in [(1, 0, 100), (2, 100, 300), (3, 300, 700)] {
-        let head = format!("0400 9c40 1c06 9c40 aabbccdd 000{number} 1c06");
+        let head = format!("0400 9c40 1c06 9c40 aabbccdd eeff110{number}");
         let request = query.poll_transmit(at(due)).unwrap();
         assert_eq!(request.to_bytes(), hex(&format!("{head} {CALLER} {LISTENER} {CALLER}")));
-        query.hasten(at(due));
         assert_eq!((query.poll_transmit(at(next - 1)), query.poll_timeout()), (None, at(next)));
-        assert!(query.owns(&request) && !query.has_expired(at(next - 1)));
+        assert_eq!(QueryId::of(&request), query.id());
     }
-    assert!(query.poll_transmit(at(700)).is_none() && query.has_expired(at(700)));
+    assert_eq!(query.poll_transmit(at(700)), None);
 }
 
 #[test]
 fn an_accept_gives_the_port_and_is_acknowledged() {
-    let rest = "00 0000 abcd 9c40 aabbccdd 0002 1c06";
+    let rest = "00 0000 abcd 9c40 aabbccdd eeff1102";
     for listener in [LISTENER, &"00".repeat(16)] {
         let accept = message(&format!("14{rest}"), listener);
-        assert_eq!(Query::subject_of(&accept), (address("192.0.2.1:40000"), 7174));
         let acknowledgement = message(&format!("24{rest}"), listener);
         let found = Answer::Found { port: 0xabcd, acknowledgement };
         assert_eq!(query(Instant::now()).answer(&accept), Some(found));
@@ -57,14 +53,14 @@ fn an_accept_gives_the_port_and_is_acknowledged() {
 #[test]
 fn only_an_answer_with_our_handle_about_that_host_counts() {
     let answer = |head, listener| query(Instant::now()).answer(&message(head, listener));
-    let reject = "3400 0000 1c06 9c40 aabbccdd 0001 1c06";
+    let reject = "3400 0000 1c06 9c40 aabbccdd eeff1101";
     assert_eq!(answer(reject, LISTENER), Some(Answer::Unknown));
     for (head, listener) in [
-        ("1400 0000 abcd 9c40 aabbccde 0001 1c06", LISTENER),
-        ("1400 0000 abcd 9c41 aabbccdd 0001 1c06", LISTENER),
-        ("1400 0000 0000 9c40 aabbccdd 0001 1c06", LISTENER),
-        ("1400 0000 abcd 9c40 aabbccdd 0001 1c06", CALLER),
-        ("2400 0000 abcd 9c40 aabbccdd 0001 1c06", LISTENER),
+        ("1400 0000 abcd 9c40 aabbccde eeff1101", LISTENER),
+        ("1400 0000 abcd 9c41 aabbccdd eeff1101", LISTENER),
+        ("1400 0000 0000 9c40 aabbccdd eeff1101", LISTENER),
+        ("1400 0000 abcd 9c40 aabbccdd eeff1101", CALLER),
+        ("2400 0000 abcd 9c40 aabbccdd eeff1101", LISTENER),
     ] {
         assert_eq!(answer(head, listener), None, "{head}");
     }

@@ -1,0 +1,107 @@
+//! What a connection needs while it dials: the terms for another attempt, and when to ask the
+//! peer's port mapper.
+//!
+//! Only a NIC's listener is on another port than its program named. So the named port is tried
+//! first, and the mapper is asked only if no MPA reply comes from there.
+
+use clock::{Instant, Nanos};
+use iwarp::{HandshakeError, Offer, Revision};
+use tcp_offload::{Error as TcpError, Tuple};
+
+use super::end::End;
+use super::path::Route;
+use super::profile::Profile;
+use super::session::Session;
+use super::tcp::OwnTcp;
+use crate::error::{Error, Result};
+
+/// A firewall may drop the SYN, or a TCP service that has the port may ignore our request.
+const SILENCE: Nanos = Nanos::millis(100);
+
+/// Why the port mapper is asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// The attempt is slow, and goes on meanwhile.
+    Silence,
+    /// The attempt has failed, and the program hears of that only after the answer.
+    Failure,
+}
+
+pub(super) struct Dialing {
+    profile: Profile,
+    offer: Offer,
+    /// The peer is on another host, and has not yet sent us to another port.
+    may_move: bool,
+    silent_at: Option<Instant>,
+    question: Option<Occasion>,
+    failure: Option<End>,
+}
+
+impl Dialing {
+    pub(super) fn new(profile: Profile, offer: Offer, route: &Route, now: Instant) -> Self {
+        let may_move = !route.last_known().local;
+        let silent_at = may_move.then_some(now + SILENCE);
+        Self { profile, offer, may_move, silent_at, question: None, failure: None }
+    }
+
+    /// Starts an attempt, in the profile's revision of MPA unless another is given.
+    pub(super) fn attempt(
+        &self,
+        tuple: Tuple,
+        route: &Route,
+        revision: Option<Revision>,
+        now: Instant,
+    ) -> Result<Session<OwnTcp>> {
+        let Profile { tcp: config, secret, .. } = &self.profile;
+        let mut tcp =
+            tcp_offload::Connection::connect(tuple, route.last_known(), config, secret, now);
+        tcp.set_metrics(&route.metrics);
+        let offer =
+            Offer { revision: revision.unwrap_or(self.offer.revision), ..self.offer.clone() };
+        let session = Session::initiate(OwnTcp::new(tcp), offer, now);
+        session.map_err(|_| Error::Invalid("too much private data"))
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.silent_at
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        if self.silent_at.take_if(|at| *at <= now).is_some() {
+            self.question = Some(Occasion::Silence);
+        }
+    }
+
+    pub(super) fn take_question(&mut self) -> Option<Occasion> {
+        self.question.take()
+    }
+
+    /// Whether `end` may only mean that the listener is on another port.
+    pub(super) fn doubts(&self, end: &End) -> bool {
+        let closed = matches!(end, End::NoReply(_) | End::Tcp(TcpError::Refused));
+        self.may_move && (closed || matches!(end, End::Handshake(HandshakeError::NotMpa)))
+    }
+
+    /// Keeps a failure back until the mapper has been asked.
+    pub(super) fn hold(&mut self, failure: End) {
+        (self.failure, self.question) = (Some(failure), Some(Occasion::Failure));
+        self.silent_at = None;
+    }
+
+    pub(super) fn holds_failure(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<End> {
+        self.failure.take()
+    }
+
+    pub(super) fn may_move(&self) -> bool {
+        self.may_move
+    }
+
+    /// The mapper has named another port, and what happens there is final.
+    pub(super) fn moved(&mut self) {
+        (self.may_move, self.silent_at, self.question, self.failure) = (false, None, None, None);
+    }
+}

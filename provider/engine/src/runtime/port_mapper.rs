@@ -1,0 +1,59 @@
+//! Carries the port mapper's messages in UDP frames, between the frame port and the endpoint.
+
+use std::net::SocketAddr;
+
+use iwarp::port_mapper::{Message, PORT};
+use neigh::{IfIndex, Mac};
+use tcp_offload::{Datagram, Tuple, Udp, parse_udp};
+
+use super::connection::Data;
+use super::connections::Connections;
+use crate::connection::Connection;
+use crate::transport::Frame;
+
+/// Linux's default.
+const HOP_LIMIT: u8 = 64;
+
+/// Takes in a frame that has nothing to do with TCP.
+#[cold]
+pub(super) fn handle_frame(Connections { data, control }: &Connections, frame: Frame<'_>) {
+    let read = |Datagram { tuple, payload }| {
+        let payload = Some(payload).filter(|_| tuple.local.port() == PORT)?;
+        Message::parse(payload).inspect_err(|error| log::debug!("{}: {error}", tuple.remote)).ok()
+    };
+    match parse_udp(frame.bytes, frame.checksum) {
+        Ok(Udp::Datagram { datagram, source_mac, destination_mac }) => {
+            let (tuple, interface) = (datagram.tuple, frame.interface);
+            let reply = read(datagram).and_then(|message| {
+                control
+                    .step(|endpoint, _| endpoint.handle_mapper_message(&message, tuple, interface))
+            });
+            if let Some(reply) = reply {
+                send(data, &reply, tuple, interface, [destination_mac, source_mac]);
+            }
+        }
+        Ok(Udp::Undelivered(datagram)) => {
+            if let Some(message) = read(datagram) {
+                control.step(|endpoint, now| endpoint.handle_undelivered(&message, now));
+            }
+        }
+        other => log::trace!("dropped a frame: {:?}", other.err()),
+    }
+}
+
+/// Sends a request by a connection's path. It goes from the mappers' own port, which is the one
+/// that the frame filter lets through.
+pub(super) fn ask(data: &Data, connection: &Connection, request: &Message) {
+    let Some(dst) = connection.route().usable() else { return };
+    let Tuple { local, remote } = connection.tcp().tuple();
+    let [local, remote] = [local, remote].map(|end| SocketAddr::new(end.ip(), PORT));
+    send(data, request, Tuple { local, remote }, dst.interface, [dst.source_mac, dst.next_hop_mac]);
+}
+
+/// Whoever waits for a message that is lost asks again.
+fn send(data: &Data, message: &Message, tuple: Tuple, interface: IfIndex, [from, to]: [Mac; 2]) {
+    let frame = Datagram { tuple, payload: &message.to_bytes() }.frame(from, to, HOP_LIMIT);
+    if let Some(Err(error)) = frame.map(|frame| data.port.send_whole(interface, &frame)) {
+        log::debug!("cannot send to the port mapper at {}: {error}", tuple.remote);
+    }
+}
