@@ -13,7 +13,7 @@ use neigh::IfIndex;
 use tcp_offload::{Segment, SeqNumber, Tuple};
 
 /// How long a SYN may wait for a listener.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const MOST: usize = 16384;
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl EarlySyns {
         }
     }
 
-    /// Those that still wait, in their order of arrival.
+    /// The SYNs that still wait, in their order of arrival.
     pub(super) fn into_fresh(
         self,
         now: Instant,

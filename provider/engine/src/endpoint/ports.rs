@@ -13,13 +13,13 @@ use clock::Instant;
 use slab::Slab;
 use tcp_offload::port::GuardOptions;
 
-use super::early::{self, EarlySyns};
+use super::early::EarlySyns;
 use super::kernel::{Kernel, PortId};
 use crate::error::{Error, Result};
 use crate::ids::ListenerId;
 
 /// How long a port is kept after a connection on it entered TIME-WAIT.
-pub(crate) const LINGER: Duration = early::LONGEST_WAIT;
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
 /// The filter admits picked ports this many at a time, since each change of it is slow.
 const BLOCK: u16 = 32;
 

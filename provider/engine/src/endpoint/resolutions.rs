@@ -30,7 +30,7 @@ struct Entry {
 #[derive(Default)]
 pub(super) struct Resolutions {
     entries: SlotMap<ResolutionId, Entry>,
-    /// Of those that are waiting.
+    /// When each waiting resolution gives up.
     deadlines: BTreeSet<(Instant, ResolutionId)>,
 }
 

@@ -68,7 +68,7 @@ pub(super) struct News {
 }
 
 impl SharedConnection {
-    /// One that we dial has its queue pair and its owner from the start.
+    /// A connection that we dial has its queue pair and its owner from the start.
     pub(super) fn new(
         id: ConnectionId,
         connection: Connection,
@@ -82,7 +82,7 @@ impl SharedConnection {
         Self { id, inbox, pollers, scheduled, state: Mutex::new(state) }
     }
 
-    /// Whether it has been established.
+    /// Whether its completion queues are known, as they are once it has been established.
     #[inline]
     pub(super) fn has_pollers(&self) -> bool {
         self.pollers.get().is_some()
@@ -96,7 +96,7 @@ impl SharedConnection {
         }
     }
 
-    /// Its turn has come, so that it may ask for another.
+    /// Notes that the connection has left its run queue, so that it may be queued again.
     #[inline]
     pub(super) fn dequeued(&self) {
         self.scheduled.store(false, SeqCst);
@@ -216,7 +216,7 @@ impl Locked<'_> {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         self.data.scheduler.cancel_timer(&mut self.state.timer);
-        // Their ACKs may make the timeout needless.
+        // The ACKs in the inbox may make the timeout needless.
         self.read_inbox(usize::MAX, now);
         self.step(now, |connection, host| connection.handle_timeout(host, now));
         if self.state.connection.is_trimmed() {

@@ -50,7 +50,7 @@ pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
-    // Its descriptor's number is the program's now.
+    // Dropping the waiter would close a number that may be the program's now.
     std::mem::forget(thread.waiter);
 }
 

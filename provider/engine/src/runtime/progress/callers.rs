@@ -15,8 +15,9 @@ pub(crate) struct Callers([CachePadded<Caller>; ThreadSlot::COUNT]);
 pub(crate) struct Caller {
     polling: AtomicBool,
     posting: AtomicBool,
-    /// It has polled, or watched the port, since the background thread last asked.
+    /// The caller has polled since the background thread last asked.
     polled: AtomicBool,
+    /// The caller has ended a watch of the port since the background thread last asked.
     watched: AtomicBool,
     /// Its polls in a row that found nothing to do.
     pub(crate) idle_polls: AtomicU32,
