@@ -35,6 +35,14 @@ pub fn set_aside<T: From<OwnedFd> + Into<OwnedFd>>(descriptor: T) -> T {
     moved.into()
 }
 
+/// Makes the table of descriptors large enough for thousands that are set aside, in one step. Once
+/// a process has a second thread, each growth of it waits some 15 ms for an RCU grace period.
+fn make_room(any: BorrowedFd) {
+    const ROOM: u64 = 16384;
+    let room = getrlimit(Resource::Nofile).current.map_or(ROOM, |limit| limit.min(ROOM));
+    let _ = fcntl_dupfd_cloexec(any, room as RawFd - 1);
+}
+
 /// A pipe that is never used, and so changes only when the program closes it.
 ///
 /// Make it before the descriptors that it stands for, so that a loop of `close` comes to it first.
@@ -66,10 +74,11 @@ impl Inode {
 }
 
 impl Tripwire {
-    /// Opens the pipe, and sets both ends aside.
+    /// Opens the pipe, and sets both ends aside. Do so before starting a thread, if possible.
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         let pipe = Inode::of(&reader)?;
+        make_room(reader.as_fd());
         Ok(Self { ends: ManuallyDrop::new([writer, reader].map(set_aside)), pipe })
     }
 

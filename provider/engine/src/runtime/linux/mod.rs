@@ -41,9 +41,8 @@ pub(super) fn start(
 ) -> io::Result<(Arc<Network>, Arc<Resources>)> {
     // Our own thread could read the environment just as the program changes it.
     LazyLock::force(&waiter::UNDER_VALGRIND);
-    spawn::make_room_for_descriptors();
-    let thread = spawn::spawn(thread::run)?;
     let tripwire = Tripwire::new()?;
+    let thread = spawn::spawn(thread::run)?;
     let (port, reader) = PacketPort::open()?;
     let (port, tracker) = (Arc::new(port), Tracker::new()?);
     let resources = Resources::open(tripwire, Arc::clone(&port), &tracker, Arc::clone(disowned))?;

@@ -1,13 +1,9 @@
 //! Starts a thread in someone else's process, out of the way of its signals.
 
 use std::cell::Cell;
-use std::os::fd::RawFd;
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
-
-use rustix::event::{EventfdFlags, eventfd};
-use rustix::process::{Resource, getrlimit};
 
 thread_local! {
     static OURS: Cell<bool> = const { Cell::new(false) };
@@ -38,15 +34,6 @@ pub(super) fn spawn<T: Send + 'static>(body: fn(T)) -> io::Result<mpsc::Sender<T
 /// Whether [`spawn`] started this thread.
 pub(super) fn is_our_thread() -> bool {
     OURS.get()
-}
-
-/// Makes the table of descriptors large enough for thousands of port reservations. Once a process
-/// has a second thread, each doubling of it waits some 15 ms for an RCU grace period.
-pub(super) fn make_room_for_descriptors() {
-    const ROOM: u64 = 16384;
-    let room = getrlimit(Resource::Nofile).current.map_or(ROOM, |limit| limit.min(ROOM));
-    let _ = eventfd(0, EventfdFlags::CLOEXEC)
-        .and_then(|any| rustix::io::fcntl_dupfd_cloexec(any, room as RawFd - 1));
 }
 
 /// A short slice lets the thread preempt a program that spins on its core. Kernels before 6.12
