@@ -58,7 +58,7 @@ impl Device {
 
     /// Makes one round of progress, as polling an empty completion queue does.
     pub fn poll(&self) {
-        self.0.started_network().inspect(|network| network.poll(None));
+        self.0.started_network().map(|network| network.poll(None));
     }
 
     /// Polls for a moment, if that is likely to spare the caller a sleep until its event `has_come`,
@@ -80,6 +80,13 @@ impl Device {
     #[deprecated = "use `prepare_to_sleep`"]
     pub fn keep_vigil(&self, has_come: impl Fn() -> bool) {
         self.prepare_to_sleep(has_come);
+    }
+
+    /// Has some thread run `task` in a few milliseconds, with no lock held, and says whether one
+    /// will. Until then further calls add nothing, so all must give the same task.
+    #[inline]
+    pub fn call_soon(&self, task: fn()) -> bool {
+        self.0.started_network().inspect(|network| network.call_soon(task)).is_some()
     }
 
     /// Lets the caller sleep on the frame port itself. There is none before the network starts.

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::waits::Hooks;
 use crate::{fail, next};
 
 /// Linux's default ceiling on descriptor numbers (`fs.nr_open`).
@@ -39,12 +40,9 @@ pub(crate) struct Driver {
     ) -> isize,
 }
 
-/// Takes a completion channel that the program is about to read.
-type AwaitEvent = unsafe extern "C" fn(channel: *mut c_void);
-
 struct Provider {
     drivers: [Driver; 2],
-    await_event: AwaitEvent,
+    waits: &'static Hooks,
     /// By descriptor number: zero, or the [`mark`] of the socket that was opened there.
     ///
     /// We do not see `close`, so an entry may be stale. Checking one takes no lock, because the
@@ -55,27 +53,29 @@ struct Provider {
 static PROVIDER: OnceLock<Provider> = OnceLock::new();
 
 /// Called by the provider when libibverbs loads it. Until then no descriptor is ours.
+/// Returns the `ppoll` in which the provider may sleep without coming back to our hook.
 #[unsafe(no_mangle)]
-extern "C" fn uwarp_attach(verbs: Driver, cm: Driver, await_event: AwaitEvent) {
+extern "C" fn uwarp_attach(
+    verbs: Driver,
+    cm: Driver,
+    waits: &'static Hooks,
+) -> Option<next::Ppoll> {
     PROVIDER.get_or_init(|| Provider {
         drivers: [verbs, cm],
-        await_event,
+        waits,
         // SAFETY: zero is a valid `AtomicU64`. Pages that are never written cost no memory.
         marks: unsafe { Box::new_zeroed_slice(MAX_DESCRIPTORS).assume_init() },
     });
+    next::PPOLL.get()
 }
 
 pub(crate) fn is_attached() -> bool {
     PROVIDER.get().is_some()
 }
 
-/// Lets the provider poll for the channel's next event, which may spare the caller a sleep.
-///
-/// # Safety
-/// `channel` is a live `ibv_comp_channel`.
-pub(crate) unsafe fn await_event(channel: *mut c_void) {
-    // SAFETY: by the contract above.
-    PROVIDER.get().inspect(|provider| unsafe { (provider.await_event)(channel) });
+#[inline]
+pub(crate) fn wait_hooks() -> Option<&'static Hooks> {
+    PROVIDER.get().map(|provider| provider.waits)
 }
 
 /// Identifies the socket at `fd` as an opening of `device`.

@@ -3,14 +3,14 @@
 //! libibverbs and librdmacm `stat`, `open`, `fstat` and `write` two files in `/dev/infiniband`.
 //! This library hands those calls to the provider, and passes every other call on untouched. It
 //! is loaded into every child of `uwarp run`, so it links nothing of rdma-core and starts nothing.
-//! It also lets the provider poll before `ibv_get_cq_event` sleeps, for which libibverbs has no hook.
+//! It also shows the provider the program's [`waits`] for completion events.
 //!
 //! Each hook has the contract of the function that it is named after.
-#![allow(clippy::missing_safety_doc)]
 
 mod devices;
 mod next;
 mod version;
+mod waits;
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -68,12 +68,13 @@ unsafe fn fstat_with(next: &Next<next::Fstat>, fd: c_int, out: *mut libc::stat) 
 macro_rules! hooks {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        pub unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
+        unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
             // SAFETY: the caller keeps the contract of the function of this name.
             unsafe { $body }
         }
     )*};
 }
+use hooks;
 
 // `open` is variadic, but x86-64 and AArch64 Linux pass its mode as they would a fixed argument.
 // Programs built with `_FORTIFY_SOURCE` call the `_2` forms. Those built against glibc before
@@ -112,11 +113,5 @@ hooks! {
         _ if domain == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA => fail(libc::EPROTONOSUPPORT),
         Some(socket) => socket(domain, kind, protocol),
         None => fail(libc::ENOSYS),
-    };
-
-    // A provider has no operation for this verb, which only reads the channel's descriptor.
-    fn ibv_get_cq_event(channel: *mut c_void, cq: *mut c_void, context: *mut c_void) -> c_int = {
-        devices::await_event(channel);
-        next::GET_CQ_EVENT.get().map_or_else(|| fail(libc::ENOSYS), |get| get(channel, cq, context))
     };
 }

@@ -13,7 +13,7 @@ pub(crate) struct Next<F> {
 }
 
 impl<F: Copy> Next<F> {
-    const fn new(name: &'static CStr) -> Self {
+    pub(crate) const fn new(name: &'static CStr) -> Self {
         Self { name, address: AtomicPtr::new(std::ptr::null_mut()), signature: PhantomData }
     }
 
@@ -58,6 +58,12 @@ pub(crate) type CheckedOpen = unsafe extern "C-unwind" fn(*const c_char, c_int) 
 type Write = unsafe extern "C-unwind" fn(c_int, *const c_void, usize) -> isize;
 type Recv = unsafe extern "C-unwind" fn(c_int, *mut c_void, usize, c_int) -> isize;
 type GetCqEvent = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int;
+pub(crate) type Ppoll = unsafe extern "C-unwind" fn(
+    *mut libc::pollfd,
+    libc::nfds_t,
+    *const libc::timespec,
+    *const libc::sigset_t,
+) -> c_int;
 pub(crate) type Stat = unsafe extern "C" fn(*const c_char, *mut libc::stat) -> c_int;
 pub(crate) type Fstat = unsafe extern "C" fn(c_int, *mut libc::stat) -> c_int;
 type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
@@ -74,6 +80,7 @@ pub(crate) static FSTAT: Next<Fstat> = Next::new(c"fstat");
 pub(crate) static FSTAT64: Next<Fstat> = Next::new(c"fstat64");
 pub(crate) static SOCKET: Next<Socket> = Next::new(c"socket");
 pub(crate) static GET_CQ_EVENT: Next<GetCqEvent> = Next::new(c"ibv_get_cq_event");
+pub(crate) static PPOLL: Next<Ppoll> = Next::new(c"ppoll");
 
 /// For a glibc before 2.33, which does not export `stat`. The kernel's struct is the same.
 pub(crate) unsafe extern "C" fn bare_stat(path: *const c_char, out: *mut libc::stat) -> c_int {
@@ -91,6 +98,7 @@ pub(crate) unsafe extern "C" fn bare_fstat(fd: c_int, out: *mut libc::stat) -> c
 extern "C" fn look_up_all() {
     let _ = (OPEN.get(), OPEN64.get(), OPEN_2.get(), OPEN64_2.get(), WRITE.get(), SOCKET.get());
     let _ = (STAT.get(), STAT64.get(), FSTAT.get(), FSTAT64.get());
+    crate::waits::look_up_all();
 }
 
 #[used]

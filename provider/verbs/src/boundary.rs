@@ -12,6 +12,23 @@ pub(crate) struct Errno(pub(crate) c_int);
 
 pub(crate) type Result<T> = std::result::Result<T, Errno>;
 
+impl Errno {
+    pub(crate) fn last() -> Self {
+        // SAFETY: every thread has an errno.
+        Self(unsafe { *libc::__errno_location() })
+    }
+
+    pub(crate) fn set(self) {
+        // SAFETY: as above.
+        unsafe { *libc::__errno_location() = self.0 };
+    }
+
+    /// Reads the result of a call that returns a count, or -1 and an errno.
+    pub(crate) fn check(status: libc::c_long) -> Result<usize> {
+        usize::try_from(status).map_err(|_| Self::last())
+    }
+}
+
 impl From<engine::Error> for Errno {
     #[cold]
     fn from(error: engine::Error) -> Self {

@@ -131,11 +131,6 @@ impl Context {
         }
     }
 
-    /// The channel at `fd`, if a completion queue reports to it.
-    pub(crate) fn channel(&self, fd: RawFd) -> Option<Arc<EventQueue>> {
-        self.owned.lock().channels.get(&fd)?.upgrade()
-    }
-
     /// Makes the source of a new completion queue's events on the channel at `fd`.
     pub(crate) fn completion_source(&self, fd: RawFd) -> Source {
         let mut owned = self.owned.lock();

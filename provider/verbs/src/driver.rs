@@ -7,11 +7,10 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use crate::abi::device::ibv_context;
-use crate::abi::queues::ibv_comp_channel;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
 use crate::boundary::{Errno, Result, guard, pointer};
 use crate::context::Context;
-use crate::{cm, context, cq, memory, qp, query, srq, uverbs};
+use crate::{cm, context, cq, memory, qp, query, srq, uverbs, waits};
 
 /// Our operation for a slot. For the rest libibverbs has stubs that answer `EOPNOTSUPP`.
 fn operation(slot: &str) -> *const () {
@@ -123,15 +122,24 @@ struct Driver(
     unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
 );
 
+/// Opens an event channel of the connection manager's, and tells the wait hooks of it.
+extern "C" fn open_cm() -> c_int {
+    let fd = cm::open();
+    let _ = guard(|| Ok((fd >= 0).then(|| waits::table().opened(fd))));
+    fd
+}
+
 extern "C" fn register() {
     let _ = guard(|| {
         // SAFETY: that is its prototype. Without the preload library there is no device to serve.
-        let attach: extern "C" fn(Driver, Driver, unsafe extern "C" fn(*mut ibv_comp_channel)) =
+        let attach: extern "C" fn(Driver, Driver, &'static waits::Hooks) -> Option<waits::Ppoll> =
             unsafe { function(libc::RTLD_DEFAULT, c"uwarp_attach") }.ok_or(Errno(libc::ENODEV))?;
         // Its first call takes a lock, which a fork by another thread must not catch held.
         crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
-        attach(Driver(uverbs::open, uverbs::write), Driver(cm::open, cm::write), cq::await_event);
+        let ppoll =
+            attach(Driver(uverbs::open, uverbs::write), Driver(open_cm, cm::write), &waits::HOOKS);
+        ppoll.inspect(|&ppoll| waits::sleep_with(ppoll));
         // SAFETY: libibverbs keeps the pointer, which is to a static.
         unsafe { (LIBRARY.get_or_init(|| found).register)(&raw const DEVICE_OPS) };
         Ok(())

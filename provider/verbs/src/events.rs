@@ -5,7 +5,7 @@
 //! does without telling us, and only once every object that reports there is gone.
 
 use std::collections::VecDeque;
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -18,8 +18,9 @@ use rustix::process::Pid;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi::consts::*;
-use crate::boundary::{Result, is_blocking};
+use crate::boundary::Result;
 use crate::process::{self, lock};
+use crate::waits;
 
 /// `ib_uverbs_async_event_desc`, whose first field alone is `ib_uverbs_comp_event_desc`.
 #[repr(C)]
@@ -28,6 +29,16 @@ struct Record {
     element: u64,
     event_type: u32,
     reserved: u32,
+}
+
+/// The C address of the object that an event is about.
+#[derive(Clone, Copy)]
+pub(crate) struct Element(usize);
+
+impl Element {
+    pub(crate) fn as_ptr<C>(self) -> *mut C {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
 }
 
 /// A descriptor's kind of record, by its size.
@@ -48,6 +59,7 @@ pub(crate) fn descriptor(format: Format) -> Result<OwnedFd> {
         // Few programs read these, and each destroy sifts the socket, so keep it nearly empty.
         net::sockopt::set_socket_send_buffer_size(&socket, 1)?;
     }
+    waits::table().opened(socket.as_raw_fd());
     Ok(socket)
 }
 
@@ -59,7 +71,7 @@ pub(crate) struct EventQueue {
     format: Format,
     pid: Pid,
     abandoned: AtomicBool,
-    /// Records in the socket. It is a hint, which may trail the reader.
+    /// Records in the socket. It may trail the reader.
     unread: AtomicIsize,
     backlog: Mutex<VecDeque<Record>>,
 }
@@ -103,9 +115,19 @@ impl EventQueue {
         self.unread.load(Ordering::Relaxed) > 0
     }
 
-    /// Whether a read would sleep now.
-    pub(crate) fn would_block(&self) -> bool {
-        !self.has_unread() && is_blocking(self.socket()) == Ok(true)
+    pub(crate) fn fd(&self) -> RawFd {
+        self.fd
+    }
+
+    pub(crate) fn push_completion(&self, element: Element) {
+        // Its record has no type.
+        self.push(element, 0);
+    }
+
+    fn push(&self, Element(element): Element, event_type: u32) {
+        let mut backlog = lock(&self.backlog);
+        backlog.push_back(Record { element: element as u64, event_type, reserved: 0 });
+        self.send(&mut backlog);
     }
 
     /// The program has read a record, which makes room for another.
@@ -126,7 +148,7 @@ impl EventQueue {
     }
 
     /// Takes back the unread records about `element`, and counts them.
-    fn withdraw(&self, element: u64) -> usize {
+    fn withdraw(&self, Element(element): Element) -> usize {
         let mut backlog = lock(&self.backlog);
         let mut unread = VecDeque::new();
         let mut record = Record::new_zeroed();
@@ -138,7 +160,7 @@ impl EventQueue {
         self.unread.fetch_sub(unread.len() as isize, Ordering::Relaxed);
         unread.append(&mut backlog);
         let before = unread.len();
-        backlog.extend(unread.into_iter().filter(|record| record.element != element));
+        backlog.extend(unread.into_iter().filter(|record| record.element != element as u64));
         let withdrawn = before - backlog.len();
         self.send(&mut backlog);
         withdrawn
@@ -198,12 +220,12 @@ impl Source {
         self.element.store(element.expose_provenance(), Ordering::Release);
     }
 
-    fn element(&self) -> u64 {
-        self.element.load(Ordering::Acquire) as u64
+    fn element(&self) -> Element {
+        Element(self.element.load(Ordering::Acquire))
     }
 
-    pub(crate) fn refill(&self) {
-        self.queue.refill();
+    pub(crate) fn queue(&self) -> &Arc<EventQueue> {
+        &self.queue
     }
 
     /// Withdraws the unread events and waits until the others are acknowledged, so that the
@@ -218,7 +240,10 @@ impl Source {
             if !self.queue.has_reader() || acks.wait(|_| true) == raised || !self.queue.is_open() {
                 return;
             }
+            let table = waits::table();
+            // The descriptor is empty for a moment, which the hooks must not see.
             let read = raised.wrapping_sub(self.queue.withdraw(self.element()) as u32);
+            drop(table);
             // The counts wrap, and some programs acknowledge more than they read.
             acks.wait(|acked| acked.wrapping_sub(read).cast_signed() >= 0);
         }
@@ -227,9 +252,9 @@ impl Source {
 
 impl Observer for Source {
     fn notify(&self, event: Event) {
+        self.raised.fetch_add(1, Ordering::Release);
         let event_type = match event {
-            // Its record has no type.
-            Event::Completion => 0,
+            Event::Completion => return waits::table().raise(&self.queue, self.element()),
             Event::CqOverrun => IBV_EVENT_CQ_ERR,
             Event::QpFatal => IBV_EVENT_QP_FATAL,
             Event::QpAccessError => IBV_EVENT_QP_ACCESS_ERR,
@@ -237,9 +262,6 @@ impl Observer for Source {
             Event::LastReceiveReached => IBV_EVENT_QP_LAST_WQE_REACHED,
             Event::SrqLimitReached => IBV_EVENT_SRQ_LIMIT_REACHED,
         };
-        let mut backlog = lock(&self.queue.backlog);
-        self.raised.fetch_add(1, Ordering::Release);
-        backlog.push_back(Record { element: self.element(), event_type, reserved: 0 });
-        self.queue.send(&mut backlog);
+        self.queue.push(self.element(), event_type);
     }
 }

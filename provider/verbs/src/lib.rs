@@ -1,7 +1,8 @@
 //! The provider that libibverbs loads: C structs to engine calls, and back.
 //!
 //! libibverbs reaches the verbs through the table in [`driver`]. What it and librdmacm would ask
-//! of the kernel arrives from the preload library instead, at [`uverbs`] and [`cm`].
+//! of the kernel arrives from the preload library instead, at [`uverbs`] and [`cm`]. So do the
+//! program's waits for completion events, at [`waits`].
 //!
 //! An `extern "C"` function here has the contract of the verb that it is named after: its handles
 //! are live ones that this provider made, and its other pointers are valid as the manual says.
@@ -23,3 +24,4 @@ mod qp;
 mod query;
 mod srq;
 mod uverbs;
+mod waits;

@@ -1,12 +1,45 @@
-//! What takes another uwarp to show: Reads of changing memory under loss, and the largest message.
+//! What takes another uwarp to show: ACK hints, Reads of changing memory under loss, and the
+//! largest message.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use uwarp_tests::{Host, Roles, Switch, uwarp};
+use uwarp_tests::{Capture, Host, Roles, Switch, Tap, uwarp};
 
 use crate::prelude::*;
+
+#[test]
+fn only_a_request_that_the_program_waits_for_asks_for_a_prompt_ack() -> Result<()> {
+    const SIGNALLED: usize = 1000;
+    const UNSIGNALLED: usize = 500;
+    let converse = || {
+        let (a, b) = connected()?;
+        for size in [SIGNALLED, UNSIGNALLED].repeat(10) {
+            let send = Work::send(&[a.memory.sge(0..size)]);
+            b.qp.receive(0, &[b.memory.sge(0..size)])?;
+            match size {
+                SIGNALLED => a.perform(send).map(drop)?,
+                _ => a.qp.post(send.unsignalled())?,
+            }
+            b.received.success()?;
+            b.greet(&a)?;
+        }
+        Ok(())
+    };
+    let roles = Roles::new(&[("converse", &converse)]);
+    let host = Host::new("alone")?;
+    let tap = Tap::start(&host, "lo", Tap::WHOLE)?;
+    roles.spawn(&uwarp(), &host, "converse")?.succeed()?;
+    let capture = Capture::finish(tap)?;
+    // A flight is always hurried while it recovers from a timeout, which a busy host can cause.
+    for (size, push, least) in [(SIGNALLED, 1, 10), (UNSIGNALLED, 0, 3)] {
+        // Each has 18 bytes of headers, a length and a CRC.
+        let filter = format!("tcp.len == {} && tcp.flags.push == {push}", size + 24);
+        assert!(capture.field(&filter, "tcp.seq")?.len() >= least, "too few with {filter}");
+    }
+    Ok(())
+}
 
 #[test]
 fn a_read_of_changing_memory_never_draws_a_crc_error_under_loss() -> Result<()> {

@@ -6,6 +6,7 @@ mod extended;
 mod lifetime;
 mod loading;
 mod loans;
+mod loops;
 mod memory;
 mod sending;
 mod shared_receives;

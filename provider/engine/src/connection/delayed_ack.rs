@@ -1,11 +1,20 @@
 //! Decides whether an ACK waits for the program's answer, so that one frame carries both.
 
 use clock::{Instant, Nanos};
+use iwarp::Stream;
 
 /// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
 pub(crate) const ACK_DELAY: Nanos = Nanos::micros(40);
 /// On a slow path or machine it waits two round trips, up to this.
 const LONGEST_ACK_DELAY: Nanos = Nanos::micros(200);
+
+/// Whether the peer should not hold the ACK of what we send. Even unsignalled requests keep their
+/// places in the send queue until it comes, so only a few may wait.
+#[inline]
+pub(super) fn needs_prompt_ack(stream: &Stream) -> bool {
+    const FEW: usize = 2;
+    stream.awaits_ack() || stream.has_work() || stream.outstanding() > FEW
+}
 
 #[derive(Default)]
 pub(super) struct DelayedAck {

@@ -12,7 +12,7 @@ use tcp_offload::{Segment, State, Transmit, Tuple};
 use volatile::Volatile;
 
 use super::cm::{CmEvent, Notification, Parameters};
-use super::delayed_ack::DelayedAck;
+use super::delayed_ack::{DelayedAck, needs_prompt_ack};
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
 use super::path::Route;
@@ -349,7 +349,9 @@ impl Connection {
             return Some(*reset);
         }
         let waiting = self.session.stream().is_some_and(|stream| stream.outstanding() > 0);
+        let needs_ack = self.session.stream().is_none_or(needs_prompt_ack);
         let Session { carrier, send_buffer, .. } = &mut self.session;
+        carrier.tcp.set_awaits_ack(needs_ack);
         let round_trip = carrier.tcp.min_rtt();
         if carrier.tcp.owes_ack() && !self.acks.may_wait(round_trip, now) {
             carrier.tcp.ack_now();

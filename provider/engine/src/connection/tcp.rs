@@ -97,6 +97,7 @@ impl Carrier for OwnTcp {
         self.peer_is_uwarp = terms.large_fpdus;
         if self.peer_is_uwarp {
             self.tcp.expect_prompt_acks();
+            self.tcp.enable_ack_hints();
         }
     }
 

@@ -11,6 +11,8 @@ use super::progress::{Parking, Role, Survey};
 use crate::connection::ACK_DELAY;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// A watcher may be stuck in a signal handler, or have left its sleep by `longjmp`.
+const LONGEST_STANDBY: Duration = Duration::from_millis(100);
 /// Timers fired between two looks at the frames, whose ring would otherwise overflow.
 const TIMER_BATCH: usize = 32;
 
@@ -95,7 +97,8 @@ impl Background {
             Remaining::Acks => Some(now + ACK_DELAY),
             Remaining::Nothing => self.parking.refuses_until(),
         };
-        let own = own.into_iter().chain(limit).min().unwrap_or(now + LONGEST_SLEEP);
+        let longest = if self.role == Role::Standby { LONGEST_STANDBY } else { LONGEST_SLEEP };
+        let own = own.into_iter().chain(limit).fold(now + longest, Instant::min);
         let with_work = || {
             if !parked && self.remaining == Remaining::Nothing && !scheduler.run_queues.is_empty() {
                 return now;

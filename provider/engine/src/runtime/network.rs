@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 use control::Settings;
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
@@ -14,7 +14,7 @@ use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
-use super::progress::{BUSY_POLL, BusyPoll};
+use super::progress::{BUSY_POLL, BusyPoll, WatcherPoll};
 use super::receiver::Receiver;
 use super::scheduler::{Platform, Scheduler, Timeout};
 use crate::connection::Profile;
@@ -33,6 +33,7 @@ const POLLS_PER_CLOCK: u32 = 64;
 const POLLS_PER_YIELD: u32 = 1024;
 /// The same in a busy poll.
 const BUSY_POLLS_PER_YIELD: u32 = 32;
+const WATCHER_POLLS_PER_YIELD: u32 = 128;
 /// How long changes of path are passed on between two looks at the frames, which they cause.
 const CHANGE_BATCH: Duration = Duration::from_micros(200);
 
@@ -59,6 +60,7 @@ pub(crate) struct Network {
     pub(crate) connections: Connections,
     pub(super) receiver: CachePadded<Mutex<Receiver>>,
     busy_polls: [CachePadded<Mutex<BusyPoll>>; ThreadSlot::COUNT],
+    watcher_polls: [CachePadded<Mutex<WatcherPoll>>; ThreadSlot::COUNT],
 }
 
 impl Network {
@@ -78,6 +80,7 @@ impl Network {
             connections: Connections { data, control },
             receiver: Mutex::new(Receiver::new(reader)).into(),
             busy_polls: Default::default(),
+            watcher_polls: Default::default(),
         }
     }
 
@@ -108,8 +111,9 @@ impl Network {
     }
 
     /// For a caller that awaits an event, or has found empty the completion queue with `poller`.
+    /// Says whether it read frames.
     #[inline]
-    pub(crate) fn poll(&self, poller: Option<&AtomicSlot>) {
+    pub(crate) fn poll(&self, poller: Option<&AtomicSlot>) -> bool {
         let (scheduler, slot) = (self.scheduler(), ThreadSlot::current());
         let caller = scheduler.callers.get(slot);
         let (_polling, idle) = (caller.polls(), caller.idle_polls.load(Relaxed));
@@ -125,12 +129,14 @@ impl Network {
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that
         // were only sorted have yet to be taken in.
-        busy |= self.try_read_frames();
+        let has_read = self.try_read_frames();
+        busy |= has_read;
         if !own.is_empty() {
             busy = true;
             self.give_turns(own);
         }
         caller.idle_polls.store(if busy { 0 } else { idle.wrapping_add(1) }, Relaxed);
+        has_read
     }
 
     /// What a caller does after a poll that found work, and now and then between `idle` ones.
@@ -170,6 +176,26 @@ impl Network {
         after.succeeded_at().is_some()
     }
 
+    /// Like [`busy_poll`](Self::busy_poll) for a caller that will sleep on the port, and so is
+    /// content with any frame.
+    pub(super) fn poll_for_watcher(&self, has_come: impl Fn() -> bool) -> bool {
+        let (scheduler, record) = (self.scheduler(), self.watcher_poll());
+        let Some(limit) = record.lock().begin() else { return false };
+        let (start, mut polled) = (scheduler.now(), Nanos::ZERO);
+        while polled <= limit
+            && !(0..WATCHER_POLLS_PER_YIELD).any(|_| self.poll(None) || has_come())
+        {
+            scheduler.platform.yield_now();
+            polled = scheduler.now().since(start);
+        }
+        record.lock().end(polled);
+        polled <= limit
+    }
+
+    pub(super) fn watcher_poll(&self) -> &Mutex<WatcherPoll> {
+        &self.watcher_polls[ThreadSlot::current().index()]
+    }
+
     /// A caller has asked for an event, and so will sleep unless its busy polls are succeeding.
     pub(crate) fn caller_armed(&self) {
         let succeeded_at = self.busy_polls[ThreadSlot::current().index()].lock().succeeded_at();
@@ -180,6 +206,11 @@ impl Network {
 
     pub(crate) fn caller_will_sleep(&self) {
         self.scheduler().wake_if(self.scheduler().ownership.caller_will_sleep());
+    }
+
+    #[inline]
+    pub(crate) fn call_soon(&self, task: fn()) {
+        self.scheduler().call_soon(task);
     }
 
     /// Serves every run queue. It never waits for another thread that is reading frames, and does
@@ -243,6 +274,7 @@ impl Network {
         match self.scheduler().pop_due_timer(now) {
             Some(Timeout::Connection(id)) => self.connections.handle_timeout(id, now),
             Some(Timeout::Endpoint) => self.control().handle_timeout(),
+            Some(Timeout::Task(task)) => self.scheduler().run_task(task),
             None => return false,
         }
         true

@@ -1,6 +1,8 @@
 //! The work that is left for later, and the waking of the background thread for it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use clock::Instant;
@@ -12,6 +14,7 @@ use crate::sync::Mutex;
 
 /// How late a timer may be, so that setting one rarely has to wake the thread.
 pub(super) const TIMER_SLACK: Duration = Duration::from_millis(1);
+const TASK_DELAY: Duration = Duration::from_millis(2);
 
 /// The clock and the threads of the host.
 pub(crate) trait Platform: Send + Sync {
@@ -35,6 +38,8 @@ pub(crate) trait Platform: Send + Sync {
 pub(super) enum Timeout {
     Connection(ConnectionId),
     Endpoint,
+    /// The program's, for [`Scheduler::call_soon`].
+    Task(fn()),
 }
 
 /// `C` is a handle on a connection.
@@ -44,6 +49,7 @@ pub(super) struct Scheduler<C> {
     pub(super) callers: Callers,
     pub(super) run_queues: RunQueues<C>,
     timers: Mutex<Timers<Timeout>>,
+    has_task: AtomicBool,
 }
 
 impl<C> Scheduler<C> {
@@ -55,6 +61,7 @@ impl<C> Scheduler<C> {
             callers: Callers::default(),
             run_queues: RunQueues::new(),
             timers: Mutex::new(Timers::new(now)),
+            has_task: AtomicBool::new(false),
         }
     }
 
@@ -98,6 +105,19 @@ impl<C> Scheduler<C> {
             *timer = Some(self.timers.lock().set(at, whose, self.now()));
             self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
         }
+    }
+
+    /// Sets a timer for `task`, unless one is set.
+    #[inline]
+    pub(super) fn call_soon(&self, task: fn()) {
+        if !self.has_task.load(SeqCst) && !self.has_task.swap(true, SeqCst) {
+            self.advance_timer(&mut None, Some(self.now() + TASK_DELAY), Timeout::Task(task));
+        }
+    }
+
+    pub(super) fn run_task(&self, task: fn()) {
+        self.has_task.store(false, SeqCst);
+        task();
     }
 
     pub(super) fn cancel_timer(&self, timer: &mut Option<Timer>) {

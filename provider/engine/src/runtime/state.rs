@@ -93,7 +93,8 @@ impl Runtime {
     pub(crate) fn watch(&self) -> Option<FrameWatch<'_>> {
         let (network, resources) = self.started_network().zip(self.resources.get())?;
         network.scheduler().ownership.watch();
-        Some(FrameWatch { network, port: resources.frame_port() })
+        network.watcher_poll().lock().work_ended(network.scheduler().now());
+        Some(FrameWatch { network, port: resources.frame_port(), may_spin: self.settings.spin })
     }
 }
 
@@ -102,9 +103,21 @@ impl Runtime {
 pub struct FrameWatch<'a> {
     network: &'a Network,
     port: BorrowedFd<'a>,
+    may_spin: bool,
 }
 
 impl FrameWatch<'_> {
+    /// Polls until frames arrive or the caller's event `has_come`, if that has been paying off, and
+    /// says whether either did.
+    pub fn busy_poll(&self, has_come: impl Fn() -> bool) -> bool {
+        self.may_spin && self.network.poll_for_watcher(has_come)
+    }
+
+    /// Ends a wait that has given the program something to do.
+    pub fn end_with_events(self) {
+        self.network.watcher_poll().lock().work_began(self.network.scheduler().now());
+    }
+
     /// Does the work that waits, and says how long the holder may then sleep, if there is a limit.
     pub fn prepare_to_sleep(&self) -> Option<Duration> {
         match self.network.progress() {

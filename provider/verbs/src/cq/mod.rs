@@ -16,6 +16,7 @@ use crate::boundary::{Result, count, guard, pointer, require, status};
 use crate::context::{Context, Kind};
 use crate::events::{Source, acks};
 use crate::object::{Object, Turn};
+use crate::waits;
 
 pub(crate) type Cq = Object<ibv_cq_ex, State>;
 
@@ -55,6 +56,7 @@ unsafe fn create(
     let completions = channel.map(|fd| context.completion_source(fd));
     let events = Arc::new(Events { completions, errors: context.async_source()? });
     let queue = engine::Cq::new(Device::current()?, depth as usize, events.clone())?;
+    events.completions.as_ref().inspect(|source| waits::table().attach(source.queue()));
 
     // libibverbs fills in the rest of the basic struct.
     let c = extended::with_methods(ibv_cq { cqe: queue.depth() as u32, ..Zeroed::zeroed() });
@@ -83,6 +85,7 @@ pub(crate) unsafe extern "C" fn destroy_cq(handle: *mut ibv_cq) -> c_int {
         Cq::destroy(handle, |cq| {
             cq.queue.destroy()?;
             if let Some(completions) = &cq.events.completions {
+                waits::table().detach(completions.queue());
                 completions.retire(&acks!(handle, comp_events_completed));
             }
             cq.events.errors.retire(&acks!(handle, async_events_completed));
@@ -109,30 +112,22 @@ pub(crate) unsafe extern "C" fn poll_cq(
 
 pub(crate) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
-    // SAFETY: the verb's contract.
-    status(|| Ok(unsafe { Cq::get(cq) }?.queue.arm(arm)?))
-}
-
-/// The program is about to read an event, and to sleep if there is none.
-pub(crate) unsafe extern "C" fn await_event(channel: *mut ibv_comp_channel) {
-    let _ = guard(|| {
-        // SAFETY: the verb's contract; a context is ours if it has our operations.
-        let queue = unsafe {
-            let ibv_comp_channel { context, fd, .. } = *channel;
-            let is_ours = (*context).ops.poll_cq == (poll_cq as *const ()).addr();
-            is_ours.then(|| Context::get(context).channel(fd)).flatten()
-        };
-        if let Some(queue) = queue.filter(|queue| queue.would_block()) {
-            Device::current()?.prepare_to_sleep(|| queue.has_unread());
-        }
-        Ok(())
-    });
+    status(|| {
+        // SAFETY: the verb's contract.
+        let cq = unsafe { Cq::get(cq) }?;
+        let channel = cq.events.completions.as_ref().map(Source::queue);
+        let is_watched = channel.is_some_and(|queue| waits::table().is_watched(queue));
+        Ok(if is_watched { cq.queue.arm_for_watcher(arm) } else { cq.queue.arm(arm) }?)
+    })
 }
 
 /// The program has read an event, which makes room for another.
 pub(crate) unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {
-    // SAFETY: the queue lives until the event is acknowledged.
-    let _ = guard(|| Ok(unsafe { Cq::get(cq) }?.events.completions.as_ref().map(Source::refill)));
+    let _ = guard(|| {
+        // SAFETY: the queue lives until the event is acknowledged.
+        let source = unsafe { Cq::get(cq) }?.events.completions.as_ref();
+        Ok(source.inspect(|source| waits::table().was_read(source.queue())))
+    });
 }
 
 pub(crate) unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, depth: u32) -> c_int {

@@ -8,6 +8,7 @@ mod callers;
 mod ownership;
 mod parking;
 mod run_queues;
+mod watcher_poll;
 
 /// What [`ownership`] is built on. Its model check puts loom's in their place.
 use std::sync::atomic;
@@ -19,3 +20,4 @@ pub(crate) use ownership::{Ownership, Role, Wake};
 pub(crate) use parking::LONGEST_PARK;
 pub(crate) use parking::{Parking, Survey};
 pub(crate) use run_queues::RunQueues;
+pub(crate) use watcher_poll::WatcherPoll;

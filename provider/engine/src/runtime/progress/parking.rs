@@ -50,6 +50,8 @@ struct Park {
 #[derive(Default)]
 pub(crate) struct Parking {
     park: Option<Park>,
+    /// When a park last ended with work waiting. The next may begin a moment later.
+    neglected_at: Option<Instant>,
     refusal: Duration,
     refuses_until: Option<Instant>,
 }
@@ -76,6 +78,9 @@ impl Parking {
         let neglected = last
             .zip(survey.unattended_since)
             .is_some_and(|(park, since)| since + park.length / 2 < park.until);
+        if last.is_some() {
+            self.neglected_at = neglected.then_some(now);
+        }
         if let Some(park) = last.filter(|park| neglected && park.after_neglect) {
             let doubled = if now - park.since < STEADY { 2 * self.refusal } else { Duration::ZERO };
             self.refusal = doubled.clamp(SHORTEST_REFUSAL, LONGEST_REFUSAL);
@@ -88,7 +93,8 @@ impl Parking {
         let since = last.map_or(now, |park| park.since);
         let longest = ((now - since) / SHARE).clamp(USUAL, LONGEST_PARK);
         let length = last.map_or(SHORTEST, |park| (2 * park.length).min(longest));
-        self.park = Some(Park { until: now + length, length, since, after_neglect: neglected });
+        let after_neglect = self.neglected_at.is_some_and(|at| now < at + SHORTEST);
+        self.park = Some(Park { until: now + length, length, since, after_neglect });
         Role::Parked
     }
 }
