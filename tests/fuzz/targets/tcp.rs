@@ -9,9 +9,12 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use clock::Instant;
+use iwarp::port_mapper::Message;
 use neigh::{Dst, IfIndex, Mac, Mtu};
 use smoltcp::wire::{Ipv4Packet, Ipv6Packet};
-use tcp_offload::{Budget, Checksum, Config, Connection, Offset, Packet, Reader, Secret, Tuple};
+use tcp_offload::{
+    Budget, Checksum, Config, Connection, Offset, Packet, Reader, Secret, Tuple, Udp,
+};
 
 const ETHERNET: usize = 14;
 const BUDGET: usize = 1 << 20;
@@ -46,6 +49,15 @@ enum Step<'a> {
     Close,
     Abort,
     Trial { tentative: bool },
+}
+
+fn read_udp(frame: &[u8]) {
+    if let Ok(Udp::Datagram { datagram, .. } | Udp::Undelivered(datagram)) =
+        tcp_offload::parse_udp(frame, Checksum::Trusted)
+        && let Ok(message) = Message::parse(datagram.payload)
+    {
+        assert_eq!(Message::parse(&message.to_bytes()), Ok(message));
+    }
 }
 
 /// Takes so many more bytes, and then stalls.
@@ -199,6 +211,7 @@ impl Network {
             }
             (Ok(Packet::Tcp(stray)), _) => _ = tcp_offload::reset_for(&stray, end.dst.interface),
             (Ok(Packet::Icmp(notice)), Some(tcp)) => _ = tcp.is_in_flight(notice.seq),
+            (Err(_), _) => read_udp(&frame),
             _ => {}
         }
         self.transmit(side);

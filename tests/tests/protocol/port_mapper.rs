@@ -104,7 +104,7 @@ fn a_refused_connection_goes_to_the_port_that_the_mapper_names() -> Result<()> {
 }
 
 #[test]
-fn so_does_one_that_meets_a_tcp_service_on_the_same_port() -> Result<()> {
+fn a_connection_that_meets_a_tcp_service_goes_to_the_mapped_port() -> Result<()> {
     scripted(|| {
         let services: [fn(&TcpListener) -> Result<()>; 3] = [
             |_silent| Ok(()),
@@ -120,6 +120,29 @@ fn so_does_one_that_meets_a_tcp_service_on_the_same_port() -> Result<()> {
             redirect(LAN, &mapper, &end, asked)?;
         }
         Ok(())
+    })
+}
+
+#[test]
+fn a_connection_whose_syn_is_dropped_goes_to_the_mapped_port() -> Result<()> {
+    let stage = Stage::new(|| {
+        let (mapper, asked) = (Mapper::start(LAN)?, SocketAddr::new(LAN.peer, PORT));
+        redirect(LAN, &mapper, &dial(asked)?, asked)
+    })?;
+    stage.net.server.run(&format!(
+        "nft 'table ip t {{ chain c {{ type filter hook input priority 0; tcp dport {PORT} drop; }}; }}'"
+    ))?;
+    stage.play().map(drop)
+}
+
+#[test]
+fn an_id_that_goes_while_it_waits_for_the_mapper_frees_its_port() -> Result<()> {
+    scripted(|| {
+        let (mapper, end) = (Mapper::start(LAN)?, dial((LAN.peer, PORT).into())?);
+        let local = end.id().local().context("unbound")?;
+        mapper.receive()?;
+        end.destroy()?;
+        eventually("the port to be free", || Ok(TcpListener::bind(local).ok())).map(drop)
     })
 }
 

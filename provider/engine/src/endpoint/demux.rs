@@ -9,7 +9,7 @@ use crate::ids::ConnectionId;
 
 /// The connections, each as its owner's handle `C`.
 pub(crate) struct Demultiplexer<C> {
-    by_id: SlotMap<ConnectionId, (C, Tuple)>,
+    by_id: SlotMap<ConnectionId, C>,
     by_tuple: HashMap<Tuple, ConnectionId>,
 }
 
@@ -25,40 +25,36 @@ impl<C> Demultiplexer<C> {
     }
 
     pub(crate) fn get(&self, id: ConnectionId) -> Option<&C> {
-        self.by_id.get(id).map(|(connection, _)| connection)
+        self.by_id.get(id)
     }
 
     /// The connections that hold a tuple.
     pub(crate) fn all(&self) -> impl Iterator<Item = &C> {
-        self.by_tuple.values().map(|&id| &self.by_id[id].0)
+        self.by_tuple.values().map(|&id| &self.by_id[id])
     }
 
     /// Adds a connection and gives it `tuple`. One that had the tuple keeps only its id.
     pub(crate) fn insert(&mut self, tuple: Tuple, make: impl FnOnce(ConnectionId) -> C) -> &C {
-        let id = self.by_id.insert_with_key(|id| (make(id), tuple));
+        let id = self.by_id.insert_with_key(make);
         self.by_tuple.insert(tuple, id);
-        &self.by_id[id].0
+        &self.by_id[id]
     }
 
     /// Gives a connection another tuple, as [`insert`](Self::insert) would.
-    pub(crate) fn move_to(&mut self, id: ConnectionId, tuple: Tuple) {
-        if let Some((_, held)) = self.by_id.get_mut(id) {
-            let old = std::mem::replace(held, tuple);
-            self.free(id, old);
-            self.by_tuple.insert(tuple, id);
-        }
+    pub(crate) fn move_to(&mut self, id: ConnectionId, old: &Tuple, new: Tuple) {
+        self.free(id, old);
+        self.by_tuple.insert(new, id);
     }
 
     /// Removes a connection, and frees its tuple unless a newer one has taken that.
-    pub(crate) fn remove(&mut self, id: ConnectionId) {
-        if let Some((_, tuple)) = self.by_id.remove(id) {
-            self.free(id, tuple);
-        }
+    pub(crate) fn remove(&mut self, id: ConnectionId, tuple: &Tuple) {
+        self.by_id.remove(id);
+        self.free(id, tuple);
     }
 
-    fn free(&mut self, id: ConnectionId, tuple: Tuple) {
-        if self.by_tuple.get(&tuple) == Some(&id) {
-            self.by_tuple.remove(&tuple);
+    fn free(&mut self, id: ConnectionId, tuple: &Tuple) {
+        if self.by_tuple.get(tuple) == Some(&id) {
+            self.by_tuple.remove(tuple);
         }
     }
 }
@@ -74,7 +70,7 @@ mod tests {
         let old = *connections.insert(tuple, |id| id);
         let new = *connections.insert(tuple, |id| id);
         assert_eq!((connections.get(old), connections.all().count()), (Some(&old), 1));
-        connections.remove(old);
+        connections.remove(old, &tuple);
         assert_eq!((connections.get(old), connections.find(&tuple)), (None, Some(&new)));
     }
 }

@@ -264,7 +264,8 @@ impl ControlPlane {
     /// Has a connection that is still dialling try another of its peer's ports.
     fn move_to_port(&self, endpoint: &mut Endpoint, id: ConnectionId, port: u16, now: Instant) {
         let Some(shared) = self.data.table.get(id) else { return };
-        let mut tuple = shared.lock(&self.data).state.connection.tcp().tuple();
+        let old = shared.lock(&self.data).state.connection.tcp().tuple();
+        let mut tuple = old;
         tuple.remote.set_port(port);
         if self.is_taken(&tuple) {
             return;
@@ -273,7 +274,7 @@ impl ControlPlane {
         if connection.may_move()
             && let Some(route) = endpoint.move_to_port(id, port, now)
         {
-            self.data.table.move_to(id, tuple);
+            self.data.table.move_to(id, &old, tuple);
             connection.move_to(tuple, route, now);
         }
     }
@@ -322,8 +323,11 @@ impl ControlPlane {
 fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now: Instant) {
     // The id is freed only under the endpoint's lock, or a new connection could take its slot and
     // overwrite the record that the endpoint has yet to release.
-    if news.over == Some(tcp_offload::State::Closed) {
-        data.table.remove(id);
+    if news.over == Some(tcp_offload::State::Closed)
+        && let Some(shared) = data.table.get(id)
+    {
+        let tuple = shared.lock(data).state.connection.tcp().tuple();
+        data.table.remove(id, &tuple);
     }
     if let Some(parameters) = news.request {
         endpoint.request(id, parameters);

@@ -62,15 +62,15 @@ impl<C: Clone> Table<C> {
         connections.insert(tuple, make).clone()
     }
 
-    pub(super) fn move_to(&self, id: ConnectionId, tuple: Tuple) {
+    pub(super) fn move_to(&self, id: ConnectionId, old: &Tuple, new: Tuple) {
         let mut connections = self.connections.write();
         self.version.fetch_add(1, Ordering::Release);
-        connections.move_to(id, tuple);
+        connections.move_to(id, old, new);
     }
 
-    pub(super) fn remove(&self, id: ConnectionId) {
+    pub(super) fn remove(&self, id: ConnectionId, tuple: &Tuple) {
         let mut connections = self.connections.write();
         self.version.fetch_add(1, Ordering::Release);
-        connections.remove(id);
+        connections.remove(id, tuple);
     }
 }
