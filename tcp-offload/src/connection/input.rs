@@ -89,7 +89,9 @@ impl Connection {
         let stamps = segment.options.timestamps.filter(|_| self.agreed.timestamps);
         let stale =
             stamps.is_some_and(|new| (new.value.wrapping_sub(self.peer_timestamp) as i32) < 0);
-        if ahead == -1 && len <= 1 && !stale {
+        // Data that comes after a pause may be a retransmission of what we had no room for.
+        let probe = (ahead == -1 && len <= 1) || (len > 0 && now >= self.heard_at + STALL_PAUSE);
+        if probe && !stale {
             self.note_probe(segment, now);
         }
         if stale || ahead > self.receiver.promised() as i64 || (ahead < 0 && len == 0) {
@@ -148,12 +150,12 @@ impl Connection {
 
     #[cold]
     fn handle_ack_in_doubt(&mut self, segment: &Segment, now: Instant) {
-        let busy = self.sender.outstanding() > 0;
+        let before = self.sender.acknowledged();
         self.handle_ack(segment, now);
         let idle = self.sender.outstanding() == 0;
         let evidence = Evidence {
             progress: self.sender.waiting_since().is_none_or(|since| since == now),
-            busy,
+            advanced: self.sender.acknowledged() > before,
             repeat: idle && self.duplicates > 0 && segment.sequence_len() > 0,
             echoed: self.echoed(segment, now),
             timeout: self.sender.answer_timeout(),

@@ -27,10 +27,10 @@ struct Trial {
 
 /// What an acceptable segment shows.
 pub(super) struct Evidence {
-    /// It acknowledges something new, or we have nothing in flight.
+    /// It acknowledges something new.
+    pub(super) advanced: bool,
+    /// It reports new data of ours, or owes us none: nothing is in flight, or its window is shut.
     pub(super) progress: bool,
-    /// We have data in flight, or had until it came.
-    pub(super) busy: bool,
     /// It brings only data that we have acknowledged before.
     pub(super) repeat: bool,
     /// The end of the tick in which we sent the timestamp that it echoes.
@@ -44,7 +44,7 @@ pub(super) struct Reachability {
     /// When the present stall or trial began.
     doubted_at: Option<Instant>,
     reported_at: Option<Instant>,
-    /// When the peer last probed us.
+    /// When the peer last drew an answer after a pause.
     probed_at: Option<Instant>,
     trial: Option<Trial>,
     /// Until then, an error may come from a path that we only guessed at.
@@ -66,8 +66,8 @@ impl Reachability {
         }
     }
 
-    /// Takes in a probe of the peer's, whose echo shows whether our answer to the last one arrived.
-    /// Nothing else may tell an idle connection, since the peer's trials keep it from probing.
+    /// Takes in a segment that we must answer. Its echo shows whether our last such answer arrived.
+    /// Nothing else may tell an idle connection, which does not probe while it hears the peer.
     pub(super) fn probed(&mut self, echoed: Option<Instant>, timeout: Nanos, now: Instant) {
         if self.probed_at.is_some_and(|last| now < last + timeout.max(FIRST_PAUSE)) {
             return;
@@ -94,8 +94,8 @@ impl Reachability {
     /// Only an answer to what a trial has sent can end it: others may have been under way before.
     pub(super) fn weigh(&mut self, evidence: &Evidence, now: Instant) {
         let proof = match (&self.trial, evidence.echoed) {
-            (None, Some(echoed)) if !evidence.busy => Some(echoed) > self.doubted_at,
-            (None, _) => !evidence.repeat,
+            (None, Some(echoed)) => evidence.advanced || Some(echoed) > self.doubted_at,
+            (None, None) => !evidence.repeat,
             (Some(trial), Some(echoed)) => echoed > trial.since + TICK,
             (Some(trial), None) => !evidence.repeat && now >= trial.since + evidence.timeout,
         };

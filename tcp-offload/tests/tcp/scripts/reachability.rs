@@ -164,3 +164,23 @@ fn a_probe_that_does_not_echo_our_last_answer_is_a_stall() {
         feedback Confirmed",
     );
 }
+
+#[test]
+fn a_repeat_that_shuts_the_window_is_no_answer() {
+    let mut script = idle().run(
+        "
+        < . 1:9 ack 9 ts 100/0
+        write 8
+        > . 9:17 ack 9
+        < . 1:9 ack 9 win 0 ts 100/0
+        > . 9 ack 9 sack 1:9",
+    );
+    script.pause(10);
+    script.run(
+        "
+        < . 1:9 ack 9 win 0 ts 110/0
+        > . 9 ack 9 sack 1:9
+        > . 8 ack 9
+        feedback Stalled",
+    );
+}
