@@ -72,6 +72,11 @@ impl Tracker {
         self.with_cache(|cache| cache.feedback(id, feedback, now));
     }
 
+    /// Whether the tables offer a flow a gateway besides the kernel's choice.
+    pub fn has_other_gateways(&mut self, id: FlowId) -> bool {
+        self.cache.has_other_gateways(id)
+    }
+
     /// Says in full why a flow's latest [`Event::Changed`] came, given that event's cause.
     pub fn explain(&self, id: FlowId, cause: Cause) -> Explanation {
         self.cache.explain(id, cause)

@@ -33,7 +33,7 @@ use self::flows::Flows;
 use self::gateways::Gateways;
 use self::host::Host;
 use self::neighbours::Neighbours;
-use self::offer::gateway_of;
+use self::offer::{Offer, gateway_of};
 use self::peers::{PeerKey, Peers};
 use crate::flow::is_link_local;
 use crate::kernel::Kernel;
@@ -213,6 +213,14 @@ impl<K: Kernel> Cache<K> {
         if let Some(hop) = tracked.hop {
             self.neighbours.monitor(hop, id, now);
         }
+    }
+
+    /// Whether the tables offer a flow a gateway besides the kernel's choice.
+    pub fn has_other_gateways(&mut self, id: FlowId) -> bool {
+        let Some(tracked) = self.flows.get(id) else { return false };
+        let Some(Ok((routed, _))) = tracked.route else { return false };
+        let alternatives = self.kernel.alternatives(&tracked.flow, &routed);
+        routed.gateway.is_some() && Offer::new(routed, &alternatives).gateways().len() > 1
     }
 
     /// Says in full why a flow's latest [`Event::Changed`] came, given that event's cause.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use clock::{Instant, Nanos};
 use iwarp::{Agreement, Host, Offer, Offset, Policy, Revision, Stream};
-use neigh::{Cause, Metrics, Path};
+use neigh::{Explanation, Feedback, Metrics, Path, Trial};
 use tcp_offload::port::Via;
 use tcp_offload::{Segment, State, Transmit, Tuple};
 use volatile::Volatile;
@@ -209,9 +209,17 @@ impl Connection {
     }
 
     /// A router says that the peer is unreachable. An open connection outlasts that, since the path
-    /// may be repaired.
-    pub(crate) fn handle_unreachable(&mut self, host: &mut impl Host, now: Instant) {
-        if self.tcp().state() == State::SynSent {
+    /// may be repaired, and a new one first gives any other gateways their trials.
+    pub(crate) fn handle_unreachable(
+        &mut self,
+        has_other_gateways: bool,
+        host: &mut impl Host,
+        now: Instant,
+    ) {
+        let tentative = self.tcp().is_dst_tentative(now);
+        if self.tcp().state() == State::SynSent
+            && (!has_other_gateways || self.route.stays_unreachable(tentative, now))
+        {
             self.session.abort(End::Unreachable, host, now);
             self.advance(now);
         }
@@ -289,7 +297,7 @@ impl Connection {
         &mut self,
         path: Path,
         metrics: Metrics,
-        cause: Cause,
+        cause: Explanation,
         now: Instant,
     ) -> Rerouted {
         log::info!("{self}: {cause}: {path}");
@@ -298,16 +306,29 @@ impl Connection {
         self.route.metrics = metrics;
         tcp.set_metrics(&metrics);
         tcp.set_dst(&dst, now);
+        if cause == Explanation::GatewaySilent {
+            tcp.mark_dst_tentative(now);
+        }
         let idle = tcp.state() == State::Established
             && tcp.sent() == tcp.acknowledged()
             && !self.acks.is_unanswered_within(RECENT, now);
         if idle { Rerouted::Idle } else { Rerouted::Busy }
     }
 
-    /// Whether the next hop should be checked, since our frames may not be arriving.
+    /// Sends by the trial's dst until the next trial or change of path.
+    pub(crate) fn try_path(&mut self, trial: &Trial, now: Instant) {
+        log::debug!("{self}: trying {}", Path::Ready(trial.dst));
+        let tcp = &mut self.session.carrier.tcp;
+        tcp.try_dst(&trial.dst, now);
+        if trial.tentative {
+            tcp.mark_dst_tentative(now);
+        }
+    }
+
+    /// The next thing that TCP has to say of whether our frames arrive.
     #[inline]
-    pub(crate) fn take_suspicion(&mut self) -> bool {
-        self.session.carrier.tcp.take_suspicion()
+    pub(crate) fn take_feedback(&mut self) -> Option<Feedback> {
+        self.session.carrier.tcp.take_feedback()
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use iwarp::port_mapper::Message;
-use neigh::{Cause, Path};
+use neigh::{Explanation, Path, Trial};
 
 use crate::connection::{CmEvent, Occasion, Parameters};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
@@ -31,7 +31,9 @@ pub(crate) enum Event {
     /// Reset the connection, which has been half-open the longest, to make room.
     Evict(ConnectionId),
     /// Give the connection its new path.
-    PathChanged(ConnectionId, Path, Cause),
+    PathChanged(ConnectionId, Path, Explanation),
+    /// Have the connection send by a dst that may not become its own.
+    TryPath(ConnectionId, Trial),
     /// Send this to the port mapper on the host that the connection dials.
     AskMapper(ConnectionId, Message),
     /// The connection's question is settled. If there is a port, its listener has moved there.

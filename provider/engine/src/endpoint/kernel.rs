@@ -5,7 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 
 use clock::Instant;
-use neigh::{Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route};
+use neigh::{
+    Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path,
+    Reason, Route, Trial,
+};
 use tcp_offload::port::{EphemeralPorts, GuardOptions};
 
 /// Names a port that the endpoint holds. A later port may get the same name.
@@ -48,7 +51,9 @@ pub(crate) trait Kernel: Send {
 
     fn untrack(&mut self, flow: FlowId);
 
-    fn suspect(&mut self, flow: FlowId, now: Instant);
+    fn feedback(&mut self, flow: FlowId, feedback: Feedback, now: Instant);
+
+    fn has_other_gateways(&mut self, flow: FlowId) -> bool;
 
     fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant);
 
@@ -58,6 +63,10 @@ pub(crate) trait Kernel: Send {
     fn process(&mut self, now: Instant);
 
     fn poll_event(&mut self) -> Option<Event>;
+
+    fn explain(&self, flow: FlowId, cause: Cause) -> Explanation;
+
+    fn poll_trial(&mut self) -> Option<Trial>;
 
     /// The descriptors behind all this, for a forked child to close.
     fn descriptors(&self) -> Vec<RawFd>;

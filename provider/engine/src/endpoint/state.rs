@@ -8,7 +8,7 @@ use std::time::Duration;
 use clock::Instant;
 use control::Settings;
 use iwarp::port_mapper::Message;
-use neigh::{Dst, Flow, FlowId, IfIndex, Mac, Medium, Metrics};
+use neigh::{Dst, Feedback, Flow, FlowId, IfIndex, Mac, Medium, Metrics};
 use slotmap::{SecondaryMap, SlotMap};
 use tcp_offload::port::{GuardOptions, Via};
 use tcp_offload::{Notice, NoticeKind, Segment, Tuple, UnansweredSyns};
@@ -400,11 +400,15 @@ impl Endpoint {
         self.connections.get(id).map(|record| self.kernel.metrics(record.flow)).unwrap_or_default()
     }
 
-    /// A connection's frames may not be arriving.
-    pub(crate) fn suspect(&mut self, id: ConnectionId, now: Instant) {
+    /// Takes in what a connection knows of whether its frames arrive.
+    pub(crate) fn feedback(&mut self, id: ConnectionId, feedback: Feedback, now: Instant) {
         if let Some(record) = self.connections.get(id) {
-            self.kernel.suspect(record.flow, now);
+            self.kernel.feedback(record.flow, feedback, now);
         }
+    }
+
+    pub(crate) fn has_other_gateways(&mut self, id: ConnectionId) -> bool {
+        self.connections.get(id).is_some_and(|record| self.kernel.has_other_gateways(record.flow))
     }
 
     /// Takes in what an ICMP message says of a connection's path.
@@ -425,12 +429,20 @@ impl Endpoint {
         self.kernel.process(now);
     }
 
-    /// Takes the next change of path to its subscriber, and says whether there was one.
+    /// Takes the next change or trial of a path to its subscriber, and says whether there was one.
     pub(crate) fn pass_on_change(&mut self) -> bool {
         let event = match self.kernel.poll_event() {
-            None => return false,
+            None => {
+                let Some(trial) = self.kernel.poll_trial() else { return false };
+                match self.subscribers.get(trial.flow) {
+                    Some(Subscriber::Connection(id)) => Some(Event::TryPath(id, trial)),
+                    _ => None,
+                }
+            }
             Some(neigh::Event::Changed { flow, path, cause }) => match self.subscribers.get(flow) {
-                Some(Subscriber::Connection(id)) => Some(Event::PathChanged(id, path, cause)),
+                Some(Subscriber::Connection(id)) => {
+                    Some(Event::PathChanged(id, path, self.kernel.explain(flow, cause)))
+                }
                 Some(Subscriber::Resolution(id)) => self.resolutions.path_changed(id, path),
                 Some(Subscriber::Listener(_)) | None => None,
             },

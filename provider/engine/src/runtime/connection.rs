@@ -7,6 +7,7 @@ use std::sync::{Arc, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use clock::Instant;
+use neigh::Feedback;
 use smallvec::SmallVec;
 use tcp_offload::port::Via;
 use tcp_offload::{Packet, Transmit, parse};
@@ -60,7 +61,7 @@ pub(super) struct Flushed {
 /// What the endpoint must hear of a connection.
 pub(super) struct News {
     pub(super) request: Option<Parameters>,
-    pub(super) suspects_path: bool,
+    pub(super) feedback: Option<Feedback>,
     /// It wants the peer's port mapper asked.
     pub(super) question: Option<Occasion>,
     /// TCP has finished, or is in TIME-WAIT.
@@ -298,12 +299,13 @@ impl Locked<'_> {
             let whose = Timeout::Connection(shared.id);
             data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);
         }
-        let suspects_path = connection.take_suspicion();
+        let feedback = connection.take_feedback();
         let question = connection.take_question();
-        let has_news = question.is_some() || request.is_some() || suspects_path || over.is_some();
+        let has_news =
+            question.is_some() || request.is_some() || feedback.is_some() || over.is_some();
         Flushed {
             more,
-            news: has_news.then(|| News { request: request.take(), question, suspects_path, over }),
+            news: has_news.then(|| News { request: request.take(), question, feedback, over }),
         }
     }
 }

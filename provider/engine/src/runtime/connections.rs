@@ -185,7 +185,13 @@ impl Connections {
         };
         let Some(shared) = self.data.table.find(&notice.tuple).filter(in_flight) else { return };
         if notice.kind == NoticeKind::Unreachable {
-            self.drive(&shared, |connection, host, now| connection.handle_unreachable(host, now));
+            let connecting = shared.lock(&self.data).state.connection.tcp().state()
+                == tcp_offload::State::SynSent;
+            let others = connecting
+                && self.control.step(|endpoint, _| endpoint.has_other_gateways(shared.id));
+            self.drive(&shared, |connection, host, now| {
+                connection.handle_unreachable(others, host, now)
+            });
         } else {
             self.control.step(|endpoint, now| endpoint.handle_notice(shared.id, notice, now));
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use clock::Instant;
-use neigh::{Cause, Flow, IfIndex, Path};
+use neigh::{Cause, Explanation, Flow, IfIndex, Path};
 use slotmap::SecondaryMap;
 use tcp_offload::{Segment, Tuple, reset_for};
 
@@ -242,6 +242,9 @@ impl ControlPlane {
                 locked.step(now, |connection, host| connection.evict(host, now));
             }),
             Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, (path, cause), now),
+            Event::TryPath(id, trial) => self.drive(endpoint, id, now, |locked| {
+                locked.state.connection.try_path(&trial, now);
+            }),
             Event::AskMapper(id, request) => self.drive(endpoint, id, now, |locked| {
                 port_mapper::ask(&self.data, &locked.state.connection, &request);
             }),
@@ -298,11 +301,18 @@ impl ControlPlane {
         }
     }
 
-    fn reroute(&self, endpoint: &mut Endpoint, id: ConnectionId, to: (Path, Cause), now: Instant) {
+    fn reroute(
+        &self,
+        endpoint: &mut Endpoint,
+        id: ConnectionId,
+        to: (Path, Explanation),
+        now: Instant,
+    ) {
         let Some(shared) = self.data.table.get(id) else { return };
         let (mut locked, (path, cause)) = (shared.lock(&self.data), to);
         let rerouted = locked.state.connection.path_changed(path, endpoint.metrics(id), cause, now);
-        let is_change = rerouted != Rerouted::Nowhere && cause != Cause::Resolved;
+        let is_change =
+            rerouted != Rerouted::Nowhere && cause != Explanation::Plain(Cause::Resolved);
         if is_change && self.data.settings.notify_dst && locked.state.connection.is_connected() {
             locked.notify(CmEvent::AddressChanged);
         }
@@ -337,8 +347,7 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     }
     match news.over {
         Some(state) => endpoint.release(id, state == tcp_offload::State::TimeWait, now),
-        None if news.suspects_path => endpoint.suspect(id, now),
-        None => {}
+        None => news.feedback.into_iter().for_each(|it| endpoint.feedback(id, it, now)),
     }
 }
 

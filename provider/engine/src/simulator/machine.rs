@@ -9,7 +9,10 @@ use std::rc::Rc;
 use std::sync::{Arc, MutexGuard};
 
 use clock::Instant;
-use neigh::{Cache, Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route};
+use neigh::{
+    Cache, Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu,
+    Path, Reason, Route, Trial,
+};
 use tcp_offload::port::{EphemeralPorts, GuardOptions, Via};
 use tcp_offload::{Checksum, Transmit};
 use volatile::Volatile;
@@ -197,8 +200,12 @@ impl Kernel for Arc<Machine> {
         self.cache().untrack(flow);
     }
 
-    fn suspect(&mut self, flow: FlowId, now: Instant) {
-        self.cache().suspect(flow, now);
+    fn feedback(&mut self, flow: FlowId, feedback: Feedback, now: Instant) {
+        self.cache().feedback(flow, feedback, now);
+    }
+
+    fn has_other_gateways(&mut self, flow: FlowId) -> bool {
+        self.cache().has_other_gateways(flow)
     }
 
     fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant) {
@@ -219,6 +226,14 @@ impl Kernel for Arc<Machine> {
 
     fn poll_event(&mut self) -> Option<Event> {
         self.cache().poll_event()
+    }
+
+    fn explain(&self, flow: FlowId, cause: Cause) -> Explanation {
+        self.cache().explain(flow, cause)
+    }
+
+    fn poll_trial(&mut self) -> Option<Trial> {
+        self.cache().poll_trial()
     }
 
     fn descriptors(&self) -> Vec<RawFd> {

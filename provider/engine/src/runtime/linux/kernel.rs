@@ -7,7 +7,10 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::Arc;
 
 use clock::{Instant, Nanos};
-use neigh::{Event, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path, Reason, Route, Tracker};
+use neigh::{
+    Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path,
+    Reason, Route, Tracker, Trial,
+};
 use tcp_offload::port::{self, EphemeralPorts, Guard, GuardOptions};
 
 use crate::endpoint::{Kernel, PortId};
@@ -88,8 +91,12 @@ impl Kernel for LinuxKernel {
         self.tracker.untrack(flow);
     }
 
-    fn suspect(&mut self, flow: FlowId, now: Instant) {
-        self.tracker.suspect(flow, now);
+    fn feedback(&mut self, flow: FlowId, feedback: Feedback, now: Instant) {
+        self.tracker.feedback(flow, feedback, now);
+    }
+
+    fn has_other_gateways(&mut self, flow: FlowId) -> bool {
+        self.tracker.has_other_gateways(flow)
     }
 
     fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant) {
@@ -106,6 +113,14 @@ impl Kernel for LinuxKernel {
 
     fn poll_event(&mut self) -> Option<Event> {
         self.tracker.poll_event()
+    }
+
+    fn explain(&self, flow: FlowId, cause: Cause) -> Explanation {
+        self.tracker.explain(flow, cause)
+    }
+
+    fn poll_trial(&mut self) -> Option<Trial> {
+        self.tracker.poll_trial()
     }
 
     fn descriptors(&self) -> Vec<RawFd> {
