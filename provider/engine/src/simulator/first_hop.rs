@@ -1,4 +1,4 @@
-//! A host's kernel and its two links, each with a gateway. Only the routed one carries frames.
+//! A host's kernel and its two links, each with a gateway.
 
 use std::collections::VecDeque;
 use std::io;
@@ -7,12 +7,20 @@ use std::time::Duration;
 
 use clock::Instant;
 use fastrand::Rng;
-use neigh::kernel::{Address, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
+use neigh::kernel::{Address, Alternative, Entry, Hop, IpNet, Kernel, Notice, Probe, Trust};
 use neigh::{Flow, IfIndex, Interface, Mac, Mtu, Reason, Route};
 use tcp_offload::Transmit;
 
 /// How long a notice or a gateway's answer takes to reach the cache.
 const LATENCY: Duration = Duration::from_micros(60);
+
+/// How a gateway fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    Silent,
+    /// It answers probes, but forwards nothing.
+    Dropping,
+}
 
 /// Something that makes the Ethernet header or the MTU in use wrong.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +35,10 @@ pub(super) enum Change {
     SilentMac,
     OwnMac,
     Mtu(Mtu),
+    /// The table offers both gateways, and one fails: the routed one, or the other if the routed
+    /// one has failed before. That one then recovers.
+    GatewayFails(Failure),
+    GatewayRecovers,
 }
 
 struct Link {
@@ -43,6 +55,10 @@ pub(super) struct FirstHop {
     address: IpAddr,
     links: [Link; 2],
     routed: usize,
+    /// The table offers the other gateway too. If not, that one carries no frames.
+    standby: bool,
+    /// The link whose gateway has failed.
+    failed: Option<(IfIndex, Failure)>,
     /// The gateways neither forward nor answer.
     pub(super) dead: bool,
     /// The chance that a probe or its answer is lost.
@@ -68,7 +84,19 @@ impl FirstHop {
                 known_as: mac,
             }
         });
-        Self { address, links, routed: 0, dead: false, loss, notices: VecDeque::new(), rng, now }
+        let (standby, notices) = (rng.bool(), VecDeque::new());
+        Self {
+            address,
+            links,
+            routed: 0,
+            standby,
+            failed: None,
+            dead: false,
+            loss,
+            notices,
+            rng,
+            now,
+        }
     }
 
     pub(super) fn change(&mut self, change: Change) {
@@ -95,6 +123,16 @@ impl FirstHop {
                 link.interface.mtu = mtu;
                 Notice::Interface(link.interface.clone())
             }
+            Change::GatewayFails(failure) => {
+                let again = self.failed.is_some_and(|(index, _)| index == link.interface.index);
+                let victim = &self.links[self.routed ^ usize::from(again)];
+                self.failed = Some((victim.interface.index, failure));
+                if std::mem::replace(&mut self.standby, true) {
+                    return;
+                }
+                Notice::RoutesUnknown
+            }
+            Change::GatewayRecovers => return self.failed = None,
         };
         self.tell(notice);
     }
@@ -120,26 +158,35 @@ impl FirstHop {
         self.notices.pop_front_if(|(at, _)| *at <= self.now).map(|(_, notice)| notice)
     }
 
-    /// Whether the gateway gets these frames, whose largest IP packet has this size.
+    /// The links whose gateways carry frames, the routed one first.
+    fn working(&self) -> impl Iterator<Item = &Link> {
+        let offered =
+            [self.routed, 1 - self.routed].into_iter().take(1 + usize::from(self.standby));
+        let has_failed = |link: &Link| self.failed.is_some_and(|it| it.0 == link.interface.index);
+        let links = offered.map(|index| &self.links[index]);
+        links.filter(move |link| link.interface.up && !self.dead && !has_failed(link))
+    }
+
+    /// Whether a gateway passes on these frames, whose largest IP packet has this size.
     pub(super) fn forwards(&self, transmit: &Transmit, packet: Mtu) -> bool {
-        let Link { interface, gateway_mac, .. } = &self.links[self.routed];
-        let addressed =
-            transmit.header().starts_with([gateway_mac.0, interface.mac.0].as_flattened());
-        let fits = transmit.interface == interface.index && packet <= interface.mtu;
-        interface.up && !self.dead && addressed && fits
+        self.working().any(|Link { interface, gateway_mac, .. }| {
+            let addressed =
+                transmit.header().starts_with([gateway_mac.0, interface.mac.0].as_flattened());
+            addressed && transmit.interface == interface.index && packet <= interface.mtu
+        })
     }
 
     /// The interface that a frame for us comes in on and the MAC that it comes from, if it comes.
     pub(super) fn delivers(&self) -> Option<(IfIndex, Mac)> {
-        let Link { interface, gateway_mac, known_as, .. } = &self.links[self.routed];
-        (interface.up && !self.dead && *known_as == interface.mac)
-            .then_some((interface.index, *gateway_mac))
+        let Link { interface, gateway_mac, known_as, .. } = self.working().next()?;
+        (*known_as == interface.mac).then_some((interface.index, *gateway_mac))
     }
 
     /// The link of `from`, if its gateway hears what we send there now. It learns our MAC by that.
     fn reach(&mut self, from: &Interface) -> Option<&Link> {
         let link = self.links.iter_mut().find(|link| link.interface.index == from.index)?;
-        (link.interface.up && !self.dead && self.rng.f32() >= self.loss).then(|| {
+        let silent = self.dead || self.failed == Some((from.index, Failure::Silent));
+        (link.interface.up && !silent && self.rng.f32() >= self.loss).then(|| {
             link.known_as = from.mac;
             &*link
         })
@@ -163,6 +210,12 @@ impl Kernel for FirstHop {
         let Hop { interface, address } = self.links[self.routed].gateway;
         let (source, gateway) = (self.address, Some(address));
         Ok(Route { interface, source, gateway, mtu: None, local: false })
+    }
+
+    fn alternatives(&mut self, _: &Flow, routed: &Route) -> Vec<Alternative> {
+        let Hop { interface, address } = self.links[1 - self.routed].gateway;
+        let route = Route { interface, gateway: Some(address), ..*routed };
+        self.standby.then_some(Alternative { route, metric: 0 }).into_iter().collect()
     }
 
     fn ports_matter(&mut self, _: &Flow) -> bool {

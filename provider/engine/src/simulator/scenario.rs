@@ -6,7 +6,7 @@ use fastrand::Rng;
 use iwarp::{Policy, Revision};
 use neigh::Mtu;
 
-use super::first_hop::Change;
+use super::first_hop::{Change, Failure};
 use super::wire::Quality;
 use super::workload::{LONGEST_MESSAGE, Request, Verb};
 
@@ -270,7 +270,7 @@ impl Fault {
             1..4 => (SURVIVED_OUTAGE / count).mul_f32(rng.f32()),
             _ => Duration::from_secs(4).mul_f32(rng.f32().powi(4)),
         };
-        match rng.u8(..20) {
+        match rng.u8(..25) {
             0..2 => Self::Path(Change::Route),
             2 => Self::Path(Change::AnnouncedMac),
             3 => Self::Path(Change::LearntMac),
@@ -281,6 +281,9 @@ impl Fault {
             13..16 => Self::Narrowing { mtu, reported: rng.u8(..3) == 0 },
             16 => Self::Corruption,
             17..19 => Self::Disconnect,
+            19..21 => Self::Path(Change::GatewayFails(Failure::Silent)),
+            21..23 => Self::Path(Change::GatewayFails(Failure::Dropping)),
+            23 => Self::Path(Change::GatewayRecovers),
             _ => Self::Starvation,
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use neigh::Mtu;
 
-use super::first_hop::Change;
+use super::first_hop::{Change, Failure};
 use super::scenario::{End, Fault, Outage, SURVIVED_OUTAGE, Scenario, Style};
 use super::wire::Quality;
 use super::workload::{LONGEST_MESSAGE, Request};
@@ -105,11 +105,25 @@ fn a_change_of_path_stalls_a_transfer_only_briefly() {
         (Fault::Path(Change::Mtu(Mtu(1000))), 10),
         (Fault::Narrowing { mtu: Mtu(1000), reported: true }, 10),
         (Fault::Narrowing { mtu: Mtu(1000), reported: false }, 250),
-        (Fault::Path(Change::SilentMac), 250),
+        (Fault::Path(Change::SilentMac), 10),
+        (Fault::Path(Change::GatewayFails(Failure::Silent)), 50),
+        (Fault::Path(Change::GatewayFails(Failure::Dropping)), 500),
     ];
     for (fault, milliseconds) in limits {
         let stall = stall(fault);
         assert!(stall.as_millis() < milliseconds, "{fault:?} stalls for {stall:?}");
+    }
+}
+
+#[test]
+fn a_new_connection_soon_finds_its_way_round_dead_gateways() {
+    for failure in [Failure::Silent, Failure::Dropping] {
+        for (sides, milliseconds) in [(&[0][..], 800), (&[1], 800), (&[0, 1], 1100)] {
+            let fault = Fault::Path(Change::GatewayFails(failure));
+            let faults = sides.iter().map(|side| (0, *side, fault)).collect();
+            let first = play(Scenario { faults, ..struck(0, fault) })[0];
+            assert!(first.as_millis() < milliseconds, "{first:?} with {failure:?} at {sides:?}");
+        }
     }
 }
 
