@@ -2,12 +2,13 @@
 
 mod rewrite;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use lab::{Family, Host, Routed, Tap};
 pub(crate) use rewrite::idle;
 use serde::{Deserialize, Serialize};
+use uwarp_tests::changes::gateways::{CONNECTING, NOT_FORWARDING, SILENT};
 use uwarp_tests::changes::table::{BONDS, NOTHING, ROWS};
 use uwarp_tests::changes::{self, Change, Programs, Side, Stall, Target, Trial};
 use uwarp_tests::{BUILT, Guest, uwarp};
@@ -28,7 +29,7 @@ pub(crate) struct Contest([Result<Option<Stall>, String>; 2]);
 
 pub(crate) fn measure() -> Result<Vec<Table>> {
     let line = probes::line("traffic")?;
-    let cases = cases(&ROWS).map(|case| (case, Contest::hold(case.0, &line)));
+    let cases = cases(&ROWS).map(|case| (case, Contest::hold(case.0, &line, stall)));
     let method = format!(
         "Two programs trade checked 16 kB messages across a router, and sleep while they wait. The \
          old path is cut, and the change follows at once from an `ip` that is already running. \
@@ -42,7 +43,18 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
     );
     let stalls =
         Table { title: "Stalls when a path changes", method, rows: cases.map(row).collect() };
-    Ok(vec![stalls, rewrite::measure(), bonds()?])
+    Ok(vec![stalls, gateways(&line), rewrite::measure(), bonds()?])
+}
+
+fn gateways(line: &str) -> Table {
+    let rows = |changes: &[changes::Row], play: Play| -> Vec<Row> {
+        changes_of(changes).map(|case| row((case, Contest::hold(case.0, line, play)))).collect()
+    };
+    let silent = rows(&[SILENT], stall).into_iter().map(|row| row.aim(Goal::AtMost(50.0)));
+    let method = "The same, but the gateway in use dies and no route changes. The last rows give the \
+        time that a new process takes to resolve the address and connect.";
+    let rows = silent.chain(rows(&[NOT_FORWARDING], stall)).chain(rows(&[CONNECTING], connect));
+    Table { title: "Stalls when a gateway dies", method: method.to_owned(), rows: rows.collect() }
 }
 
 fn bonds() -> Result<Table> {
@@ -67,22 +79,27 @@ pub(crate) fn bond_contests() -> Result<Vec<Contest>> {
     // under QEMU that can crash a core that is passing frames. This one spans all the traffic.
     let idle = Host::new("idle")?;
     let _capture = Tap::start(&idle, "lo", Tap::HEADERS)?;
-    Ok(cases(&[BONDS]).map(|(change, _)| Contest::hold(change, &line)).collect())
+    Ok(cases(&[BONDS]).map(|(change, _)| Contest::hold(change, &line, stall)).collect())
 }
 
 type Case = (&'static Change, Option<Target>);
+/// Plays a change once.
+type Play = fn(&Change, &Programs, (Family, Side)) -> Result<Option<Stall>>;
 
 /// Each change with its target, after the one that shows what the machine itself adds.
 fn cases(rows: &[changes::Row]) -> impl Iterator<Item = Case> {
-    let all = rows.iter().flat_map(|row| row.changes.iter().map(|change| (change, row.target)));
-    [(&NOTHING, None)].into_iter().chain(all)
+    [(&NOTHING, None)].into_iter().chain(changes_of(rows))
+}
+
+fn changes_of(rows: &[changes::Row]) -> impl Iterator<Item = Case> {
+    rows.iter().flat_map(|row| row.changes.iter().map(|change| (change, row.target)))
 }
 
 impl Contest {
-    fn hold(change: &Change, line: &str) -> Self {
+    fn hold(change: &Change, line: &str, play: Play) -> Self {
         let stall = |(uwarp, rounds)| {
             let programs = Programs { line: line.to_owned(), uwarp };
-            longest_stall(change, &programs, rounds).map_err(|why| format!("{why:#}"))
+            longest_stall(change, &programs, rounds, play).map_err(|why| format!("{why:#}"))
         };
         Self([(Some(uwarp()), ROUNDS), (None, 1)].map(stall))
     }
@@ -111,10 +128,15 @@ fn recovery(((change, _), Contest([ours, _])): &(Case, Contest)) -> Option<Row> 
     Some(Row::new(name, MILLISECONDS, figure.into_iter().collect()))
 }
 
-fn longest_stall(change: &Change, programs: &Programs, rounds: usize) -> Result<Option<Stall>> {
+fn longest_stall(
+    change: &Change,
+    programs: &Programs,
+    rounds: usize,
+    play: Play,
+) -> Result<Option<Stall>> {
     let mut medians = Vec::new();
-    for (family, side) in change.variants().filter(|variant| VARIANTS.contains(variant)) {
-        let trial = |_| stall(change, Trial::start(change, programs, family, side)?);
+    for variant in change.variants().filter(|variant| VARIANTS.contains(variant)) {
+        let trial = |_| play(change, programs, variant);
         let stalls = (0..rounds).map(trial).collect::<Result<Option<Vec<_>>>>()?;
         let Some(mut stalls) = stalls else { return Ok(None) };
         stalls.sort_by_key(|stall| stall.length);
@@ -123,7 +145,18 @@ fn longest_stall(change: &Change, programs: &Programs, rounds: usize) -> Result<
     Ok(medians.into_iter().max_by_key(|stall| stall.length))
 }
 
-fn stall(change: &Change, mut trial: Trial) -> Result<Option<Stall>> {
+fn connect(change: &Change, programs: &Programs, variant: (Family, Side)) -> Result<Option<Stall>> {
+    let start = SystemTime::now();
+    let time = change.time_to_connect(programs, variant, PATIENCE)?;
+    Ok(time.map(|length| Stall { length, start, end: start + length, kernel: Duration::ZERO }))
+}
+
+fn stall(
+    change: &Change,
+    programs: &Programs,
+    (family, side): (Family, Side),
+) -> Result<Option<Stall>> {
+    let mut trial = Trial::start(change, programs, family, side)?;
     if !change.fails_over() {
         return trial.stall(OUTAGE, PATIENCE);
     }

@@ -3,6 +3,7 @@
 //! A [`Change`] is a few scripts for a [`Scene`]. A [`Trial`] plays them under [`Traffic`].
 
 mod console;
+pub mod gateways;
 mod scene;
 pub mod table;
 pub mod traffic;
@@ -69,6 +70,21 @@ impl Change {
     /// Whether a bond moves to the port that the switch calls `spare`.
     pub fn fails_over(&self) -> bool {
         self.causes.contains(&Cause::Failover)
+    }
+
+    /// How long it takes to connect once the set-up has been played. `None` if traffic does not
+    /// flow after `patience`.
+    pub fn time_to_connect(
+        &self,
+        programs: &Programs,
+        (family, side): (Family, Side),
+        patience: Duration,
+    ) -> Result<Option<Duration>> {
+        let mut scene = Scene::new(family, side)?;
+        scene.play(self.set_up)?;
+        let traffic = Traffic::spawn(programs, &scene)?;
+        let flows = traffic.flows_within(patience)?;
+        Ok(traffic.time_to_connect().filter(|_| flows))
     }
 
     /// Checks that uwarp's traffic survives intact, that the program hears nothing of it, and that

@@ -1,11 +1,15 @@
 //! The network in which paths change, and the scripts that change it.
 
 use std::fmt::Write;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail};
 use control::status::Connection;
 use lab::{Family, Host, Nic, Routed};
+use pnet::packet::Packet;
+use pnet::packet::icmpv6::Icmpv6Types;
+use pnet::packet::icmpv6::ndp::MutableRouterAdvertPacket;
+use socket2::{Domain, Protocol, Socket, Type};
 
 use super::Side;
 use super::console::Console;
@@ -18,14 +22,15 @@ const SPARE: [Nic; 2] = [Nic::new("eth1", 2, 1), Nic::new("eth2", 2, 12)];
 /// is its *peer*. The subject sends through the *old* router and hears back through the *new* one,
 /// so nothing in the replies gives a change away.
 ///
-/// Each line of a script names a host (`subject`, `old`, `new`, or the subject's `switch`) and
-/// then an `ip` command in the scene's family, or one of these:
+/// Each line of a script names a host (`subject`, `peer`, `old`, `new`, or the subject's `switch`)
+/// and then an `ip` command in the scene's family, or one of these:
 ///
 /// | Command | Effect |
 /// |---|---|
 /// | `sysctl NAME VALUE` | Sets a parameter |
 /// | `nft ...`, `ip ...` | Runs that program anew, with no family |
 /// | `await LINK` | Waits for the link to be up |
+/// | `advertise` | Sends one IPv6 router advertisement on `eth0` |
 /// | `routes FIRST END` | Adds that range of unrelated routes |
 /// | `churn COUNT` | Adds, changes and deletes so many unrelated neighbours |
 ///
@@ -36,8 +41,8 @@ pub struct Scene {
     pub family: Family,
     /// The subject's part in the connection.
     pub side: Side,
-    /// Of the two routers, the subject and the switch.
-    consoles: [Console; 4],
+    /// Of the two routers, the subject, the switch and the peer.
+    consoles: [Console; 5],
     old: usize,
 }
 
@@ -45,14 +50,14 @@ impl Scene {
     pub fn new(family: Family, side: Side) -> Result<Self> {
         let net = Routed::new()?;
         net.server.route_via(&Routed::SERVER_GATEWAYS[1])?;
-        let [a, b, c, d] = hosts(&net).map(|host| Console::open(host, family));
+        let [a, b, c, d, e] = hosts(&net).map(|host| Console::open(host, family));
         for host in hosts(&net) {
             // A new namespace inherits these from the machine.
             for name in ["all", "default", "eth0", "eth1"] {
                 let _absent = host.sysctl(&format!("net.ipv4.conf.{name}.rp_filter"), "0");
             }
         }
-        Ok(Self { net, family, side, consoles: [a?, b?, c?, d?], old: 0 })
+        Ok(Self { net, family, side, consoles: [a?, b?, c?, d?, e?], old: 0 })
     }
 
     /// Plays scripts, one after the other.
@@ -69,6 +74,7 @@ impl Scene {
             "new" => 1 - self.old,
             "subject" => 2,
             "switch" => 3,
+            "peer" => 4,
             _ => bail!("no such host"),
         };
         let (host, console) = (hosts(&self.net)[index], &mut self.consoles[index]);
@@ -76,6 +82,7 @@ impl Scene {
             ["sysctl", name, value] => host.sysctl(name, value),
             ["nft" | "ip", ..] => host.run(command).map(drop),
             ["await", link] => host.await_link(link),
+            ["advertise"] => host.enter(advertise),
             ["routes", first, end] => (first.parse()?..end.parse()?)
                 .step_by(ROUTES_A_TABLE)
                 .try_for_each(|first| console.run(&routes(self.family, first))),
@@ -96,10 +103,13 @@ impl Scene {
             ("$PEER", address(Routed::SERVER)),
             ("$OLD_ON_LINK", on_link(old, self.family).to_string()),
             ("$OLD_MAC", old.mac.to_string()),
+            ("$OLD_FAR_MAC", Routed::SERVER_GATEWAYS[self.old].mac.to_string()),
+            ("$OLD_FAR", address(Routed::SERVER_GATEWAYS[self.old])),
             ("$OLD_NUMBER", (self.old + 1).to_string()),
             ("$OLD", address(old)),
             ("$NEW_ON_LINK", on_link(new, self.family).to_string()),
             ("$NEW_MAC", new.mac.to_string()),
+            ("$NEW_FAR", address(Routed::SERVER_GATEWAYS[1 - self.old])),
             ("$NEW_V6", new.v6.to_string()),
             ("$NEW_PID", self.consoles[1 - self.old].pid().to_string()),
             ("$NEW", address(new)),
@@ -130,8 +140,8 @@ impl Scene {
     }
 }
 
-fn hosts(net: &Routed) -> [&Host; 4] {
-    [&net.routers[0], &net.routers[1], &net.client, &net.lans[0].host]
+fn hosts(net: &Routed) -> [&Host; 5] {
+    [&net.routers[0], &net.routers[1], &net.client, &net.lans[0].host, &net.server]
 }
 
 /// The address by which redirects name a router, which for IPv6 is its link-local one.
@@ -140,6 +150,19 @@ fn on_link(nic: Nic, family: Family) -> IpAddr {
         Family::V4 => nic.v4.into(),
         Family::V6 => Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0xff, 0xfe00, nic.mac.0[5].into()).into(),
     }
+}
+
+/// Offers this host as a default router for half an hour (RFC 4861 §4.2).
+fn advertise() -> Result<()> {
+    let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
+    socket.bind_device(Some(b"eth0"))?;
+    socket.set_multicast_hops_v6(255)?;
+    let mut message = MutableRouterAdvertPacket::owned(vec![0; 16]).context("too short")?;
+    message.set_icmpv6_type(Icmpv6Types::RouterAdvert);
+    message.set_lifetime(1800);
+    let all_nodes = SocketAddr::from((Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1), 0));
+    socket.send_to(message.packet(), &all_nodes.into())?;
+    Ok(())
 }
 
 /// The documentation ranges are small, so many routes take many tables.

@@ -37,12 +37,12 @@ pub const OLD_ANNOUNCES: &str = "
 pub const OLD_CHANGES_MAC: &str = "old link set eth0 address 02:00:00:00:00:aa";
 
 const TABLE_7: &str = "subject route add default via $NEW table 7";
-const NEXTHOPS: &str = "
+pub(super) const NEXTHOPS: &str = "
     subject sysctl net.ipv4.nexthop_compat_mode 0
     subject route del default
     subject nexthop add id 1 via $OLD dev eth0
     subject nexthop add id 2 via $NEW dev eth0";
-const LINK_TO_NEW: &str = "
+pub(super) const LINK_TO_NEW: &str = "
     subject link add eth1 up type veth peer name eth2 netns $NEW_PID
     subject address add $SPARE_OWN/$PREFIX dev eth1
     new link set eth2 up
@@ -89,7 +89,7 @@ const UNPLUG: &str = "switch link set port0 down";
 /// As the router would in the course of a long outage.
 const FORGET_US: &str = "new neigh flush dev eth0";
 
-const fn change(
+pub(super) const fn change(
     name: &'static str,
     set_up: &'static [&'static str],
     change: &'static [&'static str],
@@ -106,16 +106,20 @@ macro_rules! reroute {
 }
 
 impl Change {
-    const fn after(self, lead_in: &'static [&'static str]) -> Self {
+    pub(super) const fn after(self, lead_in: &'static [&'static str]) -> Self {
         Self { lead_in, ..self }
     }
 
-    const fn repairing(self, fault: &'static [&'static str]) -> Self {
+    pub(super) const fn only(self, families: &'static [Family]) -> Self {
+        Self { families, ..self }
+    }
+
+    pub(super) const fn repairing(self, fault: &'static [&'static str]) -> Self {
         Self { outage: true, ..self.after(fault) }
     }
 }
 
-const fn within(milliseconds: u64, changes: &'static [Change]) -> Row {
+pub(super) const fn within(milliseconds: u64, changes: &'static [Change]) -> Row {
     Row { target: Some(Target::Within(Duration::from_millis(milliseconds))), changes }
 }
 
@@ -144,11 +148,8 @@ pub const ROUTES: Row = within(10, &[
         "subject nexthop del id $OLD_NUMBER"),
     reroute!("nexthop object replaced", [NEXTHOPS, "subject route add default nhid 1"],
         "subject nexthop replace id 1 via $NEW dev eth0"),
-    Change {
-        families: &[Family::V4],
-        ..reroute!("IPv4 through an IPv6 gateway", [],
-            "subject route replace default via inet6 $NEW_V6 dev eth0")
-    },
+    reroute!("IPv4 through an IPv6 gateway", [],
+        "subject route replace default via inet6 $NEW_V6 dev eth0").only(&[Family::V4]),
 ]);
 
 #[rustfmt::skip]
@@ -192,7 +193,7 @@ pub const ICMP: Row = within(10, &[
 ]);
 
 #[rustfmt::skip]
-pub const UNANNOUNCED: Row = within(250, &[
+pub const UNANNOUNCED: Row = within(10, &[
     change("neighbour's MAC, unannounced", &[], &[OLD_CHANGES_MAC], &[NeighbourMac]),
 ]);
 

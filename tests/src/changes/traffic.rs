@@ -76,6 +76,12 @@ pub struct Traffic {
 impl Traffic {
     /// Returns once it flows.
     pub fn start(programs: &Programs, scene: &Scene) -> Result<Self> {
+        let traffic = Self::spawn(programs, scene)?;
+        traffic.flows().map(|()| traffic)
+    }
+
+    /// Returns once the active end has been started.
+    pub(super) fn spawn(programs: &Programs, scene: &Scene) -> Result<Self> {
         let mut ends = [(&scene.net.client, Routed::CLIENT), (&scene.net.server, Routed::SERVER)];
         if scene.side == Side::Passive {
             ends.reverse();
@@ -84,27 +90,32 @@ impl Traffic {
         let passive = programs.start(ends[1].0, Side::Passive, address)?;
         passive.wait_for_output("listening")?;
         let active = programs.start(ends[0].0, Side::Active, address)?;
-        let traffic = match scene.side {
+        Ok(match scene.side {
             Side::Active => Self { subject: active, peer: passive },
             Side::Passive => Self { subject: passive, peer: active },
-        };
-        traffic.flows().map(|()| traffic)
+        })
+    }
+
+    /// How long the active end took to resolve the address and connect.
+    pub(super) fn time_to_connect(&self) -> Option<Duration> {
+        let times = [&self.subject, &self.peer].map(|end| said(end, "connected "));
+        times.concat().pop().map(Duration::from_micros)
     }
 
     /// When each round so far ended at the subject.
     pub fn rounds(&self) -> Vec<SystemTime> {
         let time = |nanoseconds| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds);
-        self.said("round ").into_iter().map(time).collect()
+        said(&self.subject, "round ").into_iter().map(time).collect()
     }
 
     /// The connection manager's events at the subject, since it connected.
     pub fn events(&self) -> Vec<rdma_cm_event_type::Type> {
-        self.said("event ")
+        said(&self.subject, "event ")
     }
 
-    fn said<T: std::str::FromStr>(&self, label: &str) -> Vec<T> {
-        let value = |line: &str| line.strip_prefix(label)?.strip_suffix('\n')?.parse().ok();
-        self.subject.stdout().split_inclusive('\n').filter_map(value).collect()
+    /// The program at the far end.
+    pub fn peer(&self) -> &Process {
+        &self.peer
     }
 
     /// Waits for new rounds.
@@ -126,6 +137,11 @@ impl Traffic {
         }
         Ok(false)
     }
+}
+
+fn said<T: std::str::FromStr>(end: &Process, label: &str) -> Vec<T> {
+    let value = |line: &str| line.strip_prefix(label)?.strip_suffix('\n')?.parse().ok();
+    end.stdout().split_inclusive('\n').filter_map(value).collect()
 }
 
 /// Plays one end of the traffic, until it fails or is killed.
@@ -183,6 +199,7 @@ fn rdma(active: bool, address: SocketAddr) -> Result<End> {
     let events: &Channel = &end.events;
     let id = events.id()?;
     id.set_option(OPTION_TOS, TOS)?;
+    let start = Instant::now();
     if active {
         id.resolve_address(None, address)?;
         events.expect(RDMA_CM_EVENT_ADDR_RESOLVED)?;
@@ -195,6 +212,9 @@ fn rdma(active: bool, address: SocketAddr) -> Result<End> {
         events.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?.id.accept(&end.qp, &[])?;
     }
     events.expect(RDMA_CM_EVENT_ESTABLISHED)?;
+    if active {
+        println!("connected {}", start.elapsed().as_micros());
+    }
     Ok(end)
 }
 
@@ -233,7 +253,9 @@ fn tcp(active: bool, address: SocketAddr) -> Result<TcpStream> {
         SocketAddr::V6(_) => socket.set_tclass_v6(TOS.into())?,
     }
     if active {
+        let start = Instant::now();
         socket.connect(&address.into()).context("cannot connect")?;
+        println!("connected {}", start.elapsed().as_micros());
         return Ok(socket.into());
     }
     socket.bind(&address.into()).and_then(|()| socket.listen(1))?;

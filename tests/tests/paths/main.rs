@@ -2,5 +2,6 @@
 
 mod applications;
 mod forgery;
+mod gateways;
 mod neighbours;
 mod survival;
