@@ -12,7 +12,10 @@ fn all_connect_at_once(count: usize) -> Result<()> {
         let net = Placement::new(address)?;
         let server = roles.serve(&net.uwarp(), net.server(), "server")?;
         let client = roles.spawn(&net.uwarp(), net.client(), "client")?;
-        client.within(Duration::from_mins(5)).succeed().with_context(|| server.to_string())?;
+        let start = Instant::now();
+        let outcome = client.within(Duration::from_mins(5)).succeed();
+        outcome.with_context(|| format!("over {address}: {server}"))?;
+        println!("The client took {:?} over {address}.", start.elapsed());
         server.wait_for("its connections to end", || Ok(connections(net.server())?.is_empty()))
     })
 }
