@@ -95,7 +95,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "UWARP_SPIN",
         values: "on or off",
         default: "on",
-        help: "Poll for up to 100 µs before sleeping in ibv_get_cq_event, while events come that fast",
+        help: "Poll briefly before sleeping on a completion channel, while events come quickly",
         apply: |settings, text| values::switch(text).map(|on| settings.spin = on),
     },
     Setting {

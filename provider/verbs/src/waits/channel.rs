@@ -105,6 +105,7 @@ impl Channel {
     /// Adds an event, and says whether it may stay in memory. If not, the caller publishes it.
     pub(super) fn raise(&mut self, element: Element) -> bool {
         self.kept.push_back(element);
+        self.habit.raised();
         self.registrations.iter_mut().for_each(Registration::renew_edge);
         self.is_private()
             && self.registrations.iter().all(|it| it.is_known() && !it.is_exclusive_edge())
@@ -136,7 +137,7 @@ impl Channel {
     /// Publishes events that have waited since the last call.
     pub(super) fn sweep(&mut self) {
         if self.is_stale {
-            self.habit.waited_elsewhere();
+            self.habit.swept();
             self.publish();
         }
         self.is_stale = self.keeps_events();
@@ -155,7 +156,7 @@ impl Channel {
     }
 
     pub(super) fn report_in(&mut self, set: RawFd) -> Option<epoll_event> {
-        self.pending_in(set)?.report()
+        self.pending_in(set)?.report().inspect(|_| self.habit.reported())
     }
 
     /// Makes a change with no system call if it can, and says whether it did.

@@ -82,7 +82,8 @@ pub(super) fn look(fds: &mut [pollfd], ask_kernel: bool) -> Result<()> {
     }
     let mut table = table::lock();
     for entry in fds.iter_mut().filter(|entry| marks::get(entry.fd) == Some(Mark::Channel)) {
-        if table.channel(entry.fd).is_some_and(|channel| channel.keeps_events()) {
+        if let Some(channel) = table.channel(entry.fd).filter(|channel| channel.keeps_events()) {
+            channel.habit.reported();
             entry.revents |= entry.events & READABLE;
             // A signal ends only a wait that has nothing to report.
             outcome =
