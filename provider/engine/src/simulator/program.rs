@@ -165,7 +165,7 @@ impl Program {
         }
         let can_listen = Inspector(&self.network).receiver_is_unlocked();
         if self.open_at.take_if(|at| *at <= now && can_listen).is_some() {
-            if self.is_initiator { self.resolve() } else { self.listen() }
+            if self.is_initiator { self.resolve(now) } else { self.listen() }
         }
         while let Some(Letter::Request(id, peer)) =
             self.listener.as_ref().and_then(|it| it.mailbox.take())
@@ -200,10 +200,12 @@ impl Program {
         }
     }
 
-    fn resolve(&mut self) {
+    fn resolve(&mut self, now: Instant) {
         let id = Id::new(&self.device);
         if let Err(error) = id.id.resolve_address(None, self.server, RESOLVE_TIMEOUT) {
-            panic!("the address cannot be resolved: {error}");
+            assert_eq!(error.errno(), libc::ENETDOWN);
+            self.open_at = Some(now + LISTENER_GAP);
+            return id.destroy();
         }
         match self.fates.pop() {
             Some(fate) => self.add_false_start(id, fate),
