@@ -13,6 +13,8 @@ use tcp_offload::Transmit;
 
 /// How long a notice or a gateway's answer takes to reach the cache.
 const LATENCY: Duration = Duration::from_micros(60);
+/// How long a gateway sends to our old MAC, if nobody tells it, before it asks our kernel again.
+const STALE_FOR: Duration = Duration::from_secs(1);
 
 /// How a gateway fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,7 @@ struct Link {
     entry: Option<Entry>,
     /// Where the gateway sends our frames.
     known_as: Mac,
+    mac_changed_at: Instant,
 }
 
 pub(super) struct FirstHop {
@@ -82,6 +85,7 @@ impl FirstHop {
                 gateway_mac,
                 entry: rng.bool().then_some(Entry { mac: gateway_mac, trust: Trust::Stale }),
                 known_as: mac,
+                mac_changed_at: now,
             }
         });
         let (standby, notices) = (rng.bool(), VecDeque::new());
@@ -116,7 +120,7 @@ impl FirstHop {
             }
             Change::SilentMac => return link.gateway_mac = mac,
             Change::OwnMac => {
-                link.interface.mac = mac;
+                (link.interface.mac, link.mac_changed_at) = (mac, self.now);
                 Notice::Interface(link.interface.clone())
             }
             Change::Mtu(mtu) => {
@@ -178,8 +182,10 @@ impl FirstHop {
 
     /// The interface that a frame for us comes in on and the MAC that it comes from, if it comes.
     pub(super) fn delivers(&self) -> Option<(IfIndex, Mac)> {
-        let Link { interface, gateway_mac, known_as, .. } = self.working().next()?;
-        (*known_as == interface.mac).then_some((interface.index, *gateway_mac))
+        let Link { interface, gateway_mac, known_as, mac_changed_at, .. } =
+            self.working().next()?;
+        let is_known = *known_as == interface.mac || *mac_changed_at + STALE_FOR <= self.now;
+        is_known.then_some((interface.index, *gateway_mac))
     }
 
     /// The link of `from`, if its gateway hears what we send there now. It learns our MAC by that.
