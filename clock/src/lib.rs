@@ -32,6 +32,14 @@ impl Instant {
         Nanos(self.0.get().saturating_sub(earlier.0.get()))
     }
 
+    /// The latest time up to this one on a grid of `step`, by which deadlines can fall due together.
+    #[inline]
+    #[must_use]
+    pub fn round_down(self, step: Nanos) -> Self {
+        let excess = self.0.get().checked_rem(step.0).unwrap_or(0);
+        NonZero::new(self.0.get() - excess).map_or(self, Self)
+    }
+
     /// The time from this to the present.
     pub fn elapsed(self) -> Duration {
         Self::now() - self

@@ -21,6 +21,11 @@ pub trait Outgoing {
     fn cut_probe(&self, start: Offset, size: usize) -> usize {
         self.cut(start, size, size)
     }
+
+    /// Whether more bytes will be ready as soon as these have been sent.
+    fn has_more(&self) -> bool {
+        false
+    }
 }
 
 /// A stream that ends here and may be cut anywhere.

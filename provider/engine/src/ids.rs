@@ -24,6 +24,17 @@ thread_local! {
     static SLOT: Cell<Option<ThreadSlot>> = const { Cell::new(None) };
 }
 
+/// How often a thread has polled. It wraps, so it only tells whether the thread has polled since.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct PollCount(pub(crate) u32);
+
+impl PollCount {
+    #[inline]
+    pub(crate) fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+}
+
 impl ThreadSlot {
     /// The entries of such a table. Further threads share them.
     pub(crate) const COUNT: usize = 16;

@@ -153,6 +153,11 @@ impl Connection {
         self.state != State::Closed && self.receiver.owes_prompt_ack()
     }
 
+    /// Whether an ACK is to leave at once.
+    pub fn is_ack_due(&self) -> bool {
+        self.receiver.is_ack_due()
+    }
+
     /// Makes an owed ACK due at once.
     pub fn ack_now(&mut self) {
         if self.owes_ack() {
@@ -170,6 +175,7 @@ impl Connection {
     /// data, and the other holds one that is not awaited for up to 3 ms, so that it can ride on data.
     pub fn enable_ack_hints(&mut self) {
         self.hints.enable();
+        self.receiver.allow_long_messages();
     }
 
     /// Says whether the caller waits for the ACK of anything that it has written, as it does at

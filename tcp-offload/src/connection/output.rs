@@ -3,6 +3,7 @@
 use clock::Instant;
 
 use super::{Connection, State};
+use crate::receive::BULK_RUN;
 use crate::send::Piece;
 use crate::wire::Header;
 use crate::{Flags, Offset, Options, Outgoing, SeqNumber, Timestamps, Transmit};
@@ -58,6 +59,8 @@ impl Connection {
                 // RFC 3168 §6.1.5: retransmissions are not ECN-capable.
                 header.ecn_capable = first_time && self.agreed.ecn;
                 header.flags.set(Flags::CWR, header.ecn_capable && self.sender.take_reduction());
+                // GRO can let the last segment of a frame overtake the others if it has PSH.
+                let is_mid_run = bytes.end - bytes.start >= BULK_RUN && out.has_more();
                 let is_last = bytes.end == out.end().0;
                 let is_pushed = match self.hints.is_enabled() {
                     _ if !first_time => true,
@@ -66,7 +69,7 @@ impl Connection {
                     }
                     false => is_last,
                 };
-                header.flags.set(Flags::PSH, is_pushed);
+                header.flags.set(Flags::PSH, is_pushed && !(is_mid_run && first_time));
                 header.payload = Offset(bytes.start)..Offset(bytes.end);
                 header.segment_size = segment;
                 Some(header)

@@ -16,8 +16,13 @@ use crate::{Config, Reader, SackBlock, SeqNumber};
 const ACK_DELAY: Duration = Duration::from_micros(500);
 /// The same for an ACK that the peer has said that it does not wait for.
 pub(crate) const UNHURRIED_ACK_DELAY: Nanos = Nanos::millis(3);
+/// The held ACKs of all connections leave together, so that they wake each end only once.
+const UNHURRIED_ACK_GRID: Nanos = Nanos::millis(1);
 /// So many unacknowledged bytes are a run of bulk data, whose sender waits for its ACK clock.
-const BULK_RUN: u64 = 8 << 10;
+pub(crate) const BULK_RUN: u64 = 8 << 10;
+/// A peer that gives ACK hints copes with a short wait, so up to here a run can be a message whose
+/// ACK rides on the answer.
+const LONGEST_MESSAGE: u64 = 128 << 10;
 const MAX_WINDOW_SHIFT: u8 = 14;
 
 /// All places are stream offsets. The FIN is not counted in them.
@@ -47,6 +52,8 @@ pub(crate) struct Receiver {
     ack_deadline: Option<Instant>,
     /// The peer does not wait for the ACK that `ack_deadline` is for.
     is_unhurried: bool,
+    /// So many unacknowledged bytes make an ACK due at once.
+    ack_every: u64,
 }
 
 impl Receiver {
@@ -69,6 +76,7 @@ impl Receiver {
             acks_due: 0,
             ack_deadline: None,
             is_unhurried: false,
+            ack_every: BULK_RUN,
         }
     }
 
@@ -169,7 +177,7 @@ impl Receiver {
 
         if ahead > 0 && !self.sack {
             self.acks_due = self.acks_due.saturating_add(1).min(8);
-        } else if !usual || fin || self.starved || self.next - self.acknowledged >= BULK_RUN {
+        } else if !usual || fin || self.starved || self.next - self.acknowledged >= self.ack_every {
             self.ack_at_once();
         } else if self.promised() < BULK_RUN {
             // The peer is about to run out of window.
@@ -274,15 +282,21 @@ impl Receiver {
         self.ack_deadline = None;
     }
 
+    /// Lets the ACK of a large message be owed like that of a small one.
+    pub(crate) fn allow_long_messages(&mut self) {
+        self.ack_every = LONGEST_MESSAGE;
+    }
+
     /// Applies a segment's hint to the ACK that is owed, which `was_owed` before it or is new.
     #[inline]
     pub(crate) fn time_ack(&mut self, was_owed: bool, is_unhurried: bool, now: Instant) {
         let Some(deadline) = &mut self.ack_deadline else { return };
-        self.is_unhurried = is_unhurried && (self.is_unhurried || !was_owed);
+        let is_bulk = self.next - self.acknowledged >= BULK_RUN;
+        self.is_unhurried = is_unhurried && !is_bulk && (self.is_unhurried || !was_owed);
         if !self.is_unhurried {
             *deadline = (*deadline).min(now + ACK_DELAY);
         } else if !was_owed {
-            *deadline = now + UNHURRIED_ACK_DELAY;
+            *deadline = (now + UNHURRIED_ACK_DELAY).round_down(UNHURRIED_ACK_GRID);
         }
     }
 

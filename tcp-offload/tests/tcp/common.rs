@@ -96,11 +96,16 @@ impl Reader for Sink {
 pub(crate) struct Source {
     pub(crate) end: u64,
     pub(crate) grain: u64,
+    pub(crate) has_more: bool,
 }
 
 impl Outgoing for Source {
     fn end(&self) -> Offset {
         Offset(self.end)
+    }
+
+    fn has_more(&self) -> bool {
+        self.has_more
     }
 
     fn cut(&self, start: Offset, limit: usize, segment: usize) -> usize {
@@ -123,7 +128,7 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(crate) fn new(tcp: Connection) -> Self {
-        Self { tcp, source: Source { end: 0, grain: 1 }, sink: Sink::default() }
+        Self { tcp, source: Source { end: 0, grain: 1, has_more: false }, sink: Sink::default() }
     }
 
     pub(crate) fn receive(&mut self, segment: &Segment, now: Instant) {

@@ -360,6 +360,14 @@ impl Connection {
             && self.session.is_drained()
     }
 
+    /// Whether it has requests or responses left to frame, and no ACK to send.
+    #[inline]
+    pub(crate) fn only_has_a_backlog(&self) -> bool {
+        self.session.stream().is_some_and(|stream| stream.has_work())
+            && !self.tcp().owes_ack()
+            && !self.tcp().is_ack_due()
+    }
+
     /// The next frame to send. If there is none while TCP owes an ACK, ask again within
     /// [`ACK_DELAY`](super::ACK_DELAY).
     #[inline]
@@ -371,6 +379,7 @@ impl Connection {
         }
         let waiting = self.session.stream().is_some_and(|stream| stream.outstanding() > 0);
         let needs_ack = self.session.stream().is_none_or(needs_prompt_ack);
+        let has_more = needs_ack && self.session.stream().is_some_and(|stream| stream.has_work());
         let Session { carrier, send_buffer, .. } = &mut self.session;
         carrier.tcp.set_awaits_ack(needs_ack);
         let round_trip = carrier.tcp.min_rtt();
@@ -378,7 +387,7 @@ impl Connection {
             carrier.tcp.ack_now();
         }
         carrier.tcp.expect_answer(waiting);
-        let transmit = carrier.poll_transmit(send_buffer, now)?;
+        let transmit = carrier.poll_transmit(send_buffer, has_more, now)?;
         self.acks.frame_sent(transmit.payload_len() > 0, round_trip, now);
         Some(transmit)
     }
@@ -464,7 +473,7 @@ impl Connection {
     fn redial(&mut self, session: Session<OwnTcp>, now: Instant) {
         let mut first = std::mem::replace(&mut self.session, session);
         first.discard();
-        self.reset = first.carrier.poll_transmit(&first.send_buffer, now).map(Box::new);
+        self.reset = first.carrier.poll_transmit(&first.send_buffer, false, now).map(Box::new);
     }
 
     fn ended(&mut self, end: End) {

@@ -27,9 +27,15 @@ impl OwnTcp {
         self.peer_is_uwarp
     }
 
+    /// `has_more` says that the stream has more to frame than `buffer` holds.
     #[inline]
-    pub(super) fn poll_transmit(&mut self, buffer: &Outbox, now: Instant) -> Option<Transmit> {
-        self.tcp.poll_transmit(now, &Framed(buffer))
+    pub(super) fn poll_transmit(
+        &mut self,
+        buffer: &Outbox,
+        has_more: bool,
+        now: Instant,
+    ) -> Option<Transmit> {
+        self.tcp.poll_transmit(now, &Framed { buffer, has_more })
     }
 
     /// The payload of `transmit`, if that is a probe which repeats the last acknowledged byte.
@@ -129,20 +135,28 @@ impl Carrier for OwnTcp {
 }
 
 /// The send buffer as TCP sees it: bytes, and the places where a frame may end.
-struct Framed<'a>(&'a Outbox);
+struct Framed<'a> {
+    buffer: &'a Outbox,
+    has_more: bool,
+}
 
 impl Outgoing for Framed<'_> {
     #[inline]
     fn end(&self) -> tcp_offload::Offset {
-        tcp_offload::Offset(self.0.end().0)
+        tcp_offload::Offset(self.buffer.end().0)
     }
 
     #[inline]
     fn cut(&self, start: tcp_offload::Offset, limit: usize, segment: usize) -> usize {
-        self.0.cut(Offset(start.0), limit, segment)
+        self.buffer.cut(Offset(start.0), limit, segment)
     }
 
     fn cut_probe(&self, start: tcp_offload::Offset, size: usize) -> usize {
-        self.0.cut_latest(Offset(start.0), size)
+        self.buffer.cut_latest(Offset(start.0), size)
+    }
+
+    #[inline]
+    fn has_more(&self) -> bool {
+        self.has_more
     }
 }

@@ -2,6 +2,10 @@
 //!
 //! One frame costs as much as dozens of small FPDUs, but a lone request must not wait.
 
+use clock::Instant;
+
+use super::bursts::{Bursts, Moment};
+
 /// With this many requests unfinished, the program is streaming and not waiting on each.
 const STREAMING: usize = 4;
 /// The most posts that wait to share a frame.
@@ -18,6 +22,7 @@ pub(super) struct Cork {
     unsignalled: usize,
     /// The last fetch took a batch, so the next request most likely starts another.
     batching: bool,
+    bursts: Bursts,
 }
 
 /// One call's requests.
@@ -26,16 +31,22 @@ pub(super) struct Post {
     /// The requests before them that are unfinished.
     pub(super) earlier: usize,
     pub(super) signalled: bool,
+    pub(super) bytes: usize,
 }
 
 impl Cork {
-    /// Whether the post waits for the program's next poll. It never does unless one is expected.
+    /// Whether the post waits, at most until the next poll. It never does unless there is a
+    /// `poller`, whose clock is not read for a stream of posts.
     #[inline]
-    pub(super) fn holds(&mut self, Post { earlier, signalled }: Post, poll_expected: bool) -> bool {
+    pub(super) fn holds(&mut self, post: Post, poller: Option<impl FnOnce() -> Moment>) -> bool {
+        let Post { earlier, signalled, bytes } = post;
         let ends_run = signalled && self.unsignalled >= UNSIGNALLED_RUN;
         self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
         let streaming = earlier >= STREAMING || self.batching && (earlier > 0 || !signalled);
-        let holds = streaming && !ends_run && self.held < BATCH && poll_expected;
+        let holds = poller.is_some_and(|now| match streaming {
+            true => !ends_run && self.held < BATCH,
+            false => self.bursts.expects_more(bytes, earlier > 0, now()),
+        });
         self.held += usize::from(holds);
         holds
     }
@@ -48,8 +59,9 @@ impl Cork {
 
     /// The connection has taken all that waited.
     #[inline]
-    pub(super) fn fetched(&mut self) {
+    pub(super) fn fetched(&mut self, now: Instant) {
         if self.held > 0 {
+            self.bursts.fetched(now);
             self.batching = std::mem::take(&mut self.held) >= STREAMING;
         }
     }
@@ -59,31 +71,33 @@ impl Cork {
 mod tests {
     use super::*;
 
-    const LONE: Post = Post { earlier: 0, signalled: true };
-    const STREAMED: Post = Post { earlier: STREAMING, signalled: true };
+    const POLLER: Option<fn() -> Moment> =
+        Some(|| Moment { time: Instant::now(), polls: Default::default() });
+    const LONE: Post = Post { earlier: 0, signalled: true, bytes: 64 };
+    const STREAMED: Post = Post { earlier: STREAMING, signalled: true, bytes: 64 };
 
     #[test]
     fn a_lone_request_leaves_at_once_even_after_a_batch() {
         let mut cork = Cork::default();
-        assert!(!cork.holds(LONE, true));
-        assert!((0..STREAMING).all(|_| cork.holds(STREAMED, true)));
-        cork.fetched();
-        assert!(cork.holds(Post { earlier: 1, ..LONE }, true));
-        assert!(!cork.holds(LONE, true));
+        assert!(!cork.holds(LONE, POLLER));
+        assert!((0..STREAMING).all(|_| cork.holds(STREAMED, POLLER)));
+        cork.fetched(Instant::now());
+        assert!(cork.holds(Post { earlier: 1, ..LONE }, POLLER));
+        assert!(!cork.holds(LONE, POLLER));
     }
 
     #[test]
     fn nothing_waits_for_a_poll_that_is_not_expected() {
-        assert!(!Cork::default().holds(STREAMED, false));
+        assert!(!Cork::default().holds(STREAMED, POLLER.filter(|_| false)));
     }
 
     #[test]
     fn a_batch_ends_when_it_is_full_or_the_program_will_want_a_completion() {
         let mut cork = Cork::default();
-        assert_eq!((0..1000).take_while(|_| cork.holds(STREAMED, true)).count(), BATCH);
-        cork.fetched();
+        assert_eq!((0..1000).take_while(|_| cork.holds(STREAMED, POLLER)).count(), BATCH);
+        cork.fetched(Instant::now());
         let unsignalled = Post { signalled: false, ..STREAMED };
-        assert!((0..UNSIGNALLED_RUN).all(|_| cork.holds(unsignalled, true)));
-        assert!(!cork.holds(STREAMED, true));
+        assert!((0..UNSIGNALLED_RUN).all(|_| cork.holds(unsignalled, POLLER)));
+        assert!(!cork.holds(STREAMED, POLLER));
     }
 }

@@ -1,5 +1,6 @@
 //! Work queues and completion queues. Each has a lock of its own, and none calls a connection.
 
+mod bursts;
 mod cork;
 mod cq;
 mod event;
@@ -10,6 +11,7 @@ mod send;
 mod translate;
 mod work;
 
+pub(crate) use bursts::Moment;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
 pub use event::{Event, Observer};

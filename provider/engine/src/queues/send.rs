@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use clock::Instant;
 use iwarp::WorkRequest;
 
+use super::bursts::Moment;
 use super::cork::{Cork, Post};
 use super::cq::CompletionQueue;
 use super::translate;
@@ -63,6 +65,7 @@ pub struct SendQueue<'a> {
     state: &'a mut State,
     /// One of the new requests is signalled.
     signalled: bool,
+    bytes: usize,
 }
 
 impl SendQueue<'_> {
@@ -91,6 +94,7 @@ impl SendQueue<'_> {
         }
         let signalled = self.queue.signal_all || request.flags.contains(SendFlags::SIGNALED);
         self.signalled |= signalled;
+        self.bytes += request.payload.length();
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
             self.state.local.push_back(request.operation);
         }
@@ -123,24 +127,25 @@ impl Sends {
         Self { qp, cq, capacity, signal_all, has_waiting, completed, state }
     }
 
-    /// Has `fill` queue requests. They may be corked if a poll is expected soon.
+    /// Has `fill` queue requests. They may be corked if there is a `poller`, which is a caller
+    /// that is expected to poll soon.
     #[inline]
     pub(crate) fn post<T>(
         &self,
-        poll_expected: bool,
+        poller: Option<impl FnOnce() -> Moment>,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> (T, Doorbell) {
         let state = &mut *self.state.lock();
         let before = state.posted;
-        let mut open = SendQueue { queue: self, state, signalled: false };
+        let mut open = SendQueue { queue: self, state, signalled: false, bytes: 0 };
         let earlier = open.outstanding();
         let outcome = fill(&mut open);
-        let post = Post { earlier, signalled: open.signalled };
+        let post = Post { earlier, signalled: open.signalled, bytes: open.bytes };
         if state.posted == before {
             return (outcome, Doorbell::Silent);
         }
         self.has_waiting.store(true, Ordering::Release);
-        let doorbell = match state.cork.holds(post, poll_expected) {
+        let doorbell = match state.cork.holds(post, poller) {
             false => Doorbell::Now,
             true if state.cork.held() == 1 => Doorbell::Later,
             true => Doorbell::Silent,
@@ -150,11 +155,11 @@ impl Sends {
 
     /// Hands the waiting requests to `stream`.
     #[inline]
-    pub(crate) fn fetch(&self, stream: &mut iwarp::Stream) {
+    pub(crate) fn fetch(&self, stream: &mut iwarp::Stream, now: Instant) {
         if self.has_waiting.load(Ordering::Acquire) {
             let mut state = self.state.lock();
             self.has_waiting.store(false, Ordering::Relaxed);
-            state.cork.fetched();
+            state.cork.fetched(now);
             while let Some(request) = state.waiting.pop_front() {
                 stream.post(request);
             }

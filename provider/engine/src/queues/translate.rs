@@ -41,8 +41,10 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
         }
     };
     require(list.len() <= capacity.send_sges, "too many gather entries")?;
-    let length: u64 = list.iter().map(|sge| u64::from(sge.length)).sum();
-    require(length <= limits::MESSAGE.into(), "the message is longer than 2 GiB")
+    require(
+        request.payload.length() <= limits::MESSAGE as usize,
+        "the message is longer than 2 GiB",
+    )
 }
 
 #[inline(always)]

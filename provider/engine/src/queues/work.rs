@@ -68,6 +68,16 @@ pub enum Payload<'a> {
     Inline(&'a [u8]),
 }
 
+impl Payload<'_> {
+    #[inline]
+    pub(super) fn length(&self) -> usize {
+        match self {
+            Self::Registered(list) => list.iter().map(|sge| sge.length as usize).sum(),
+            Self::Inline(bytes) => bytes.len(),
+        }
+    }
+}
+
 bitflags::bitflags! {
     /// Options of a request, with the bit values of `ibv_send_flags`.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

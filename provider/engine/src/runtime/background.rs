@@ -78,7 +78,7 @@ impl Background {
             return Survey { watched, ..Survey::default() };
         }
         // An event loop comes back to its wait by itself, however long it has been away.
-        let (polling, loops) = (callers.any_polling(), callers.take_watched());
+        let (polling, loops) = (callers.any_polling(), callers.take_returning());
         let unattended = !(polling || loops || watched) && self.network.has_work();
         Survey {
             callers_came: callers.take_polled() || polling || loops,

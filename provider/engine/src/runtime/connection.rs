@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub(crate) struct SharedConnection {
     pollers: OnceLock<[Arc<AtomicSlot>; 2]>,
     /// It waits in a run queue.
     scheduled: AtomicBool,
+    /// Its last turn ended with frames left to send. It is only a hint.
+    backlogged: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -79,14 +81,19 @@ impl SharedConnection {
         let attachment = queues.map(Attachment::new);
         let state =
             State { connection, attachment, owner, request: None, timer: None, blocked: false };
-        let (inbox, pollers, scheduled) = Default::default();
-        Self { id, inbox, pollers, scheduled, state: Mutex::new(state) }
+        let (inbox, pollers, scheduled, backlogged) = Default::default();
+        Self { id, inbox, pollers, scheduled, backlogged, state: Mutex::new(state) }
     }
 
     /// Whether its completion queues are known, as they are once it has been established.
     #[inline]
     pub(super) fn has_pollers(&self) -> bool {
         self.pollers.get().is_some()
+    }
+
+    #[inline]
+    pub(super) fn is_backlogged(&self) -> bool {
+        self.backlogged.load(Relaxed)
     }
 
     /// Asks for a turn.
@@ -230,7 +237,7 @@ impl Locked<'_> {
     pub(super) fn transmit(&mut self, now: Instant) -> bool {
         let State { connection, attachment, .. } = &mut *self.state;
         if let Some((stream, attachment)) = connection.stream().zip(attachment.as_ref()) {
-            attachment.queues.sends.fetch(stream);
+            attachment.queues.sends.fetch(stream, now);
         }
         for _ in 0..BURST {
             let ended = self.state.connection.has_ended();
@@ -289,6 +296,7 @@ impl Locked<'_> {
         let more = self.transmit(now);
         let (shared, data) = (self.shared, self.data);
         let State { connection, timer, request, blocked, .. } = &mut *self.state;
+        shared.backlogged.store(more, Relaxed);
         if more || (connection.tcp().owes_ack() && !*blocked) {
             shared.schedule(data);
         }

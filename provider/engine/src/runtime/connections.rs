@@ -34,6 +34,18 @@ impl Connections {
         more
     }
 
+    /// Like [`settle`](Self::settle), but a backlog waits for its turn while any are queued. A burst
+    /// for each ACK or timer would draw ACKs faster than they are read, and overflow the ring.
+    #[inline]
+    fn settle_fairly(&self, locked: Locked<'_>, now: Instant) {
+        let others_wait = || !self.data.scheduler.run_queues.is_empty();
+        if locked.state.connection.only_has_a_backlog() && others_wait() {
+            locked.shared.schedule(&self.data);
+        } else {
+            self.settle(locked, now);
+        }
+    }
+
     fn drive<T>(
         &self,
         shared: &Shared,
@@ -154,7 +166,7 @@ impl Connections {
         if locked.state.connection.only_delays_an_ack(now) {
             shared.schedule(&self.data);
         } else {
-            self.settle(locked, now);
+            self.settle_fairly(locked, now);
         }
     }
 
@@ -174,7 +186,7 @@ impl Connections {
         if let Some(shared) = self.data.table.get(id) {
             let mut locked = shared.lock(&self.data);
             locked.handle_timeout(now);
-            self.settle(locked, now);
+            self.settle_fairly(locked, now);
         }
     }
 

@@ -27,6 +27,8 @@ use crate::transport::{FramePort, FrameReader};
 
 /// Connections served in a round, so that the port's ring does not overflow meanwhile.
 const TURNS: usize = 16;
+/// A round also ends after so many full bursts, so that its completions do not pile up.
+const BURSTS: usize = 2;
 /// Idle polls between two looks at the clock.
 const POLLS_PER_CLOCK: u32 = 64;
 /// Idle polls, some tens of microseconds' worth, before a caller yields its core.
@@ -137,6 +139,15 @@ impl Network {
         }
         caller.idle_polls.store(if busy { 0 } else { idle.wrapping_add(1) }, Relaxed);
         has_read
+    }
+
+    /// A caller has left completions for its next poll. If the background thread went on adding to
+    /// them, the caller would never come to poll the network, and the two would fight for its locks.
+    #[inline]
+    pub(crate) fn caller_is_behind(&self) {
+        let scheduler = self.scheduler();
+        scheduler.callers.get(ThreadSlot::current()).will_return();
+        scheduler.wake_if(scheduler.ownership.polled());
     }
 
     /// What a caller does after a poll that found work, and now and then between `idle` ones.
@@ -254,15 +265,18 @@ impl Network {
 
     fn give_turns(&self, queue: &SegQueue<Arc<SharedConnection>>) -> Remaining {
         let waiting = queue.len();
-        let mut more = waiting > TURNS;
+        let mut bursts = 0;
         for connection in std::iter::from_fn(|| queue.pop()).take(waiting.min(TURNS)) {
             if self.connections.take_turn(&connection) {
-                more = true;
                 // Its ACKs free buffers that the next one can fill while they are in the cache.
                 self.try_read_frames();
+                bursts += 1;
+                if bursts == BURSTS {
+                    break;
+                }
             }
         }
-        match (more, queue.is_empty()) {
+        match (bursts > 0 || waiting > TURNS, queue.is_empty()) {
             (true, _) => Remaining::Work,
             (false, true) => Remaining::Nothing,
             (false, false) => Remaining::Acks,

@@ -73,8 +73,9 @@ impl QueuePair {
         network: Option<&Network>,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> T {
-        let poll_expected = network.is_some_and(|it| it.scheduler().ownership.is_parked());
-        let (outcome, doorbell) = self.queues.sends.post(poll_expected, fill);
+        let polled = network.map(Network::scheduler).filter(|it| it.ownership.is_parked());
+        let poller = polled.map(|scheduler| || scheduler.moment());
+        let (outcome, doorbell) = self.queues.sends.post(poller, fill);
         if let Some(network) = network.filter(|_| doorbell != Doorbell::Silent) {
             self.ring(network, doorbell);
         }
@@ -83,7 +84,8 @@ impl QueuePair {
 
     fn ring(&self, network: &Network, doorbell: Doorbell) {
         let Some(connection) = &*self.connection.lock() else { return };
-        if doorbell == Doorbell::Now {
+        // A request behind a backlog could not leave now, and the backlog has its turns.
+        if doorbell == Doorbell::Now && !connection.is_backlogged() {
             let _posting = network.scheduler().callers.get(ThreadSlot::current()).posts();
             network.connections.flush(connection);
         } else {

@@ -10,6 +10,7 @@ use clock::Instant;
 use super::progress::{Callers, Ownership, RunQueues, Wake};
 use crate::endpoint::{Timer, Timers};
 use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
+use crate::queues::Moment;
 use crate::sync::Mutex;
 
 /// How late a timer may be, so that setting one rarely has to wake the thread.
@@ -68,6 +69,12 @@ impl<C> Scheduler<C> {
     #[inline]
     pub(super) fn now(&self) -> Instant {
         self.platform.now()
+    }
+
+    /// The present, for the calling thread.
+    #[inline]
+    pub(super) fn moment(&self) -> Moment {
+        Moment { time: self.now(), polls: self.callers.get(ThreadSlot::current()).poll_count() }
     }
 
     #[inline]

@@ -137,7 +137,7 @@ impl AsFd for FrameWatch<'_> {
 impl Drop for FrameWatch<'_> {
     fn drop(&mut self) {
         let scheduler = self.network.scheduler();
-        scheduler.callers.get(ThreadSlot::current()).has_watched();
+        scheduler.callers.get(ThreadSlot::current()).will_return();
         scheduler.wake_if(scheduler.ownership.unwatch());
     }
 }

@@ -77,7 +77,9 @@ impl World {
             true => ["[2001:db8:1::1]:0", "[2001:db8:2::1]:7471"],
         }
         .map(|text| text.parse().unwrap());
-        let (now, ends) = (Instant::now(), scenario.ends.each_ref());
+        // Some deadlines lie on a grid, so a seed replays only from the same place on it.
+        let (now, ends) =
+            (Instant::now().round_down(clock::Nanos::millis(1000)), scenario.ends.each_ref());
         let ledgers = ends.map(|end| Rc::new(RefCell::new(Ledger::new(end.requests.clone()))));
         let nodes = [0, 1].map(|side| {
             let ledgers = [side, 1 - side].map(|index| Rc::clone(&ledgers[index]));

@@ -40,7 +40,11 @@ impl Cq {
                 return Ok(0);
             }
         }
-        self.queue.pop(limit, take)
+        let count = self.queue.pop(limit, take)?;
+        if count == limit && self.queue.has_news() {
+            self.runtime.started_network().inspect(|network| network.caller_is_behind());
+        }
+        Ok(count)
     }
 
     /// Asks for one [`Event::Completion`](crate::Event::Completion) at the next fitting entry.

@@ -1,5 +1,7 @@
 //! ACK hints. `P` is PSH, which these scripts show once `hints` has enabled them.
 
+use clock::Nanos;
+
 use super::{Script, established};
 
 /// Both ends have offered hints, and each has sent eight bytes.
@@ -124,4 +126,45 @@ fn an_offer_is_answered_once_and_only_if_hints_are_enabled() {
         < P. 9 ack 1
     ",
     );
+}
+
+#[test]
+fn a_large_frame_has_psh_only_if_nothing_follows_it() {
+    agreed().run(
+        "
+        patient false
+        more true
+        write 9000
+        > . 9:9009 ack 9
+        < P. 9 ack 9009
+        write 2000
+        > P. 9009:11009 ack 9
+        more false
+        write 9000
+        > P. 11009:20009 ack 9
+    ",
+    );
+}
+
+#[test]
+fn the_ack_of_a_large_message_may_ride_on_the_answer_but_is_never_held() {
+    agreed().run(
+        "
+        < P. 9:20009 ack 9
+        write 8
+        > . 9:17 ack 20009
+        < . 20009:29009 ack 17
+        flush
+        > P. 17 ack 29009
+    ",
+    );
+}
+
+#[test]
+fn held_acks_leave_on_a_grid_that_all_connections_share() {
+    let mut script = agreed();
+    script.now += Nanos::micros(700);
+    let script = script.run("< . 9:17 ack 9");
+    let deadline = script.end.unwrap().tcp.poll_timeout().unwrap();
+    assert_eq!(deadline.since(script.now), Nanos::micros(2300));
 }

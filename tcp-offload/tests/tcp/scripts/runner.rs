@@ -8,6 +8,7 @@
 //! | `connect`, `write N`, `grain N`, `stall N`, `resume`, `lend B`, `close`, `abort`, `flush`, `prompt`, `reroute MTU` | The application acts |
 //! | `ask` | The application prompts for an ACK, as soon as it may |
 //! | `hints`, `patient B` | ACK hints are enabled, and PSH is shown from then on. The application waits for no ACK |
+//! | `more B` | The application has more to write at once |
 //! | `try`, `guess` | A trial of the path begins, or of a tentative one |
 //! | `refuse` | The socket has no room for the next frame, and has room again at the next line |
 //! | `metrics` | The path gets the script's metrics, which a new connection always has |
@@ -42,7 +43,7 @@ pub(crate) struct Script {
     pub(crate) metrics: Metrics,
     refusing: bool,
     has_hints: bool,
-    now: Instant,
+    pub(crate) now: Instant,
     /// Our SYN's sequence number and timestamp.
     origin: Option<(u32, u32)>,
     /// Each frame that we have sent: its description, and its options.
@@ -58,7 +59,7 @@ impl Script {
             metrics: Metrics::default(),
             refusing: false,
             has_hints: false,
-            now: Instant::now(),
+            now: Instant::now().round_down(ms(1000).into()),
             origin: None,
             sent: VecDeque::new(),
         }
@@ -170,6 +171,7 @@ impl Script {
             "metrics" => tcp.set_metrics(&self.metrics),
             "min_rtt" => assert_eq!(tcp.min_rtt(), ms(number(value).into()).into()),
             "resent" => assert_eq!(tcp.info().retransmissions.to_string(), value),
+            "more" => source.has_more = value == "true",
             "grain" => source.grain = number(value).into(),
             "stall" => sink.limit = number(value).into(),
             "resume" => {

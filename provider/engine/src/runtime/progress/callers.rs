@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crossbeam::utils::CachePadded;
 
-use crate::ids::ThreadSlot;
+use crate::ids::{PollCount, ThreadSlot};
 
 #[derive(Default)]
 pub(crate) struct Callers([CachePadded<Caller>; ThreadSlot::COUNT]);
@@ -17,8 +17,9 @@ pub(crate) struct Caller {
     posting: AtomicBool,
     /// The caller has polled since the background thread last asked.
     polled: AtomicBool,
-    /// The caller has ended a watch of the port since the background thread last asked.
-    watched: AtomicBool,
+    /// The caller has shown that it will come back, since the background thread last asked.
+    returning: AtomicBool,
+    poll_count: AtomicU32,
     /// Its polls in a row that found nothing to do.
     pub(crate) idle_polls: AtomicU32,
 }
@@ -36,9 +37,15 @@ impl Drop for Presence<'_> {
 impl Caller {
     #[inline]
     pub(crate) fn polls(&self) -> Presence<'_> {
+        self.poll_count.store(self.poll_count().next().0, Relaxed);
         self.polled.store(true, Relaxed);
         self.polling.store(true, Relaxed);
         Presence(&self.polling)
+    }
+
+    #[inline]
+    pub(crate) fn poll_count(&self) -> PollCount {
+        PollCount(self.poll_count.load(Relaxed))
     }
 
     /// A post reads no frame, so unlike a poll it is no reason for the thread to stay parked.
@@ -48,8 +55,10 @@ impl Caller {
         Presence(&self.posting)
     }
 
-    pub(crate) fn has_watched(&self) {
-        self.watched.store(true, Relaxed);
+    /// The caller is in a loop that will soon bring it back to poll or to watch the port.
+    #[inline]
+    pub(crate) fn will_return(&self) {
+        self.returning.store(true, Relaxed);
     }
 }
 
@@ -73,9 +82,9 @@ impl Callers {
         self.take(|caller| &caller.polled)
     }
 
-    /// Whether any has ended a watch of the port since this was last asked.
-    pub(crate) fn take_watched(&self) -> bool {
-        self.take(|caller| &caller.watched)
+    /// Whether any has shown that it will come back, since this was last asked.
+    pub(crate) fn take_returning(&self) -> bool {
+        self.take(|caller| &caller.returning)
     }
 
     fn take(&self, flag: impl Fn(&Caller) -> &AtomicBool) -> bool {
