@@ -15,7 +15,7 @@ use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
 use super::progress::{BUSY_POLL, BusyPoll, WatcherPoll};
-use super::receiver::Receiver;
+use super::receiver::{Arrival, Receiver};
 use super::scheduler::{Platform, Scheduler, Timeout};
 use crate::connection::Profile;
 use crate::endpoint::{Endpoint, Lease};
@@ -113,9 +113,8 @@ impl Network {
     }
 
     /// For a caller that awaits an event, or has found empty the completion queue with `poller`.
-    /// Says whether it read frames.
     #[inline]
-    pub(crate) fn poll(&self, poller: Option<&AtomicSlot>) -> bool {
+    pub(crate) fn poll(&self, poller: Option<&AtomicSlot>) -> Arrival {
         let (scheduler, slot) = (self.scheduler(), ThreadSlot::current());
         let caller = scheduler.callers.get(slot);
         let (_polling, idle) = (caller.polls(), caller.idle_polls.load(Relaxed));
@@ -131,14 +130,14 @@ impl Network {
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that
         // were only sorted have yet to be taken in.
-        let has_read = self.try_read_frames();
-        busy |= has_read;
+        let arrival = self.try_read_frames();
+        busy |= arrival != Arrival::Nothing;
         if !own.is_empty() {
             busy = true;
             self.give_turns(own);
         }
         caller.idle_polls.store(if busy { 0 } else { idle.wrapping_add(1) }, Relaxed);
-        has_read
+        arrival
     }
 
     /// A caller has left completions for its next poll. If the background thread went on adding to
@@ -193,13 +192,20 @@ impl Network {
         let (scheduler, record) = (self.scheduler(), self.watcher_poll());
         let Some(limit) = record.lock().begin() else { return false };
         let (start, mut polled) = (scheduler.now(), Nanos::ZERO);
-        while polled <= limit
-            && !(0..WATCHER_POLLS_PER_YIELD).any(|_| self.poll(None) || has_come())
-        {
+        let mut arrival = Arrival::Nothing;
+        let mut has_news = |_| {
+            arrival = self.poll(None);
+            arrival != Arrival::Nothing || has_come()
+        };
+        while polled <= limit && !(0..WATCHER_POLLS_PER_YIELD).any(&mut has_news) {
             scheduler.platform.yield_now();
             polled = scheduler.now().since(start);
         }
-        record.lock().end(polled);
+        if arrival == Arrival::Acks && !self.has_work() && !has_come() {
+            record.lock().spend(polled);
+        } else {
+            record.lock().end(polled);
+        }
         polled <= limit
     }
 
@@ -244,17 +250,17 @@ impl Network {
     }
 
     #[inline]
-    fn try_read_frames(&self) -> bool {
+    fn try_read_frames(&self) -> Arrival {
         let has_frame = self.connections.data.port.has_frame();
         let Some(mut receiver) = has_frame.then(|| self.receiver.try_lock()).flatten() else {
-            return false;
+            return Arrival::Nothing;
         };
         if self.scheduler().run_queues.is_contended() {
             receiver.sort(&self.connections);
+            Arrival::Data
         } else {
-            receiver.read(&self.connections);
+            receiver.read(&self.connections)
         }
-        true
     }
 
     fn serve_all(&self) -> Remaining {

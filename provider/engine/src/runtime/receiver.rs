@@ -20,6 +20,15 @@ pub(super) struct Receiver {
     run: Run,
 }
 
+/// What a look at the port found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    Nothing,
+    /// Frames that are known to have had no payload.
+    Acks,
+    Data,
+}
+
 /// Segments in a row for one connection, which get one answer.
 #[derive(Default)]
 struct Run {
@@ -27,6 +36,8 @@ struct Run {
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
     /// The payload since the last answer, if there has been a segment.
     unanswered: Option<usize>,
+    /// A segment has had payload since the port was last read.
+    has_data: bool,
 }
 
 impl Receiver {
@@ -35,10 +46,11 @@ impl Receiver {
     }
 
     /// Has the connections take in their frames here and now.
-    pub(super) fn read(&mut self, connections: &Connections) {
+    pub(super) fn read(&mut self, connections: &Connections) -> Arrival {
         let mut now = connections.data.scheduler.now();
         self.reader.read(FRAMES, &mut |frame| self.run.take_in(connections, frame, &mut now));
         self.run.answer(connections, now);
+        if std::mem::take(&mut self.run.has_data) { Arrival::Data } else { Arrival::Acks }
     }
 
     /// Leaves the frames of established connections in their inboxes, so that the port is soon free
@@ -113,6 +125,7 @@ impl Run {
         }
         if let Some((shared, _)) = &self.last {
             *self.unanswered.get_or_insert(0) += segment.payload.len();
+            self.has_data |= !segment.payload.is_empty();
             connections.handle_segment(shared, segment, *now);
         } else if let Some(new) = connections.control.admit(segment, interface, *now) {
             connections.flush(&new);

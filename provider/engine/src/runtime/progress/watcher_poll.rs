@@ -65,10 +65,16 @@ impl WatcherPoll {
         Some(self.credit.min(LONGEST_POLL))
     }
 
+    /// Takes how long a poll lasted that found only ACKs which led to nothing. Those earn no credit,
+    /// since they come in batches however light the load is.
+    pub(crate) fn spend(&mut self, polled: Nanos) {
+        self.credit = Nanos(self.credit.0.saturating_sub(polled.0));
+    }
+
     /// Takes how long the poll lasted. One that found nothing has outlasted its limit.
     pub(crate) fn end(&mut self, polled: Nanos) {
         if polled > QUICK {
-            self.credit = Nanos(self.credit.0.saturating_sub(polled.0));
+            self.spend(polled);
         } else if self.credit < FULL_CREDIT {
             self.earn(QUICK);
         } else {
