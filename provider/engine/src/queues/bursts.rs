@@ -4,6 +4,8 @@
 //! The last post of a burst sends them all, so a right guess waits for no poll. After a wrong guess
 //! the requests do wait, and no more are held until later bursts have made up for that time.
 
+use std::cell::LazyCell;
+
 use clock::{Instant, Nanos};
 
 use crate::ids::PollCount;
@@ -20,16 +22,18 @@ const FAIR_WAIT: Nanos = Nanos::micros(8);
 /// What each burst pays off, which bounds the mean cost of wrong guesses.
 const REPAYMENT: Nanos = Nanos::micros(1);
 
-/// When a thread posts, by the clock and by its own polls.
+/// A thread that posts, and is expected to poll soon. Most posts need not read its clock.
 #[derive(Clone, Copy)]
-pub(crate) struct Moment {
-    pub(crate) time: Instant,
+pub(crate) struct Poller<C> {
     pub(crate) polls: PollCount,
+    pub(crate) clock: C,
 }
 
 #[derive(Default)]
 pub(super) struct Bursts {
-    last_post: Option<Moment>,
+    /// When the last post was held or fetched, and the thread's polls before it.
+    last_post: Option<Instant>,
+    polls: PollCount,
     /// The posts in the present burst, and in most of those before it.
     length: usize,
     usual_length: usize,
@@ -48,21 +52,27 @@ impl Bursts {
     /// Whether a post of `bytes` should wait for the next. `follows` says that earlier requests are
     /// unfinished, without which it starts a burst.
     #[inline]
-    pub(super) fn expects_more(&mut self, bytes: usize, follows: bool, now: Moment) -> bool {
-        let is_close = |last: Moment| last.polls == now.polls && now.time < last.time + GAP;
-        if !(self.last_post.replace(now).is_some_and(is_close) && follows) {
+    pub(super) fn expects_more(
+        &mut self,
+        bytes: usize,
+        follows: bool,
+        poller: Poller<impl FnOnce() -> Instant>,
+    ) -> bool {
+        let now = LazyCell::new(poller.clock);
+        let has_polled = std::mem::replace(&mut self.polls, poller.polls) != poller.polls;
+        if has_polled || !follows || self.last_post.is_none_or(|last| last + GAP <= *now) {
             self.end_burst();
         }
         self.length += 1;
-        let earlier = self.held.unwrap_or(Held { since: now.time, bytes: 0 });
+        if self.length >= self.usual_length || self.votes < ENOUGH_VOTES || self.debt > Nanos::ZERO
+        {
+            return false;
+        }
+        let earlier = self.held.unwrap_or(Held { since: *now, bytes: 0 });
         let held = Held { bytes: earlier.bytes + bytes, ..earlier };
-        let holds = self.length < self.usual_length
-            && self.votes >= ENOUGH_VOTES
-            && held.bytes < WORTH_A_FRAME
-            && now.time.since(held.since) < FAIR_WAIT
-            && self.debt == Nanos::ZERO;
+        let holds = held.bytes < WORTH_A_FRAME && now.since(held.since) < FAIR_WAIT;
         if holds {
-            self.held = Some(held);
+            (self.held, self.last_post) = (Some(held), Some(*now));
         }
         holds
     }
@@ -70,6 +80,7 @@ impl Bursts {
     /// The connection has taken all that waited.
     #[inline]
     pub(super) fn fetched(&mut self, now: Instant) {
+        self.last_post = Some(now);
         if let Some(held) = self.held.take() {
             self.debt = now.since(held.since + FAIR_WAIT);
         }
@@ -95,23 +106,24 @@ mod tests {
 
     struct Program {
         bursts: Bursts,
-        now: Moment,
+        now: Instant,
+        polls: PollCount,
     }
 
     impl Program {
         fn new() -> Self {
-            let now = Moment { time: Instant::now(), polls: PollCount::default() };
-            Self { bursts: Bursts::default(), now }
+            Self { bursts: Bursts::default(), now: Instant::now(), polls: PollCount::default() }
         }
 
         /// Posts requests of these sizes, each followed by `gap` µs of work. Says which were held.
         fn post(&mut self, sizes: &[usize], gap: u64) -> Vec<bool> {
             let post = |(index, &bytes)| {
-                let holds = self.bursts.expects_more(bytes, index > 0, self.now);
+                let poller = Poller { polls: self.polls, clock: || self.now };
+                let holds = self.bursts.expects_more(bytes, index > 0, poller);
                 if !holds {
-                    self.bursts.fetched(self.now.time);
+                    self.bursts.fetched(self.now);
                 }
-                self.now.time = self.now.time + Nanos::micros(gap);
+                self.now += Nanos::micros(gap);
                 holds
             };
             sizes.iter().enumerate().map(post).collect()
@@ -120,8 +132,8 @@ mod tests {
         /// The same, and then it polls.
         fn burst(&mut self, sizes: &[usize], gap: u64) -> Vec<bool> {
             let held = self.post(sizes, gap);
-            self.bursts.fetched(self.now.time);
-            self.now.polls = self.now.polls.next();
+            self.bursts.fetched(self.now);
+            self.polls = self.polls.next();
             held
         }
 

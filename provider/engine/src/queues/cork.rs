@@ -4,7 +4,7 @@
 
 use clock::Instant;
 
-use super::bursts::{Bursts, Moment};
+use super::bursts::{Bursts, Poller};
 
 /// With this many requests unfinished, the program is streaming and not waiting on each.
 const STREAMING: usize = 4;
@@ -35,17 +35,20 @@ pub(super) struct Post {
 }
 
 impl Cork {
-    /// Whether the post waits, at most until the next poll. It never does unless there is a
-    /// `poller`, whose clock is not read for a stream of posts.
+    /// Whether the post waits, at most until the next poll. It never does unless there is a `poller`.
     #[inline]
-    pub(super) fn holds(&mut self, post: Post, poller: Option<impl FnOnce() -> Moment>) -> bool {
+    pub(super) fn holds(
+        &mut self,
+        post: Post,
+        poller: Option<Poller<impl FnOnce() -> Instant>>,
+    ) -> bool {
         let Post { earlier, signalled, bytes } = post;
         let ends_run = signalled && self.unsignalled >= UNSIGNALLED_RUN;
         self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
         let streaming = earlier >= STREAMING || self.batching && (earlier > 0 || !signalled);
-        let holds = poller.is_some_and(|now| match streaming {
+        let holds = poller.is_some_and(|poller| match streaming {
             true => !ends_run && self.held < BATCH,
-            false => self.bursts.expects_more(bytes, earlier > 0, now()),
+            false => self.bursts.expects_more(bytes, earlier > 0, poller),
         });
         self.held += usize::from(holds);
         holds
@@ -60,8 +63,8 @@ impl Cork {
     /// The connection has taken all that waited.
     #[inline]
     pub(super) fn fetched(&mut self, now: Instant) {
+        self.bursts.fetched(now);
         if self.held > 0 {
-            self.bursts.fetched(now);
             self.batching = std::mem::take(&mut self.held) >= STREAMING;
         }
     }
@@ -70,9 +73,10 @@ impl Cork {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ids::PollCount;
 
-    const POLLER: Option<fn() -> Moment> =
-        Some(|| Moment { time: Instant::now(), polls: Default::default() });
+    const POLLER: Option<Poller<fn() -> Instant>> =
+        Some(Poller { polls: PollCount(0), clock: Instant::now });
     const LONE: Post = Post { earlier: 0, signalled: true, bytes: 64 };
     const STREAMED: Post = Post { earlier: STREAMING, signalled: true, bytes: 64 };
 

@@ -11,7 +11,7 @@ mod send;
 mod translate;
 mod work;
 
-pub(crate) use bursts::Moment;
+pub(crate) use bursts::Poller;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
 pub use event::{Event, Observer};

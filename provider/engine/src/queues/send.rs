@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use clock::Instant;
 use iwarp::WorkRequest;
 
-use super::bursts::Moment;
+use super::bursts::Poller;
 use super::cork::{Cork, Post};
 use super::cq::CompletionQueue;
 use super::translate;
@@ -127,12 +127,11 @@ impl Sends {
         Self { qp, cq, capacity, signal_all, has_waiting, completed, state }
     }
 
-    /// Has `fill` queue requests. They may be corked if there is a `poller`, which is a caller
-    /// that is expected to poll soon.
+    /// Has `fill` queue requests. They may be corked if there is a `poller`.
     #[inline]
     pub(crate) fn post<T>(
         &self,
-        poller: Option<impl FnOnce() -> Moment>,
+        poller: Option<Poller<impl FnOnce() -> Instant>>,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> (T, Doorbell) {
         let state = &mut *self.state.lock();

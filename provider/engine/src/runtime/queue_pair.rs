@@ -73,8 +73,7 @@ impl QueuePair {
         network: Option<&Network>,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> T {
-        let polled = network.map(Network::scheduler).filter(|it| it.ownership.is_parked());
-        let poller = polled.map(|scheduler| || scheduler.moment());
+        let poller = network.and_then(|network| network.scheduler().poller());
         let (outcome, doorbell) = self.queues.sends.post(poller, fill);
         if let Some(network) = network.filter(|_| doorbell != Doorbell::Silent) {
             self.ring(network, doorbell);

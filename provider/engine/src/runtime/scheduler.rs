@@ -10,7 +10,7 @@ use clock::Instant;
 use super::progress::{Callers, Ownership, RunQueues, Wake};
 use crate::endpoint::{Timer, Timers};
 use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
-use crate::queues::Moment;
+use crate::queues::Poller;
 use crate::sync::Mutex;
 
 /// How late a timer may be, so that setting one rarely has to wake the thread.
@@ -71,10 +71,11 @@ impl<C> Scheduler<C> {
         self.platform.now()
     }
 
-    /// The present, for the calling thread.
+    /// The calling thread, if callers are polling.
     #[inline]
-    pub(super) fn moment(&self) -> Moment {
-        Moment { time: self.now(), polls: self.callers.get(ThreadSlot::current()).poll_count() }
+    pub(super) fn poller(&self) -> Option<Poller<impl FnOnce() -> Instant>> {
+        let polls = || self.callers.get(ThreadSlot::current()).poll_count();
+        self.ownership.is_parked().then(|| Poller { polls: polls(), clock: || self.now() })
     }
 
     #[inline]
