@@ -147,8 +147,17 @@ fn longest_stall(
 
 fn connect(change: &Change, programs: &Programs, variant: (Family, Side)) -> Result<Option<Stall>> {
     let start = SystemTime::now();
-    let time = change.time_to_connect(programs, variant, PATIENCE)?;
+    let time = match change.time_to_connect(programs, variant, PATIENCE) {
+        // Kernel TCP gives up at the first report that there is no route.
+        Err(error) if programs.uwarp.is_none() && gave_up(&error) => None,
+        outcome => outcome?,
+    };
     Ok(time.map(|length| Stall { length, start, end: start + length, kernel: Duration::ZERO }))
+}
+
+fn gave_up(error: &anyhow::Error) -> bool {
+    let text = format!("{error:#}");
+    ["Network is unreachable", "No route to host"].iter().any(|reason| text.contains(reason))
 }
 
 fn stall(
