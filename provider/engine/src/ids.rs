@@ -24,7 +24,7 @@ thread_local! {
     static SLOT: Cell<Option<ThreadSlot>> = const { Cell::new(None) };
 }
 
-/// How often a thread has polled. It wraps, so it only tells whether the thread has polled since.
+/// How often a thread has polled. It wraps, so only differences mean anything.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct PollCount(pub(crate) u32);
 
@@ -32,6 +32,11 @@ impl PollCount {
     #[inline]
     pub(crate) fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
+    }
+
+    #[inline]
+    pub(crate) fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0)
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Settings {
     pub markers: bool,
     /// Offer FPDUs that span segments to another uwarp.
     pub large_fpdus: bool,
-    /// Poll for a moment before sleeping on a completion channel.
+    /// Poll for a moment before sleeping on a completion channel, and in a ping-pong of Writes.
     pub spin: bool,
     /// Raise `RDMA_CM_EVENT_ADDR_CHANGE` for every dst change.
     pub notify_dst: bool,
@@ -95,7 +95,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "UWARP_SPIN",
         values: "on or off",
         default: "on",
-        help: "Poll briefly before sleeping on a completion channel, while events come quickly",
+        help: "Poll briefly for a completion event or a peer's Write, while they come quickly",
         apply: |settings, text| values::switch(text).map(|on| settings.spin = on),
     },
     Setting {

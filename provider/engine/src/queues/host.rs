@@ -91,6 +91,7 @@ impl iwarp::Host for Host<'_> {
     #[inline]
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
+        self.queues().filter(|_| by == Writer::Remote).inspect(|queues| queues.heard.note_write());
         let write =
             |accessor| regions.write(accessor, Key(stag.0), address, bytes, by == Writer::Remote);
         match (write(accessor), self.queues()) {
@@ -138,6 +139,7 @@ impl iwarp::Host for Host<'_> {
         let ReceiveCompletion { id, arrival, length, solicited, status } = done;
         let (id, kind) = (WorkId(id), translate::received(arrival));
         self.complete(solicited, |queues| {
+            queues.heard.note_message();
             (&queues.receives.cq, Completion { id, qp: queues.number, kind, status, length })
         });
     }

@@ -4,6 +4,7 @@ mod bursts;
 mod cork;
 mod cq;
 mod event;
+mod heard;
 mod host;
 mod pair;
 mod receive;
@@ -21,8 +22,8 @@ pub use pair::QpState;
 pub(crate) use pair::{Queues, Receives};
 pub use receive::SrqAttributes;
 pub(crate) use receive::{Posted, ReceiveQueue};
-pub(crate) use send::Doorbell;
 pub use send::SendQueue;
+pub(crate) use send::{Doorbell, RequestCount};
 pub use work::{
     Capacity, Completed, Completion, Operation, Payload, Remote, SendFlags, SendRequest, Sge,
     WorkId,

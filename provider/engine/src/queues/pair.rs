@@ -6,6 +6,7 @@ use crossbeam::atomic::AtomicCell;
 
 use super::cq::CompletionQueue;
 use super::event::{Event, Observer};
+use super::heard::Heard;
 use super::receive::{Posted, ReceiveQueue};
 use super::send::Sends;
 use super::work::{Capacity, Completed, Sge, WorkId};
@@ -41,6 +42,7 @@ pub(crate) struct Queues {
     pub(super) pd: PdId,
     pub(crate) sends: Sends,
     pub(crate) receives: Receives,
+    pub(crate) heard: Heard,
     state: AtomicCell<QpState>,
     observer: Arc<dyn Observer>,
 }
@@ -54,7 +56,15 @@ impl Queues {
         observer: Arc<dyn Observer>,
     ) -> Self {
         let sends = Sends::new(number, send_cq, capacity, signal_all);
-        Self { number, pd, sends, receives, state: AtomicCell::new(QpState::Init), observer }
+        Self {
+            number,
+            pd,
+            sends,
+            receives,
+            heard: Heard::default(),
+            state: AtomicCell::new(QpState::Init),
+            observer,
+        }
     }
 
     pub(crate) fn state(&self) -> QpState {

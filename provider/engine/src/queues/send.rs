@@ -59,6 +59,10 @@ pub(crate) enum Doorbell {
     Now,
 }
 
+/// How many requests a queue has taken. It wraps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RequestCount(pub(crate) usize);
+
 /// Takes the requests of one `Qp::post_send`.
 pub struct SendQueue<'a> {
     queue: &'a Sends,
@@ -104,7 +108,12 @@ impl SendQueue<'_> {
     }
 
     #[inline]
-    fn outstanding(&self) -> usize {
+    pub(crate) fn posted(&self) -> RequestCount {
+        RequestCount(self.state.posted)
+    }
+
+    #[inline]
+    pub(crate) fn outstanding(&self) -> usize {
         self.state.posted.wrapping_sub(self.queue.completed.load(Ordering::Acquire))
     }
 

@@ -33,6 +33,7 @@ pub(crate) use linux::STARTING;
 pub(crate) use network::Network;
 #[cfg(test)]
 pub(crate) use network::Parts;
+pub(crate) use progress::Answer;
 pub(crate) use queue_pair::QueuePair;
 #[cfg(test)]
 pub(crate) use scheduler::Platform;

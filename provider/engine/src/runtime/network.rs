@@ -14,7 +14,7 @@ use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
-use super::progress::{BUSY_POLL, BusyPoll, WatcherPoll};
+use super::progress::{Answer, BUSY_POLL, BusyPoll, PingPong, WatcherPoll};
 use super::receiver::{Arrival, Receiver};
 use super::scheduler::{Platform, Scheduler, Timeout};
 use crate::connection::Profile;
@@ -22,6 +22,7 @@ use crate::endpoint::{Endpoint, Lease};
 use crate::error::Result;
 use crate::ids::{AtomicSlot, ListenerId, ThreadSlot};
 use crate::memory::Regions;
+use crate::queues::Queues;
 use crate::sync::{Mutex, RwLock};
 use crate::transport::{FramePort, FrameReader};
 
@@ -62,6 +63,7 @@ pub(crate) struct Network {
     pub(crate) connections: Connections,
     pub(super) receiver: CachePadded<Mutex<Receiver>>,
     busy_polls: [CachePadded<Mutex<BusyPoll>>; ThreadSlot::COUNT],
+    ping_pongs: [CachePadded<Mutex<PingPong>>; ThreadSlot::COUNT],
     watcher_polls: [CachePadded<Mutex<WatcherPoll>>; ThreadSlot::COUNT],
 }
 
@@ -82,6 +84,7 @@ impl Network {
             connections: Connections { data, control },
             receiver: Mutex::new(Receiver::new(reader)).into(),
             busy_polls: Default::default(),
+            ping_pongs: Default::default(),
             watcher_polls: Default::default(),
         }
     }
@@ -184,6 +187,21 @@ impl Network {
         });
         *record.lock() = after;
         after.succeeded_at().is_some()
+    }
+
+    /// For a caller that has answered the peer's Writes. In a ping-pong it polls for the next.
+    pub(crate) fn caller_answered(&self, queues: &Queues, answer: Answer) {
+        let slot = ThreadSlot::current();
+        let (record, caller) = (&self.ping_pongs[slot.index()], self.scheduler().callers.get(slot));
+        let polls = caller.poll_count();
+        if !self.connections.data.settings.spin || !record.lock().answered(answer, polls) {
+            return;
+        }
+        if !self.busy_poll(|| queues.heard.anything()) && caller.poll_count() != polls {
+            // Our polls have parked the thread, and the program will make none.
+            self.caller_will_sleep();
+        }
+        record.lock().returned(caller.poll_count());
     }
 
     /// Like [`busy_poll`](Self::busy_poll) for a caller that will sleep on the port, and so is

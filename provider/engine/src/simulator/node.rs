@@ -60,7 +60,10 @@ impl Node {
         let setup = End { requests: Vec::new(), ..scenario.ends[side].clone() };
         let first_hop =
             FirstHop::new(addresses[side].ip(), setup.mtu, setup.quality.loss, rng.fork(), now);
-        let (machine, settings) = (Machine::new(first_hop, now), Settings::default());
+        // Time stands still during a call, so a busy poll would never end.
+        let mut settings = Settings::default();
+        settings.spin = false;
+        let machine = Machine::new(first_hop, now);
         let mut profile =
             Profile::new(&settings, Secret::new(rng.u128(..).to_le_bytes(), now), LINGER);
         let budget = Budget::new(setup.budget);

@@ -11,7 +11,7 @@ use crate::limits;
 use crate::queues::{
     Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, SendQueue, Sge, WorkId,
 };
-use crate::runtime::{QueuePair, Runtime};
+use crate::runtime::{Answer, QueuePair, Runtime};
 use crate::sync::{Mutex, Use};
 
 /// What a queue pair is made from.
@@ -96,7 +96,16 @@ impl Qp {
     #[inline]
     pub fn post_send<T>(&self, fill: impl FnOnce(&mut SendQueue<'_>) -> T) -> Result<T> {
         self.runtime.require_own()?;
-        Ok(self.pair.post_send(self.runtime.started_network(), fill))
+        let (network, queues) = (self.runtime.started_network(), &self.pair.queues);
+        let (outcome, answer) = self.pair.post_send(network, |queue| {
+            let is_answer = queues.heard.take_only_writes() && queue.outstanding() == 0;
+            let (qp, before) = (queues.number, queue.posted());
+            (fill(queue), is_answer.then(|| Answer { qp, before, after: queue.posted() }))
+        });
+        if let Some((network, answer)) = network.zip(answer) {
+            network.caller_answered(queues, answer);
+        }
+        Ok(outcome)
     }
 
     /// Queues a receive, and resumes the connection if it waits for one.

@@ -7,6 +7,7 @@ mod busy_poll;
 mod callers;
 mod ownership;
 mod parking;
+mod ping_pong;
 mod run_queues;
 mod watcher_poll;
 
@@ -19,5 +20,6 @@ pub(crate) use ownership::{Ownership, Role, Wake};
 #[cfg(test)]
 pub(crate) use parking::LONGEST_PARK;
 pub(crate) use parking::{Parking, Survey};
+pub(crate) use ping_pong::{Answer, PingPong};
 pub(crate) use run_queues::RunQueues;
 pub(crate) use watcher_poll::WatcherPoll;
