@@ -1,6 +1,7 @@
 //! A queue pair's send queue. The program posts to it, and a connection fetches from it.
 
 use std::collections::VecDeque;
+use std::iter::once_with;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -102,7 +103,8 @@ impl SendQueue<'_> {
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
             self.state.local.push_back(request.operation);
         }
-        self.state.waiting.push_back(translate::work_request(request, signalled));
+        // This builds the request in its place. Moving one that was just written stalls the processor.
+        self.state.waiting.extend(once_with(|| translate::work_request(request, signalled)));
         self.state.posted = self.state.posted.wrapping_add(1);
         Ok(())
     }

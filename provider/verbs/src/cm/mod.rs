@@ -18,6 +18,7 @@ use crate::boundary::{array, count};
 /// Opens an event channel. The descriptor is readable while the channel has events.
 pub(crate) extern "C" fn open() -> c_int {
     count(|| {
+        registry::lock().check();
         registry::reap();
         Ok(registry::lock().open()?.into_raw_fd())
     })

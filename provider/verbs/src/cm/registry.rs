@@ -153,13 +153,13 @@ pub(super) fn reap() {
 
 /// libc's call is a cancellation point, and rustix's leaves an argument undefined, which valgrind
 /// reports.
-fn next_hangup(hangups: &OwnedFd) -> Option<Inode> {
+fn next_hangup(hangups: &OwnedFd) -> Result<Option<Inode>> {
     let mut event = libc::epoll_event { events: 0, u64: 0 };
     let (fd, no_mask) = (hangups.as_raw_fd(), std::ptr::null::<libc::sigset_t>());
     // SAFETY: there is room for the one event that is asked for.
     let count =
         unsafe { libc::syscall(libc::SYS_epoll_pwait, fd, &raw mut event, 1, 0, no_mask, 0usize) };
-    (count == 1).then_some(Inode(event.u64))
+    Ok((Errno::check(count)? == 1).then_some(Inode(event.u64)))
 }
 
 fn unknown_id() -> Errno {
@@ -195,13 +195,19 @@ impl Registry {
         Ok(theirs)
     }
 
-    fn close_one(&mut self) -> Option<Doomed> {
-        let hangups = self.hangups.as_ref()?;
-        if !hangups.tripwire.is_intact() {
+    /// Says whether the descriptors are still ours, and abandons them if they are not.
+    pub(super) fn check(&mut self) -> bool {
+        let is_intact = self.hangups.as_ref().is_none_or(|it| it.tripwire.is_intact());
+        if !is_intact {
             self.abandon();
-            return None;
         }
-        let inode = next_hangup(&hangups.channels)?;
+        is_intact
+    }
+
+    fn close_one(&mut self) -> Option<Doomed> {
+        // The set gives an error once the program has closed it, so silence needs no check.
+        let hangup = next_hangup(&self.hangups.as_ref()?.channels).transpose()?;
+        let inode = self.check().then_some(hangup)?.ok()?;
         let events = self.mailboxes.remove(&inode)?.events;
         let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
         let left = left.map(|(index, _)| Handle(index as u32));
