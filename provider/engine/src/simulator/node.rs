@@ -61,8 +61,7 @@ impl Node {
         let first_hop =
             FirstHop::new(addresses[side].ip(), setup.mtu, setup.quality.loss, rng.fork(), now);
         // Time stands still during a call, so a busy poll would never end.
-        let mut settings = Settings::default();
-        settings.spin = false;
+        let settings = Settings { spin: false, ..Settings::default() };
         let machine = Machine::new(first_hop, now);
         let mut profile =
             Profile::new(&settings, Secret::new(rng.u128(..).to_le_bytes(), now), LINGER);
