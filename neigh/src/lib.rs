@@ -47,5 +47,6 @@ pub use event::{Cause, Event, Explanation};
 pub use feedback::{Feedback, Trial};
 pub use flow::{Flow, FlowId, Path, Reason};
 pub use kernel::{Interface, Medium, Route};
+pub use linux::local_addresses;
 pub use metrics::{EcnPolicy, Metrics};
 pub use tracker::Tracker;

@@ -10,6 +10,7 @@ mod packets;
 mod prober;
 mod sysctl;
 
+use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -21,6 +22,17 @@ use self::netlink::Netlink;
 use self::prober::Prober;
 use crate::kernel::{Address, Alternative, Entry, Hop, Kernel, Notice, Probe};
 use crate::{Flow, Interface, Mac, Metrics, Reason, Route};
+
+/// The usable addresses in the calling thread's network namespace, each with its interface. It
+/// asks the kernel once, and follows nothing.
+pub fn local_addresses() -> io::Result<Vec<(IpAddr, Interface)>> {
+    let mut netlink = Netlink::open()?;
+    let interfaces: HashMap<_, _> =
+        netlink.interfaces()?.into_iter().map(|it| (it.index, it)).collect();
+    let located =
+        |address: Address| Some((address.net.addr(), interfaces.get(&address.interface)?.clone()));
+    Ok(netlink.addresses()?.into_iter().filter_map(located).collect())
+}
 
 pub(crate) struct Linux {
     netlink: Netlink,

@@ -13,6 +13,9 @@ pub const DEVICE_NAME: &str = "uwarp0";
 /// The device's GUID in host order: a locally administered EUI-64 that spells "uwarp".
 pub const NODE_GUID: u64 = 0x0275_7761_7270_0001;
 
+/// The entries in the port's GID table.
+pub const GID_TABLE_LENGTH: u8 = 32;
+
 /// What to say when the kernel refuses a packet socket.
 pub const NEEDS_CAP_NET_RAW: &str = "CAP_NET_RAW is needed to send frames: run as root, \
     grant it (setpriv --ambient-caps, systemd's AmbientCapabilities, docker --cap-add NET_RAW), \

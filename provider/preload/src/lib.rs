@@ -3,18 +3,22 @@
 //! libibverbs and librdmacm `stat`, `open`, `fstat` and `write` two files in `/dev/infiniband`.
 //! This library hands those calls to the provider, and passes every other call on untouched. It
 //! is loaded into every child of `uwarp run`, so it links nothing of rdma-core and starts nothing.
-//! It also shows the provider the program's [`waits`] for completion events.
+//! It also shows the provider the program's [`waits`] for completion events, leads the kernel's
+//! [`paths`] for RDMA to our tree, and serves the table of [`gids`].
 //!
 //! Each hook has the contract of the function that it is named after.
 
 mod devices;
+mod files;
+mod gids;
 mod next;
+mod paths;
 mod version;
 mod waits;
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 
-use devices::{Device, Opening};
+use devices::Opening;
 use next::Next;
 
 /// Sets `errno` and returns the -1 that goes with it.
@@ -24,42 +28,13 @@ fn fail<T: From<i8>>(errno: c_int) -> T {
     T::from(-1)
 }
 
-/// Our sysfs tree gives the device the number of `/dev/null`, which exists everywhere.
-const STAND_IN: &std::ffi::CStr = c"/dev/null";
-
-unsafe fn open_with<F: Copy>(
-    next: &Next<F>,
-    path: *const c_char,
-    call: impl Fn(F) -> c_int,
-) -> c_int {
-    // SAFETY: `open` takes a C string.
-    match unsafe { Device::at(path) } {
-        Some(device) => device.open(),
-        None => next.get().map_or_else(|| fail(libc::ENOSYS), call),
-    }
-}
-
-unsafe fn stat_with(next: &Next<next::Stat>, path: *const c_char, out: *mut libc::stat) -> c_int {
-    let stat = next.get().unwrap_or(next::bare_stat);
-    // SAFETY: `stat` takes a C string and room for the answer.
-    unsafe {
-        match Device::at(path) {
-            None => stat(path, out),
-            Some(_) if devices::is_attached() || version::is_supported() => {
-                stat(STAND_IN.as_ptr(), out)
-            }
-            Some(_) => fail(libc::ENOENT),
-        }
-    }
-}
-
 unsafe fn fstat_with(next: &Next<next::Fstat>, fd: c_int, out: *mut libc::stat) -> c_int {
     let fstat = next.get().unwrap_or(next::bare_fstat);
     // SAFETY: `fstat` takes room for the answer.
     unsafe {
         match Opening::at(fd) {
             None => fstat(fd, out),
-            Some(_) => stat_with(&next::STAT, STAND_IN.as_ptr(), out),
+            Some(_) => next::bare_stat(files::STAND_IN.as_ptr(), out),
         }
     }
 }
@@ -76,26 +51,8 @@ macro_rules! hooks {
 }
 use hooks;
 
-// `open` is variadic, but x86-64 and AArch64 Linux pass its mode as they would a fixed argument.
-// Programs built with `_FORTIFY_SOURCE` call the `_2` forms. Those built against glibc before
-// 2.33, as conda's are, call the `x` forms, whose version argument has one value on 64-bit Linux.
+// The `x` forms are those of glibc before 2.33.
 hooks! {
-    fn open(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int =
-        open_with(&next::OPEN, path, |open| open(path, flags, mode));
-    fn open64(path: *const c_char, flags: c_int, mode: libc::mode_t) -> c_int =
-        open_with(&next::OPEN64, path, |open| open(path, flags, mode));
-    fn __open_2(path: *const c_char, flags: c_int) -> c_int =
-        open_with(&next::OPEN_2, path, |open| open(path, flags));
-    fn __open64_2(path: *const c_char, flags: c_int) -> c_int =
-        open_with(&next::OPEN64_2, path, |open| open(path, flags));
-
-    fn stat(path: *const c_char, out: *mut libc::stat) -> c_int = stat_with(&next::STAT, path, out);
-    fn stat64(path: *const c_char, out: *mut libc::stat) -> c_int = stat_with(&next::STAT64, path, out);
-    fn __xstat(_version: c_int, path: *const c_char, out: *mut libc::stat) -> c_int =
-        stat_with(&next::STAT, path, out);
-    fn __xstat64(_version: c_int, path: *const c_char, out: *mut libc::stat) -> c_int =
-        stat_with(&next::STAT64, path, out);
-
     fn fstat(fd: c_int, out: *mut libc::stat) -> c_int = fstat_with(&next::FSTAT, fd, out);
     fn fstat64(fd: c_int, out: *mut libc::stat) -> c_int = fstat_with(&next::FSTAT64, fd, out);
     fn __fxstat(_version: c_int, fd: c_int, out: *mut libc::stat) -> c_int =

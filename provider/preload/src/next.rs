@@ -29,6 +29,13 @@ impl<F: Copy> Next<F> {
     }
 }
 
+pub(crate) const fn c_name(name: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(name.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => panic!("a name must end with its only zero"),
+    }
+}
+
 /// Stands for a function that libc lacks, and so will never have.
 const ABSENT: *mut c_void = std::ptr::without_provenance_mut(1);
 
@@ -53,8 +60,6 @@ fn in_libibverbs(name: &CStr) -> *mut c_void {
 }
 
 // Those that may sleep are cancellation points, so `pthread_cancel` unwinds out of them.
-pub(crate) type Open = unsafe extern "C-unwind" fn(*const c_char, c_int, ...) -> c_int;
-pub(crate) type CheckedOpen = unsafe extern "C-unwind" fn(*const c_char, c_int) -> c_int;
 type Write = unsafe extern "C-unwind" fn(c_int, *const c_void, usize) -> isize;
 type Recv = unsafe extern "C-unwind" fn(c_int, *mut c_void, usize, c_int) -> isize;
 type GetCqEvent = unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int;
@@ -64,18 +69,11 @@ pub(crate) type Ppoll = unsafe extern "C-unwind" fn(
     *const libc::timespec,
     *const libc::sigset_t,
 ) -> c_int;
-pub(crate) type Stat = unsafe extern "C" fn(*const c_char, *mut libc::stat) -> c_int;
 pub(crate) type Fstat = unsafe extern "C" fn(c_int, *mut libc::stat) -> c_int;
 type Socket = unsafe extern "C" fn(c_int, c_int, c_int) -> c_int;
 
-pub(crate) static OPEN: Next<Open> = Next::new(c"open");
-pub(crate) static OPEN64: Next<Open> = Next::new(c"open64");
-pub(crate) static OPEN_2: Next<CheckedOpen> = Next::new(c"__open_2");
-pub(crate) static OPEN64_2: Next<CheckedOpen> = Next::new(c"__open64_2");
 pub(crate) static WRITE: Next<Write> = Next::new(c"write");
 pub(crate) static RECV: Next<Recv> = Next::new(c"recv");
-pub(crate) static STAT: Next<Stat> = Next::new(c"stat");
-pub(crate) static STAT64: Next<Stat> = Next::new(c"stat64");
 pub(crate) static FSTAT: Next<Fstat> = Next::new(c"fstat");
 pub(crate) static FSTAT64: Next<Fstat> = Next::new(c"fstat64");
 pub(crate) static SOCKET: Next<Socket> = Next::new(c"socket");
@@ -85,7 +83,18 @@ pub(crate) static PPOLL: Next<Ppoll> = Next::new(c"ppoll");
 /// For a glibc before 2.33, which does not export `stat`. The kernel's struct is the same.
 pub(crate) unsafe extern "C" fn bare_stat(path: *const c_char, out: *mut libc::stat) -> c_int {
     // SAFETY: the caller keeps the contract of `stat`.
-    unsafe { libc::syscall(libc::SYS_newfstatat, libc::AT_FDCWD, path, out, 0) as c_int }
+    unsafe { bare_fstatat(libc::AT_FDCWD, path, out, 0) }
+}
+
+/// Likewise for `fstatat`.
+pub(crate) unsafe fn bare_fstatat(
+    dir: c_int,
+    path: *const c_char,
+    out: *mut libc::stat,
+    flags: c_int,
+) -> c_int {
+    // SAFETY: the caller keeps the contract of `fstatat`.
+    unsafe { libc::syscall(libc::SYS_newfstatat, dir, path, out, flags) as c_int }
 }
 
 /// Likewise for `fstat`.
@@ -96,8 +105,9 @@ pub(crate) unsafe extern "C" fn bare_fstat(fd: c_int, out: *mut libc::stat) -> c
 
 /// Programs call these from signal handlers, where `dlsym` is not safe, so look them up at load.
 extern "C" fn look_up_all() {
-    let _ = (OPEN.get(), OPEN64.get(), OPEN_2.get(), OPEN64_2.get(), WRITE.get(), SOCKET.get());
-    let _ = (STAT.get(), STAT64.get(), FSTAT.get(), FSTAT64.get());
+    let _ = (WRITE.get(), SOCKET.get(), FSTAT.get(), FSTAT64.get());
+    std::sync::LazyLock::force(&crate::paths::SYSFS);
+    crate::files::look_up_all();
     crate::waits::look_up_all();
 }
 
@@ -112,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_function_that_libc_lacks_is_looked_up_once() {
-        let missing = super::Next::<super::Stat>::new(c"uwarp_has_no_such_function");
+        let missing = super::Next::<super::Fstat>::new(c"uwarp_has_no_such_function");
         // SAFETY: the call has no preconditions.
         let lookup_failed = || !unsafe { libc::dlerror() }.is_null();
         assert!(missing.get().is_none() && lookup_failed());

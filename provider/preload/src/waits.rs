@@ -9,7 +9,7 @@ use std::ptr::null;
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
 use crate::devices::wait_hooks;
-use crate::next::{self, Next};
+use crate::next::{self, Next, c_name};
 use crate::{fail, hooks};
 
 /// The provider's answer when it declines.
@@ -66,13 +66,6 @@ macro_rules! offered {
             };
         )*}
     };
-}
-
-const fn c_name(name: &'static str) -> &'static std::ffi::CStr {
-    match std::ffi::CStr::from_bytes_with_nul(name.as_bytes()) {
-        Ok(name) => name,
-        Err(_) => panic!("a name must end with its only zero"),
-    }
 }
 
 // Programs built with `_FORTIFY_SOURCE` call the `_chk` forms, which abort if the list is too short.

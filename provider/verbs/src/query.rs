@@ -89,6 +89,8 @@ pub(crate) unsafe extern "C" fn query_port(
     out: *mut ibv_port_attr,
 ) -> c_int {
     const LINK_UP: u8 = 5;
+    const ONE_LANE: u8 = 1;
+    const GBIT_25: u8 = 32;
     status(|| {
         require(port == PORT, "the device has only port 1")?;
         let attributes = ibv_port_attr {
@@ -97,14 +99,15 @@ pub(crate) unsafe extern "C" fn query_port(
             link_layer: IBV_LINK_LAYER_ETHERNET,
             port_cap_flags: IBV_PORT_CM_SUP,
             max_msg_sz: limits::MESSAGE,
-            gid_tbl_len: 1,
+            gid_tbl_len: control::GID_TABLE_LENGTH.into(),
             pkey_tbl_len: 1,
             // The port stands for every interface, so these say nothing; they need only be valid.
             max_mtu: IBV_MTU_4096,
             active_mtu: IBV_MTU_4096,
             max_vl_num: 1,
-            active_width: 1,
-            active_speed: 1,
+            // Programs weigh transports by this. It is about what one core moves.
+            active_width: ONE_LANE,
+            active_speed: GBIT_25,
             ..Zeroed::zeroed()
         };
         // SAFETY: libibverbs passes a zeroed struct of its own release, which is at least as long.

@@ -2,6 +2,7 @@
 
 mod bad_use;
 mod completions;
+mod discovery;
 mod extended;
 mod lifetime;
 mod loading;

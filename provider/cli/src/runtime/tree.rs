@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use control::{DEVICE_NAME, NODE_GUID, PROVIDER_ABIS};
+use control::{DEVICE_NAME, GID_TABLE_LENGTH, NODE_GUID, PROVIDER_ABIS};
 
 use super::libraries::PROVIDER;
 
@@ -39,6 +39,13 @@ fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {
         [48, 32, 16, 0].map(|shift| format!("{:04x}", (NODE_GUID >> shift) as u16)).join(":");
     let verbs = dir.join(SYSFS).join("class/infiniband_verbs");
     let device = dir.join(SYSFS).join("class/infiniband").join(DEVICE_NAME);
+    let (port, nodes) = (device.join("ports/1"), dir.join(SYSFS).join("dev/infiniband"));
+    // These are only there to be listed. The preload answers whoever opens one.
+    let placeholders = ["gids", "gid_attrs/types", "gid_attrs/ndevs"]
+        .map(|table| port.join(table))
+        .into_iter()
+        .flat_map(|table| (0..GID_TABLE_LENGTH).map(move |index| table.join(index.to_string())))
+        .chain(["uverbs0", "rdma_cm"].map(|name| nodes.join(name)));
     [
         (verbs.join("abi_version"), "6"),
         (verbs.join("uverbs0/abi_version"), "1"),
@@ -47,15 +54,21 @@ fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {
         (verbs.join("uverbs0/dev"), "1:3"),
         (device.join("node_type"), "4: RNIC"),
         (device.join("node_guid"), &guid),
-        (device.join("ports/1/gids/0"), &format!("fe80:0000:0000:0000:{guid}")),
-        (device.join("ports/1/pkeys/0"), "0xffff"),
+        (port.join("pkeys/0"), "0xffff"),
+        (port.join("state"), "4: ACTIVE"),
+        (port.join("phys_state"), "5: LinkUp"),
+        (port.join("link_layer"), "Ethernet"),
+        (port.join("rate"), "25 Gb/sec (1X EDR)"),
     ]
     .map(|(path, text)| (path, format!("{text}\n")))
     .into_iter()
+    .chain(placeholders.map(|path| (path, String::new())))
 }
 
 fn holds(path: &Path, bytes: &[u8]) -> bool {
-    fs::read(path).is_ok_and(|present| present == bytes)
+    // A placeholder must not be read: under the preload it has text.
+    fs::metadata(path).is_ok_and(|present| present.len() == bytes.len() as u64)
+        && (bytes.is_empty() || fs::read(path).is_ok_and(|present| present == bytes))
 }
 
 pub(crate) fn ensure_file(path: &Path, bytes: &[u8]) -> Result<()> {
