@@ -108,6 +108,12 @@ impl Guest {
         &self.machine.switch
     }
 
+    /// Adds the device `rxe0` on the guest's `eth0`, for the rest of the guest's life.
+    pub fn add_soft_roce(&self) -> Result<()> {
+        self.run("modprobe --all crc32_generic rdma_rxe && rdma link add rxe0 type rxe netdev eth0")
+            .map(drop)
+    }
+
     /// Has every segment cross the LAN as a frame of its own, in both directions.
     pub fn turn_offloads_off(&self) -> Result<()> {
         self.host.run("ethtool -K eth0 tso off gso off")?;

@@ -8,7 +8,7 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = &[
     ("uwarp demo", "See it work, with no set-up"),
     ("uwarp run -- rping -s", "Serve on one host..."),
     ("uwarp run -- rping -c -a HOST -V -C 10", "...and ping it from another"),
-    ("uwarp run -- ib_write_bw -R HOST", "perftest needs -R on iWARP"),
+    ("uwarp run -- ib_write_bw HOST", "Measure with perftest"),
     ("eval \"$(uwarp env)\"", "Give uwarp0 to all that this shell starts"),
     ("uwarp status --watch", "Follow the live connections"),
 ];

@@ -1,11 +1,38 @@
 //! The names by which one part of the engine refers to another's objects without calling it.
 
 use std::cell::Cell;
+use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-/// A queue pair's number, unique in the process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A queue pair's number, unique on the host. Its 24 bits are a slot, and an index in the slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QpNumber(pub u32);
+
+impl QpNumber {
+    /// The port of slot 0. The slots lie above Linux's usual ephemeral ports.
+    pub(crate) const FIRST_PORT: u16 = 0xf000;
+    /// The numbers in a slot.
+    pub(crate) const PER_SLOT: u16 = 1 << 12;
+
+    pub(crate) fn at(port: u16, index: u16) -> Self {
+        Self(u32::from(port - Self::FIRST_PORT) * u32::from(Self::PER_SLOT) + u32::from(index))
+    }
+
+    /// The port at which its process is reached.
+    pub(crate) fn port(self) -> u16 {
+        Self::FIRST_PORT | (self.0 / u32::from(Self::PER_SLOT)) as u16
+    }
+
+    pub(crate) fn index(self) -> u16 {
+        self.0 as u16 % Self::PER_SLOT
+    }
+}
+
+impl fmt::Display for QpNumber {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#08x}", self.0)
+    }
+}
 
 slotmap::new_key_type! {
     /// Names a connection. It finds nothing once that has gone.

@@ -20,6 +20,7 @@
 
 #![deny(unsafe_code)]
 
+mod address;
 mod cm;
 mod connection;
 mod device;
@@ -37,7 +38,9 @@ mod simulator;
 mod sync;
 mod transport;
 mod verbs;
+mod wire;
 
+pub use address::AddressVector;
 pub use cm::{CmId, CmObserver, CmOption, Endpoints};
 pub use connection::{CmEvent, Parameters};
 pub use device::Device;
@@ -45,8 +48,8 @@ pub use error::{Error, Result};
 pub use ids::QpNumber;
 pub use memory::{Access, Binding, Key};
 pub use queues::{
-    Arm, Capacity, Completed, Completion, Event, Observer, Operation, Payload, QpState, Remote,
-    SendFlags, SendQueue, SendRequest, Sge, SrqAttributes, Status, WorkId,
+    Arm, Capacity, Completed, Completion, Event, Observer, Operation, Payload, QpState,
+    Reliability, Remote, SendFlags, SendQueue, SendRequest, Sge, SrqAttributes, Status, WorkId,
 };
 pub use runtime::FrameWatch;
 pub use verbs::{Cq, Mr, Mw, Pd, Qp, QpInit, Srq};

@@ -25,6 +25,16 @@ pub(crate) fn start(level: LevelFilter) {
     log::set_max_level(level);
 }
 
+/// Says why the program is about to fail, and what to do about it. Each place does so only once,
+/// since programs try again.
+macro_rules! explain {
+    ($($message:tt)*) => {{
+        static SAID: std::sync::Once = std::sync::Once::new();
+        SAID.call_once(|| $crate::logger::say(format_args!($($message)*)));
+    }};
+}
+pub(crate) use explain;
+
 /// Prints one line whatever the level, in one write so that threads do not interleave.
 pub(crate) fn say(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("uwarp: {message}\n").as_bytes());

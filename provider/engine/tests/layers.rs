@@ -4,13 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may name only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 17] = [
     "limits",
     "ids",
     "random",
     "logger",
     "error",
     "sync",
+    "address",
+    "wire",
     "memory",
     "queues",
     "connection",

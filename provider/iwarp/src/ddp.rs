@@ -5,6 +5,8 @@ use crate::{Cause, Remote, Stag};
 
 const TAGGED: u8 = 0x80;
 const LAST: u8 = 0x40;
+/// Reserved bits, in which an extended stream puts one more than the count of RNR retries.
+const RNR_TRIES: u8 = 0x3c;
 const DDP_VERSION: u8 = 1;
 const RDMAP_VERSION: u8 = 1;
 
@@ -50,8 +52,10 @@ pub(crate) struct Slot {
     pub(crate) queue: Queue,
     pub(crate) msn: Msn,
     pub(crate) offset: u32,
-    /// Meaningful only in a Send with Invalidate.
-    pub(crate) invalidate: Stag,
+    /// The key of a Send with Invalidate, or the immediate data of a Send.
+    pub(crate) word: u32,
+    /// How often the message may wait for a receive. `None` is for ever.
+    pub(crate) rnr_retries: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +73,14 @@ impl Header {
 
     /// The header of an untagged message that is one segment.
     pub(crate) fn untagged(opcode: Opcode, queue: Queue, msn: Msn) -> Self {
-        let slot = Slot { queue, msn, offset: 0, invalidate: Stag(0) };
+        let slot = Slot { queue, msn, offset: 0, word: 0, rnr_retries: None };
+        Self { opcode, last: true, target: Target::Untagged(slot) }
+    }
+
+    /// The first header of a message for the peer's receive queue.
+    #[inline]
+    pub(crate) fn send(opcode: Opcode, msn: Msn, word: u32, rnr_retries: Option<u8>) -> Self {
+        let slot = Slot { queue: Queue::Send, msn, offset: 0, word, rnr_retries };
         Self { opcode, last: true, target: Target::Untagged(slot) }
     }
 
@@ -83,7 +94,8 @@ impl Header {
             (false, false) => return Err(Cause::UNTAGGED_VERSION),
             (true, true) => Target::Tagged(fields.remote()?),
             (false, true) => Target::Untagged(Slot {
-                invalidate: Stag(fields.u32()?),
+                rnr_retries: ((ddp & RNR_TRIES) >> 2).checked_sub(1),
+                word: fields.u32()?,
                 queue: match fields.u32()? {
                     0 => Queue::Send,
                     1 => Queue::Request,
@@ -123,7 +135,8 @@ impl Header {
                 out.extend_from_slice(&bytes[..TAGGED_HEADER]);
             }
             Target::Untagged(slot) => {
-                bytes[2..6].copy_from_slice(&slot.invalidate.0.to_be_bytes());
+                bytes[0] |= slot.rnr_retries.map_or(0, |n| n.saturating_add(1) << 2 & RNR_TRIES);
+                bytes[2..6].copy_from_slice(&slot.word.to_be_bytes());
                 bytes[9] = slot.queue as u8;
                 bytes[10..14].copy_from_slice(&slot.msn.0.to_be_bytes());
                 bytes[14..].copy_from_slice(&slot.offset.to_be_bytes());

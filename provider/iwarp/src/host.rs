@@ -1,9 +1,11 @@
 //! What a stream needs from the RNIC around it: memory, receives and completion queues.
 
+use std::time::Duration;
+
 use volatile::Volatile;
 
 use crate::work::{Sge, pieces};
-use crate::{Receive, ReceiveCompletion, SendCompletion, Stag, Status};
+use crate::{Arrival, Receive, ReceiveCompletion, SendCompletion, Stag, Status};
 
 /// On whose behalf memory is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub enum Fault {
     NotAssociated,
     /// The range wraps around the address space.
     Wrap,
+    /// The queue pair serves no request of this kind, whatever the region allows.
+    Disabled,
 }
 
 /// The RNIC, as one stream sees it.
@@ -90,8 +94,35 @@ pub trait Host {
     /// Called once for each receive that was taken.
     fn complete_receive(&mut self, completion: ReceiveCompletion);
 
+    /// Takes back a receive that the stream's end left half filled. By default it is flushed.
+    fn abandon_receive(&mut self, receive: Receive) {
+        self.complete_receive(failed_receive(&receive, Status::Flushed));
+    }
+
+    /// How often a Send may be retried for want of the peer's receive, up to 6. `None` is for ever.
+    /// Only an [extended](crate::Stream::is_extended) stream asks.
+    #[inline]
+    fn rnr_retries(&self) -> Option<u8> {
+        None
+    }
+
+    /// How long each such retry of the peer's waits for a receive here.
+    fn rnr_timer(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Called once for each request, signalled or not, in posting order.
     fn complete_send(&mut self, completion: SendCompletion);
+}
+
+pub(crate) fn failed_receive(receive: &Receive, status: Status) -> ReceiveCompletion {
+    ReceiveCompletion {
+        id: receive.id,
+        arrival: Arrival::Send,
+        length: 0,
+        solicited: false,
+        status,
+    }
 }
 
 /// Places `bytes` at `offset` in a local buffer that is long enough.

@@ -17,6 +17,9 @@ pub(crate) enum Opcode {
     ImmediateSolicited,
     AtomicRequest,
     AtomicResponse,
+    /// This and the next are for an [extended](crate::Stream::is_extended) stream only.
+    SendImmediate,
+    SendSolicitedImmediate,
 }
 
 impl Opcode {
@@ -35,6 +38,8 @@ impl Opcode {
             9 => Self::ImmediateSolicited,
             10 => Self::AtomicRequest,
             11 => Self::AtomicResponse,
+            12 => Self::SendImmediate,
+            13 => Self::SendSolicitedImmediate,
             _ => return None,
         })
     }
@@ -52,6 +57,10 @@ impl Opcode {
         matches!(self, Self::Send | Self::SendSolicited) || self.invalidates()
     }
 
+    pub(crate) fn is_send_immediate(self) -> bool {
+        matches!(self, Self::SendImmediate | Self::SendSolicitedImmediate)
+    }
+
     pub(crate) fn invalidates(self) -> bool {
         matches!(self, Self::SendInvalidate | Self::SendSolicitedInvalidate)
     }
@@ -59,7 +68,10 @@ impl Opcode {
     pub(crate) fn is_solicited(self) -> bool {
         matches!(
             self,
-            Self::SendSolicited | Self::SendSolicitedInvalidate | Self::ImmediateSolicited
+            Self::SendSolicited
+                | Self::SendSolicitedInvalidate
+                | Self::SendSolicitedImmediate
+                | Self::ImmediateSolicited
         )
     }
 }

@@ -79,6 +79,7 @@ impl Cause {
             Fault::Rights => Self::RIGHTS,
             Fault::NotAssociated => Self::SINK_NOT_ASSOCIATED,
             Fault::Wrap => Self::SINK_WRAP,
+            Fault::Disabled => Self::UNEXPECTED_OPCODE,
         }
     }
 
@@ -90,6 +91,7 @@ impl Cause {
             Fault::Rights => Self::RIGHTS,
             Fault::NotAssociated => Self::SOURCE_NOT_ASSOCIATED,
             Fault::Wrap => Self::SOURCE_WRAP,
+            Fault::Disabled => Self::UNEXPECTED_OPCODE,
         }
     }
 

@@ -110,6 +110,14 @@ pub enum Operation {
         /// A key of the peer's to invalidate.
         invalidate: Option<Stag>,
     },
+    /// Fills the peer's next receive, and adds a value to its completion. Only an
+    /// [extended](crate::Stream::is_extended) stream carries it.
+    SendImmediate {
+        /// The value, in host byte order.
+        immediate: u32,
+        /// Raises a solicited event there.
+        solicited: bool,
+    },
     /// Writes to the peer's memory.
     Write(Remote),
     /// Writes to the peer's memory, then completes its next receive.
@@ -133,7 +141,7 @@ impl Operation {
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
         match *self {
-            Self::Send { .. } => Kind::Send,
+            Self::Send { .. } | Self::SendImmediate { .. } => Kind::Send,
             Self::Write(_) | Self::WriteImmediate { .. } => Kind::Write,
             Self::Read(_) => Kind::Read,
             Self::Atomic(_, Atomic::FetchAdd { .. }) => Kind::FetchAdd,
@@ -201,6 +209,10 @@ pub enum Status {
     RemoteInvalidRequest,
     /// The peer could not carry it out.
     RemoteOperation,
+    /// The peer could not be reached.
+    RetryExceeded,
+    /// The peer posted no receive in time.
+    RnrRetryExceeded,
 }
 
 /// The end of a [`WorkRequest`].
@@ -234,6 +246,8 @@ pub enum Arrival {
     Send,
     /// A Send that invalidated this key.
     SendInvalidate(Stag),
+    /// A Send with this immediate data, in host byte order.
+    SendImmediate(u32),
     /// Immediate data, in host byte order, that followed a Write.
     WriteImmediate(u32),
     /// Immediate data, in host byte order, with no Write before it.

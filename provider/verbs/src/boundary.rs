@@ -60,6 +60,18 @@ pub(crate) fn refusal(errno: c_int, reason: impl std::fmt::Display) -> Errno {
     Errno(errno)
 }
 
+/// A refusal whose reason only we know, and which the user can put right. It prints one line, the
+/// first time.
+macro_rules! explained {
+    ($errno:expr, $($message:tt)*) => {{
+        static SAID: std::sync::Once = std::sync::Once::new();
+        let line = format!("uwarp: {}\n", format_args!($($message)*));
+        SAID.call_once(|| _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));
+        $crate::boundary::Errno($errno)
+    }};
+}
+pub(crate) use explained;
+
 /// Refuses with `EINVAL` unless the condition holds.
 pub(crate) fn require(condition: bool, reason: &str) -> Result<()> {
     if condition { Ok(()) } else { Err(refusal(libc::EINVAL, reason)) }

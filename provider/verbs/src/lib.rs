@@ -17,6 +17,7 @@ mod context;
 mod cq;
 mod driver;
 mod events;
+mod gids;
 mod memory;
 mod object;
 mod process;

@@ -30,6 +30,7 @@ fn device() -> ibv_device_attr {
         max_mr_size: u64::MAX,
         page_size_cap: !0xfff,
         device_cap_flags: IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_RC_RNR_NAK_GEN
             | IBV_DEVICE_SRQ_RESIZE
             | IBV_DEVICE_MEM_WINDOW
             | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
@@ -97,7 +98,8 @@ pub(crate) unsafe extern "C" fn query_port(
             state: IBV_PORT_ACTIVE,
             phys_state: LINK_UP,
             link_layer: IBV_LINK_LAYER_ETHERNET,
-            port_cap_flags: IBV_PORT_CM_SUP,
+            port_cap_flags: IBV_PORT_CM_SUP | IBV_PORT_IP_BASED_GIDS,
+            flags: IBV_QPF_GRH_REQUIRED,
             max_msg_sz: limits::MESSAGE,
             gid_tbl_len: control::GID_TABLE_LENGTH.into(),
             pkey_tbl_len: 1,

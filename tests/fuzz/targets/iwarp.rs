@@ -23,6 +23,8 @@ struct Script<'a> {
     /// The peer's bytes arrive in pieces of this size.
     cut: u8,
     keyed: bool,
+    extended: bool,
+    rnr_retries: Option<u8>,
     handshake: &'a [u8],
     steps: Vec<Step<'a>>,
 }
@@ -55,6 +57,7 @@ struct Memory {
     receives_open: usize,
     completed: u64,
     flushed: bool,
+    rnr_retries: Option<u8>,
 }
 
 impl Memory {
@@ -97,6 +100,10 @@ impl Host for Memory {
 
     fn complete_receive(&mut self, _: ReceiveCompletion) {
         self.receives_open = self.receives_open.checked_sub(1).expect("a receive was taken");
+    }
+
+    fn rnr_retries(&self) -> Option<u8> {
+        self.rnr_retries
     }
 
     fn complete_send(&mut self, completion: SendCompletion) {
@@ -162,19 +169,21 @@ impl Peer {
 }
 
 fn control(tagged: bool, last: bool, opcode: u8) -> Vec<u8> {
-    vec![u8::from(tagged) << 7 | u8::from(last) << 6 | 1, 0x40 | opcode & 0x0f]
+    // The opcode's spare bits go to DDP's reserved ones, which count RNR retries.
+    vec![u8::from(tagged) << 7 | u8::from(last) << 6 | opcode >> 4 << 2 | 1, 0x40 | opcode & 0x0f]
 }
 
 fn request(id: u64, kind: u8, key: u8, lengths: [u16; 2], fence: bool) -> WorkRequest {
     let stag = if key < 250 { PRIVATE } else { Stag(key.into()) };
     let sges = lengths.map(|length| Sge { stag, address: 0, length: length.into() });
     let remote = Remote { stag: OPEN, address: key.into() };
-    let operation = match kind % 6 {
+    let operation = match kind % 7 {
         0 => Operation::Send { solicited: fence, invalidate: None },
         1 => Operation::Write(remote),
         2 => Operation::WriteImmediate { remote, immediate: 1, solicited: fence },
         3 => Operation::Read(remote),
         4 => Operation::Atomic(remote, Atomic::FetchAdd { add: 1, mask: 0 }),
+        5 => Operation::SendImmediate { immediate: 1, solicited: fence },
         _ => Operation::Local(key.into()),
     };
     WorkRequest { id, operation, payload: Payload::Sges(sges.into()), signalled: true, fence }
@@ -185,7 +194,11 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
     let Some(agreement) = shake_hands(&script, cut) else { return };
     let mut peer = Peer { markers: agreement.markers_in, sent: 0, unread: Vec::new() };
     let (mut stream, mut outbox) = (Stream::new(&agreement, Instant::now()), Outbox::new());
-    let mut host = Memory { bytes: vec![0; REGION], ..Memory::default() };
+    if script.extended {
+        stream.extend();
+    }
+    let mut host =
+        Memory { bytes: vec![0; REGION], rnr_retries: script.rnr_retries, ..Memory::default() };
     let mut posted = 0;
     for step in &script.steps {
         match *step {
@@ -231,7 +244,8 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
                 stream.trim();
             }
             Step::Timer => {
-                stream.poll_timeout().into_iter().for_each(|at| stream.handle_timeout(at))
+                stream.poll_timeout().into_iter().for_each(|at| stream.handle_timeout(at));
+                stream.refuse_stalled();
             }
         }
         let mut rest = &peer.unread[..];

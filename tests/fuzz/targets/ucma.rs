@@ -7,7 +7,7 @@
 #[allow(dead_code)]
 #[path = "../../../provider/verbs/src/abi/mod.rs"]
 mod abi;
-#[allow(dead_code)]
+#[allow(unused)]
 #[path = "../../../provider/verbs/src/boundary.rs"]
 mod boundary;
 #[path = "../../../provider/verbs/src/cm/mod.rs"]

@@ -33,6 +33,8 @@ pub struct Setup<'a> {
     pub srq: Option<(&'a Pd, &'a Srq)>,
     /// The operations of the `ibv_wr_*` interface, if that is wanted.
     pub send_ops: Option<u64>,
+    /// The type of a queue pair that will [name its peers](Qp::connect), and so stays in RESET.
+    pub addressed: Option<ibv_qp_type::Type>,
 }
 
 impl Default for Setup<'_> {
@@ -44,6 +46,7 @@ impl Default for Setup<'_> {
             signal_all: false,
             srq: None,
             send_ops: None,
+            addressed: None,
         }
     }
 }
@@ -64,7 +67,7 @@ pub struct End {
 }
 
 impl End {
-    /// Makes an end whose queue pair is in INIT.
+    /// Makes an end whose queue pair is in INIT, unless it is to be addressed.
     pub fn new(setup: Setup) -> io::Result<Self> {
         let pd = setup.srq.map_or_else(Pd::new, |(pd, _)| Handle::new(pd.0.raw()).map(Pd))?;
         let completions = CompletionChannel::new()?;
@@ -86,7 +89,7 @@ impl End {
                 max_recv_sge: sges,
                 max_inline_data,
             },
-            qp_type: ibv_qp_type::IBV_QPT_RC,
+            qp_type: setup.addressed.unwrap_or(ibv_qp_type::IBV_QPT_RC),
             sq_sig_all: setup.signal_all.into(),
             comp_mask: ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD.0,
             pd: pd.0.raw(),
@@ -102,7 +105,9 @@ impl End {
             ffi!(ibv_create_qp(pd.0.raw(), (&raw mut init).cast()))
         };
         let qp = Qp(Handle::new(qp)?);
-        qp.move_to(ibv_qp_state::IBV_QPS_INIT)?;
+        if setup.addressed.is_none() {
+            qp.move_to(ibv_qp_state::IBV_QPS_INIT)?;
+        }
         let memory = pd.register(setup.memory, ALL_ACCESS)?;
         Ok(Self { pd, completions, sent, received, qp, memory, events: Channel::new()?, id: None })
     }

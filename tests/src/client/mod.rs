@@ -3,6 +3,7 @@
 //! Calls return the library's own errno. Nothing is destroyed on drop, so that a test decides the
 //! order, and can exit with work in flight.
 
+mod addressed;
 mod cm;
 mod crowd;
 mod end;
@@ -11,10 +12,12 @@ mod queues;
 pub mod transfer;
 mod work;
 
+use std::ffi::CStr;
 use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::{Duration, Instant};
 
+pub use addressed::{Name, Settings, address_of, paired, paired_with};
 use anyhow::Result;
 pub use cm::{Channel, Event, Id};
 pub use crowd::Crowd;
@@ -82,10 +85,12 @@ pub fn zeroed<T>() -> T {
     ffi!(std::mem::zeroed())
 }
 
-/// The context that librdmacm uses for the one device.
+/// The context that librdmacm uses for the one device, or for Soft-RoCE if the guest has added it.
 pub fn context() -> *mut ibv_context {
     let list = Handle::new(ffi!(rdma_get_devices(std::ptr::null_mut()))).expect("a device list");
-    Handle::new(ffi!(*list.raw())).expect("a device").raw()
+    let all = || (0..).map(|index| ffi!(*list.raw().add(index))).take_while(|it| !it.is_null());
+    let name = |it: *mut ibv_context| ffi!(CStr::from_ptr(ibv_get_device_name((*it).device)));
+    all().find(|&it| name(it) == c"rxe0").or(all().next()).expect("a device")
 }
 
 /// The operations behind the `_ex` verbs. rdma-sys's own wrappers for them misread the marker

@@ -141,9 +141,11 @@ impl Qp {
     }
 
     pub fn move_to(&self, qp_state: ibv_qp_state::Type) -> io::Result<()> {
-        let mut attr = ibv_qp_attr { qp_state, ..zeroed() };
-        let mask = ibv_qp_attr_mask::IBV_QP_STATE.0 as i32;
-        check(ffi!(ibv_modify_qp(self.0.raw(), &raw mut attr, mask)))
+        self.modify(ibv_qp_attr { qp_state, ..zeroed() }, ibv_qp_attr_mask::IBV_QP_STATE)
+    }
+
+    pub fn modify(&self, mut attr: ibv_qp_attr, mask: ibv_qp_attr_mask) -> io::Result<()> {
+        check(ffi!(ibv_modify_qp(self.0.raw(), &raw mut attr, mask.0 as i32)))
     }
 
     pub fn query(&self) -> io::Result<(ibv_qp_attr, ibv_qp_init_attr)> {

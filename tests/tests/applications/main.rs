@@ -5,6 +5,7 @@ mod libfabric;
 mod loaders;
 mod mpi;
 mod perftest;
+mod pingpongs;
 mod qperf;
 mod rdmacm;
 mod releases;

@@ -81,3 +81,34 @@ fn the_send_tools_share_a_receive_queue() -> Result<()> {
     bandwidth(4096, &["ib_send_bw --use-srq"])?;
     latency(64, &["ib_send_lat --use-srq"])
 }
+
+/// Runs a line without the connection manager, and checks that uwarp carried its messages.
+fn by_gid(uwarp: &Uwarp, tool: &str, bytes: u64, count: u64) -> Result<()> {
+    let line = format!("{tool} -F -s {bytes} -n {count}");
+    // An atomic request takes 76 bytes on the wire.
+    let total = bytes.max(76) * count;
+    let sent = if tool.contains("read") { [0, total] } else { [total, 0] };
+    let output = meet(uwarp, [&line, &format!("{line} {SERVER}")], EXAMPLES_PORT, sent)?;
+    let reported = match tool.contains("_bw") {
+        true => perftest::bandwidths(&output)?[0].bytes,
+        false => perftest::latencies(&output)?[0].bytes,
+    };
+    assert_eq!(reported, bytes, "{output}");
+    Ok(())
+}
+
+#[test]
+fn the_bandwidth_tools_connect_by_gid() -> Result<()> {
+    for tool in ["ib_write_bw", "ib_read_bw", "ib_write_bw -q 4 -b"] {
+        by_gid(&uwarp(), tool, 4096, 400)?;
+    }
+    by_gid(&uwarp(), "ib_atomic_bw", 8, 10_000)
+}
+
+#[test]
+fn the_latency_tools_connect_by_gid() -> Result<()> {
+    for tool in ["ib_send_lat", "ib_write_lat", "ib_read_lat"] {
+        by_gid(&uwarp(), tool, 16_384, 50)?;
+    }
+    by_gid(&uwarp(), "ib_atomic_lat -e", 8, 5000)
+}

@@ -53,3 +53,22 @@ pub(crate) fn libibverbs_of(process: &Process) -> Result<PathBuf> {
     let path = paths.find(|path| path.contains("/libibverbs.so"));
     Ok(path.ok_or_else(|| anyhow::anyhow!("no libibverbs in\n{maps}"))?.into())
 }
+
+/// Runs a client against a server that it first meets on a kernel TCP port, in a new network. The
+/// two must send at least `bytes` over uwarp, the client's first. Returns the client's output.
+pub(crate) fn meet(
+    uwarp: &Uwarp,
+    [server, client]: [&str; 2],
+    port: u16,
+    bytes: [u64; 2],
+) -> Result<String> {
+    let net = Pair::new()?;
+    let mut server = serve_on_tcp(uwarp, &net.server, server, port)?;
+    let output = uwarp.spawn(&net.client, client)?.succeed_with(&mut server)?;
+    let mut senders = [&net.client, &net.server].into_iter().zip(bytes).filter(|it| it.1 > 0);
+    senders.try_for_each(|(host, bytes)| stock::carried_by_uwarp(host, bytes))?;
+    Ok(output)
+}
+
+/// The port of rdma-core's ping-pong examples and of perftest.
+pub(crate) const EXAMPLES_PORT: u16 = 18515;

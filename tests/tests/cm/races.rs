@@ -65,7 +65,8 @@ fn threads_whose_connections_end_as_others_begin_leave_no_port_behind() -> Resul
                 end.qp.move_to(ibv_qp_state::IBV_QPS_RESET)?;
                 end.qp.move_to(ibv_qp_state::IBV_QPS_INIT)?;
             }
-            Ok(())
+            // Its number holds a port too.
+            Ok(end.qp.destroy()?)
         };
         thread::scope(|scope| {
             let threads = [(); 4].map(|()| scope.spawn(churn));

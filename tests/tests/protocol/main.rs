@@ -1,6 +1,7 @@
 //! iWARP as the RFCs have it, checked by a scripted peer on a kernel TCP socket.
 
 mod acknowledgements;
+mod extensions;
 mod framing;
 mod handshake;
 mod hardware;

@@ -42,7 +42,8 @@ fn without_descriptors_new_objects_fail_and_connections_go_on() -> Result<()> {
 #[test]
 fn an_engine_that_fails_at_any_step_of_its_start_can_start_later() -> Result<()> {
     alone(|| {
-        let (mut a, mut b) = (End::new(Setup::default())?, End::new(Setup::default())?);
+        // A queue pair would start the engine, but the device must be open.
+        Pd::new()?;
         let (listening, mut hoard) = (Channel::new()?, hoard()?);
         let listener = listening.id()?;
         let mut failures = 0;
@@ -54,6 +55,7 @@ fn an_engine_that_fails_at_any_step_of_its_start_can_start_later() -> Result<()>
         assert!(failures > 1, "the engine had started already");
         drop(hoard);
         listener.listen(0)?;
+        let (mut a, mut b) = (End::new(Setup::default())?, End::new(Setup::default())?);
         a.join_at(LOOPBACK, &listening, &mut b)?;
         a.greet(&b)
     })

@@ -2,9 +2,9 @@
 
 use crate::prelude::*;
 
-/// Every operation that iWARP has: all up to Send with Invalidate, but for Send with Immediate.
-const OPERATIONS: u64 = 0x3ff & !SEND_WITH_IMM;
-const SEND_WITH_IMM: u64 = ibv_qp_create_send_ops_flags::IBV_QP_EX_WITH_SEND_WITH_IMM.0 as u64;
+/// Every operation that the device has: all up to Send with Invalidate.
+const OPERATIONS: u64 = 0x3ff;
+const TSO: u64 = ibv_qp_create_send_ops_flags::IBV_QP_EX_WITH_TSO.0 as u64;
 
 fn extended() -> Result<(End, End, *mut ibv_qp_ex)> {
     let (a, b) = connected_with(
@@ -97,13 +97,31 @@ fn a_batch_that_fails_or_is_aborted_posts_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_batch_carries_a_send_with_immediate_data() -> Result<()> {
+    alone(|| {
+        let (a, b, qp) = extended()?;
+        b.qp.receive(0, &[b.memory.sge(0..8)])?;
+        ffi!(ibv_wr_start(qp));
+        ffi!(ibv_wr_send_imm(qp, 0x0102_0304));
+        ffi!(ibv_wr_set_inline_data(qp, c"hello".as_ptr().cast_mut().cast(), 5));
+        check(ffi!(ibv_wr_complete(qp)))?;
+        let entry = b.received.success()?;
+        assert_eq!((entry.opcode, entry.byte_len, carried(&entry)), (IBV_WC_RECV, 5, 0x0102_0304));
+        assert_eq!(b.memory.read(0..5), b"hello");
+
+        // The passive end has learnt that the active one takes it too.
+        a.qp.receive(0, &[])?;
+        b.perform(Work::new(IBV_WR_SEND_WITH_IMM, &[]).carrying(7))?;
+        assert_eq!(carried(&a.received.success()?), 7);
+        Ok(())
+    })
+}
+
+#[test]
 fn only_a_queue_pair_made_for_it_has_the_interface() -> Result<()> {
     alone(|| {
         assert!(ffi!(ibv_qp_to_qp_ex(End::new(Setup::default())?.qp.0.raw())).is_null());
-        assert_eq!(
-            errno(End::new(Setup { send_ops: Some(SEND_WITH_IMM), ..Setup::default() })),
-            EOPNOTSUPP
-        );
+        assert_eq!(errno(End::new(Setup { send_ops: Some(TSO), ..Setup::default() })), EOPNOTSUPP);
         Ok(())
     })
 }

@@ -161,7 +161,7 @@ fn a_list_is_posted_up_to_the_request_that_bad_wr_names() -> Result<()> {
             (Work::write(&[sge; 17], to), EINVAL),
             (Work::write(&too_long, to).flags(INLINE), EINVAL),
             (Work::write(&[unregistered(&[0; 513])], to).flags(INLINE), EINVAL),
-            (Work::new(IBV_WR_SEND_WITH_IMM, &[sge]), EOPNOTSUPP),
+            (Work::new(IBV_WR_TSO, &[sge]), EOPNOTSUPP),
             (Work::new(99, &[sge]), EINVAL),
         ] {
             let gathered = Work::write(&[sge; 2], to).flags(INLINE | SIGNALED);

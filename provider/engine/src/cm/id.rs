@@ -12,6 +12,8 @@ use crate::device::Device;
 use crate::endpoint::{Lease, Request, Resolution};
 use crate::error::{Error, Result, require};
 use crate::ids::{ListenerId, QpNumber, ResolutionId};
+use crate::logger::explain;
+use crate::queues::Attachment;
 use crate::runtime::{Acceptor, Dial, Network, Owner, Runtime, SharedConnection};
 use crate::sync::Mutex;
 
@@ -193,14 +195,15 @@ impl CmId {
         let port = state.lease.ok_or(Error::Invalid("the id is not bound"))?.port;
         // The type of service may have been set since the resolution, and may change the route.
         let (tos, owner) = (state.tos, owner(observer));
-        let connection = self.runtime.queue_pairs.get(qp)?.connect(network, |queues| {
+        let connection = join(network, qp, |attachment| {
             network.connections.connect(Dial {
                 local,
                 port,
                 remote,
                 tos,
                 parameters,
-                queues,
+                attachment,
+                greeting: None,
                 owner,
             })
         })?;
@@ -214,8 +217,8 @@ impl CmId {
     /// Accepts this id's request for the queue pair numbered `qp`.
     pub fn accept(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
         let (network, connection) = self.connection()?;
-        self.runtime.queue_pairs.get(qp)?.connect(network, |queues| {
-            network.connections.accept(&connection, queues, parameters).map(|()| connection)
+        join(network, qp, |attachment| {
+            network.connections.accept(&connection, attachment, parameters).map(|()| connection)
         })?;
         read_answers(network);
         Ok(())
@@ -269,7 +272,16 @@ impl State {
         let (bound, reuse_address) = (canonical(address), self.reuse_address);
         let lease = network.control().step(|endpoint, now| {
             let v6_only = self.v6_only.unwrap_or_else(|| endpoint.is_v6_only(bound));
-            endpoint.bind(bound, GuardOptions { reuse_address, v6_only }, now)
+            let lease = endpoint.bind(bound, GuardOptions { reuse_address, v6_only }, now);
+            let in_use = lease.as_ref().is_err_and(|error| error.errno() == libc::EADDRINUSE);
+            if in_use && !endpoint.holds_port(bound.port()) {
+                explain!(
+                    "an RDMA port is a TCP port here, and another socket has {}: \
+                     `ss -tanp` shows which; use another port",
+                    bound.port()
+                );
+            }
+            lease
         })?;
         self.lease = Some(lease);
         self.endpoints = Endpoints { local: Some(lease.address), remote: None }.spelt_like(address);
@@ -301,6 +313,17 @@ impl State {
             Stage::Idle | Stage::Destroyed => {}
         }
     }
+}
+
+/// Joins the queue pair numbered `qp` to the connection that `start` sets going.
+fn join(
+    network: &Network,
+    qp: QpNumber,
+    start: impl FnOnce(Option<Attachment>) -> Result<Arc<SharedConnection>>,
+) -> Result<Arc<SharedConnection>> {
+    let pair =
+        network.queue_pairs.get(qp).ok_or(Error::Invalid("no queue pair has that number"))?;
+    pair.connect(&network.connections, |attachment| start(Some(attachment)))
 }
 
 fn owner(observer: Arc<dyn CmObserver>) -> Owner {

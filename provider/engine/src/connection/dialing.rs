@@ -100,8 +100,8 @@ impl Dialing {
         self.may_move
     }
 
-    /// The mapper has named another port, and what happens there is final.
-    pub(super) fn moved(&mut self) {
+    /// What happens at the present port is final.
+    pub(super) fn stay(&mut self) {
         (self.may_move, self.silent_at, self.question, self.failure) = (false, None, None, None);
     }
 }

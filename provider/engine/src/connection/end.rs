@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use iwarp::{Class, Failure, HandshakeError, Offer};
+use iwarp::{Class, Failure, HandshakeError, Offer, Origin};
 use tcp_offload::Error as TcpError;
 
 use super::cm::{CmEvent, Notification, Parameters};
@@ -22,6 +22,8 @@ pub(crate) enum End {
     Tcp(TcpError),
     Handshake(HandshakeError),
     Terminated(Failure),
+    /// The peer's Send waited for a receive for as long as the peer allows.
+    NoReceive,
     /// A panic interrupted work on the connection, so its state cannot be trusted.
     Panicked,
 }
@@ -29,6 +31,11 @@ pub(crate) enum End {
 impl End {
     pub(super) fn is_orderly(&self) -> bool {
         matches!(self, Self::Local | Self::PeerClosed)
+    }
+
+    /// Whether this end found an error, as opposed to hearing of one or losing the peer.
+    pub(super) fn is_own_fault(&self) -> bool {
+        matches!(self, Self::Terminated(Failure { origin: Origin::Local, .. }) | Self::Panicked)
     }
 
     /// The asynchronous event for a queue pair that was connected.
@@ -57,7 +64,7 @@ impl End {
                 CmEvent::Unreachable { errno: libc::ETIMEDOUT }
             }
             Self::Unreachable => CmEvent::Unreachable { errno: libc::EHOSTUNREACH },
-            Self::Handshake(_) | Self::Terminated(_) => {
+            Self::Handshake(_) | Self::Terminated(_) | Self::NoReceive => {
                 CmEvent::ConnectError { errno: libc::EPROTO }
             }
             Self::Local | Self::Panicked => CmEvent::ConnectError { errno: libc::ECONNABORTED },
@@ -77,6 +84,7 @@ impl fmt::Display for End {
             Self::Tcp(error) => error.fmt(out),
             Self::Handshake(error) => error.fmt(out),
             Self::Terminated(failure) => failure.fmt(out),
+            Self::NoReceive => out.write_str("no receive was posted within the peer's RNR retries"),
             Self::Panicked => out.write_str("reset after an internal error"),
         }
     }

@@ -21,6 +21,7 @@ use super::session::{Decision, Report, Session};
 use super::tcp::OwnTcp;
 use crate::error::{Error, Result};
 use crate::queues;
+use crate::wire::Greeting;
 
 /// The ACK of data that is younger than this may have been lost on the old path.
 const RECENT: Nanos = Nanos::millis(1000);
@@ -35,6 +36,8 @@ pub(crate) enum Event {
     Ended {
         for_queue_pair: Option<queues::Event>,
         for_id: Option<Notification>,
+        /// This end found the error.
+        own_fault: bool,
     },
 }
 
@@ -169,6 +172,13 @@ impl Connection {
         self.is_over() && (closed || syn.is_none_or(|syn| self.tcp().accepts_new_syn(syn)))
     }
 
+    /// Makes it a connection between queue pairs that are addressed by number, whose peer says
+    /// `greeting`. That is a uwarp, so there is no port mapper or older revision to try.
+    pub(crate) fn expect(&mut self, greeting: Greeting) {
+        self.session.greeting = Some(greeting);
+        self.stage.dialing_mut().into_iter().for_each(Dialing::stay);
+    }
+
     pub(crate) fn accept(&mut self, policy: Policy, ours: &Parameters, now: Instant) -> Result<()> {
         let decision = self.session.accept(policy, ours, now);
         self.decided(decision, now)
@@ -241,7 +251,7 @@ impl Connection {
         log::info!("{self}: the peer's port mapper names port {}", tuple.remote.port());
         let Some(dialing) = self.stage.dialing_mut() else { return };
         if let Ok(session) = dialing.attempt(tuple, &route, None, now) {
-            dialing.moved();
+            dialing.stay();
             self.route = route;
             self.redial(session, now);
         }
@@ -453,7 +463,7 @@ impl Connection {
                 self.events.push_back(Event::Established(peer));
             }
             (Report::Ended(End::NoReply(offer)), Stage::Dialing(dialing))
-                if offer.revision == Revision::Two =>
+                if offer.revision == Revision::Two && self.session.greeting.is_none() =>
             {
                 let again = dialing.attempt(tuple, &self.route, Some(Revision::One), now);
                 log::info!("{self}: the peer closed on MPA revision 2, so trying revision 1");
@@ -479,6 +489,7 @@ impl Connection {
     fn ended(&mut self, end: End) {
         let level = if end.is_orderly() { log::Level::Info } else { log::Level::Warn };
         log::log!(level, "{self}: {end}");
+        let own_fault = end.is_own_fault();
         let (for_queue_pair, for_id) = match std::mem::replace(&mut self.stage, Stage::Over) {
             Stage::Connected => (end.qp_event(), Some(CmEvent::Disconnected.into())),
             Stage::Dialing(_) => (None, Some(end.connect_failure())),
@@ -486,7 +497,7 @@ impl Connection {
             Stage::Answering => (None, None),
             Stage::Over => return,
         };
-        self.events.push_back(Event::Ended { for_queue_pair, for_id });
+        self.events.push_back(Event::Ended { for_queue_pair, for_id, own_fault });
     }
 }
 

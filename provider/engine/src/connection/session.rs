@@ -13,6 +13,7 @@ use super::carrier::{Carrier, PeerState};
 use super::cm::Parameters;
 use super::end::End;
 use super::phase::{Discard, Handshake, Input, Phase};
+use crate::wire::Greeting;
 
 /// How long an initiator waits to be accepted.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,6 +30,9 @@ const IDLE: Duration = Duration::from_millis(20);
 /// the program hears of the disconnect. It is less if the program has requests waiting too.
 const ORPHAN_WAIT: Duration = Duration::from_secs(3);
 const ORPHAN_WAIT_BUSY: Duration = Duration::from_millis(700);
+/// A Send waits at least so long for a receive, whatever the peer's limit. A program that is just
+/// about to post one may have lost its core to our own thread.
+const LEAST_RNR_WAIT: Duration = Duration::from_millis(20);
 /// A peer takes our ACKs for deliveries. One that sends this much into a close has not heard of it,
 /// perhaps because our FIN waits behind its stall, and gets RST.
 const MOST_DISCARDED: u64 = 1 << 20;
@@ -54,6 +58,10 @@ pub(super) struct Session<C> {
     agreement: Option<Agreement>,
     /// When the present phase gives up.
     deadline: Option<Instant>,
+    /// When the stalled message is refused.
+    rnr_deadline: Option<Instant>,
+    /// What the peer says, on a connection that joins two queue pairs by number.
+    pub(super) greeting: Option<Greeting>,
     /// How much the carrier had delivered when we last looked.
     delivered: Offset,
     /// When to free the buffers, if they may have grown.
@@ -87,6 +95,8 @@ impl<C: Carrier> Session<C> {
             phase,
             agreement: None,
             deadline: Some(deadline),
+            rnr_deadline: None,
+            greeting: None,
             delivered: Offset(0),
             trim_at: None,
             used: false,
@@ -186,6 +196,12 @@ impl<C: Carrier> Session<C> {
                 self.deadline = Some(now + DECISION_TIMEOUT);
                 self.reports.push_back(Report::Request(peer));
             }
+            // Some other program has the port, and accepts anyone.
+            Handshake::Reply(Reply { agreement: Some(_), private_data, .. })
+                if self.greeting.is_some() && Greeting::parse(&private_data) != self.greeting =>
+            {
+                self.end(End::Handshake(HandshakeError::NotMpa), host, now);
+            }
             Handshake::Reply(Reply { agreement: Some(agreement), private_data, depths }) => {
                 self.establish(agreement, Parameters::from_peer(&private_data, depths), now);
             }
@@ -208,7 +224,7 @@ impl<C: Carrier> Session<C> {
         if let Phase::Streaming(stream) = &mut self.phase {
             // The message that waits may be the last, and wholly out of the carrier's hands.
             stream.receive(&[], host);
-            self.deadline = None;
+            (self.deadline, self.rnr_deadline) = (None, None);
             self.carrier.resume(&mut Input { phase: &mut self.phase, host, handshake: None });
             self.data_moved(now);
             self.review(host, now);
@@ -244,8 +260,15 @@ impl<C: Carrier> Session<C> {
                 if advanced {
                     stream.acknowledged(delivered, host);
                 }
+                self.rnr_deadline = stream
+                    .stall_limit()
+                    .map(|limit| self.rnr_deadline.unwrap_or(now + limit.max(LEAST_RNR_WAIT)));
+                // Without a connection manager there is no disconnect to report.
+                let keeps_orphans = || self.greeting.is_some() && stream.outstanding() == 0;
                 if let Some(&failure) = stream.failure() {
                     self.end(End::Terminated(failure), host, now);
+                } else if peer_gone && stream.is_stalled() && keeps_orphans() {
+                    self.deadline = None;
                 } else if peer_gone && stream.is_stalled() {
                     let wait =
                         if stream.outstanding() > 0 { ORPHAN_WAIT_BUSY } else { ORPHAN_WAIT };
@@ -331,7 +354,9 @@ impl<C: Carrier> Session<C> {
     /// The session's own next deadline. The carrier's owner keeps the carrier's.
     #[inline]
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        let stream = self.stream().and_then(|stream| stream.poll_timeout().or(self.trim_at));
+        let stream = self.stream().and_then(|stream| {
+            stream.poll_timeout().or(self.trim_at).into_iter().chain(self.rnr_deadline).min()
+        });
         stream.into_iter().chain(self.deadline.filter(|_| !self.is_over())).min()
     }
 
@@ -345,6 +370,10 @@ impl<C: Carrier> Session<C> {
                     stream.trim();
                     self.send_buffer.trim();
                 }
+            }
+            if self.rnr_deadline.take_if(|at| *at <= now).is_some() && stream.is_stalled() {
+                stream.refuse_stalled();
+                self.end(End::NoReceive, host, now);
             }
         }
         if !self.is_over() && self.deadline.take_if(|deadline| *deadline <= now).is_some() {

@@ -1,5 +1,5 @@
 //! What a device's connections share, as state machines with no I/O, lock or clock: the
-//! demultiplexer, ports, listeners, the half-open queue, address resolutions and timers.
+//! demultiplexer, ports, queue pair numbers, listeners, the half-open queue, address resolutions and timers.
 //!
 //! They know a connection only by its id, ask the host through [`Kernel`], and return [`Event`]s.
 
@@ -14,6 +14,7 @@ mod path_probes;
 mod port_lookups;
 mod ports;
 mod resolutions;
+mod slots;
 mod state;
 mod timers;
 

@@ -60,6 +60,8 @@ struct Port {
     keep_until: Option<Instant>,
     /// A listener has closed here and may come back.
     has_listened: bool,
+    /// A listener may start here at any moment, and a peer may know the port before that.
+    expects_listener: bool,
     early: EarlySyns,
     /// We picked it, so it may go to the next id that wants any port.
     automatic: bool,
@@ -73,8 +75,9 @@ pub(super) enum Reached {
     Listener(ListenerId, PortId),
     /// A port of ours on which nobody listens.
     Closed,
-    /// A port of ours whose listener has closed, and to which the sender is still connected.
-    FormerListener(PortId),
+    /// A port of ours that expects a listener, or whose listener has closed while the sender is
+    /// still connected.
+    AbsentListener(PortId),
     NotOurs,
 }
 
@@ -227,6 +230,7 @@ impl Ports {
             connections: 0,
             keep_until: None,
             has_listened: false,
+            expects_listener: false,
             early: EarlySyns::default(),
             automatic,
             block,
@@ -252,6 +256,14 @@ impl Ports {
         let port = &mut self.held[lease.port.0];
         port.has_listened |= port.bindings.remove(lease.binding).listener.is_some();
         self.release(kernel, lease.port, false, now);
+    }
+
+    pub(super) fn expect_listener(&mut self, id: PortId) {
+        self.held[id.0].expects_listener = true;
+    }
+
+    pub(super) fn holds(&self, number: u16) -> bool {
+        self.by_number.contains_key(&number)
     }
 
     pub(super) fn early_syns(&mut self, id: PortId) -> &mut EarlySyns {
@@ -341,8 +353,10 @@ impl Ports {
         let covering = port.bindings.iter().filter(|(_, binding)| binding.scope.covers(local.ip()));
         match covering.filter_map(|(_, binding)| binding.listener).next() {
             Some(listener) => Reached::Listener(listener, id),
-            None if port.has_listened && self.peers.contains_key(&(id, peer)) => {
-                Reached::FormerListener(id)
+            None if port.expects_listener
+                || port.has_listened && self.peers.contains_key(&(id, peer)) =>
+            {
+                Reached::AbsentListener(id)
             }
             None => Reached::Closed,
         }

@@ -22,9 +22,10 @@ use super::path_probes::PathProbes;
 use super::port_lookups::PortLookups;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
+use super::slots::Slots;
 use crate::connection::{CmEvent, Occasion, Parameters, Route};
 use crate::error::{Error, Result};
-use crate::ids::{ConnectionId, ListenerId, ResolutionId};
+use crate::ids::{ConnectionId, ListenerId, QpNumber, ResolutionId};
 
 /// What to do about a segment that matches no connection.
 pub(crate) enum Admission {
@@ -64,6 +65,7 @@ pub(crate) struct Endpoint {
     kernel: Box<dyn Kernel>,
     settings: Settings,
     ports: Ports,
+    slots: Slots,
     listeners: SlotMap<ListenerId, Listener>,
     half_open: HalfOpen,
     unanswered: UnansweredSyns,
@@ -76,12 +78,13 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// `random` picks the first automatic port.
+    /// `random` picks the first automatic port, and the first slot.
     pub(crate) fn new(kernel: Box<dyn Kernel>, settings: Settings, random: u16) -> Self {
         Self {
             kernel,
             settings,
             ports: Ports::new(random),
+            slots: Slots::new(random),
             listeners: SlotMap::with_key(),
             half_open: HalfOpen::default(),
             unanswered: UnansweredSyns::default(),
@@ -101,13 +104,23 @@ impl Endpoint {
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
         let (resolutions, probes) =
             (self.resolutions.poll_timeout(), self.path_probes.poll_timeout());
-        [self.ports.poll_timeout(), self.lookups.poll_timeout(), resolutions, probes]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.ports.poll_timeout(),
+            self.slots.poll_timeout(),
+            self.lookups.poll_timeout(),
+            resolutions,
+            probes,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        while let Some((lease, listener)) = self.slots.expire_one(now) {
+            listener.into_iter().for_each(|listener| self.close_listener(listener));
+            self.unbind(lease, now);
+        }
         self.ports.expire(&mut *self.kernel, now);
         self.lookups.handle_timeout(now);
         self.events.extend(std::iter::from_fn(|| self.resolutions.expire_one(now)));
@@ -126,6 +139,29 @@ impl Endpoint {
         }
         let lease = self.ports.bind(&mut *self.kernel, address, options, now);
         lease.inspect_err(|error| log::warn!("cannot bind {address}: {error}"))
+    }
+
+    /// Whether this process has the port, at any address.
+    pub(crate) fn holds_port(&self, number: u16) -> bool {
+        self.ports.holds(number)
+    }
+
+    pub(crate) fn issue_number(&mut self, now: Instant) -> Result<QpNumber> {
+        self.slots.issue(&mut self.ports, &mut *self.kernel, now)
+    }
+
+    pub(crate) fn free_number(&mut self, number: QpNumber, now: Instant) {
+        self.slots.free(number, now);
+    }
+
+    /// The lease on which to listen for a queue pair's peer, unless it has been given before.
+    pub(crate) fn open_slot(&mut self, number: QpNumber) -> Option<Lease> {
+        self.slots.open(number)
+    }
+
+    /// Whether the port is that of a slot, whose requests no program reads.
+    pub(crate) fn is_slot(&mut self, port: u16) -> bool {
+        self.slots.holds(port)
     }
 
     /// The host's default for an id on this address that has not set `AFONLY`.
@@ -147,6 +183,7 @@ impl Endpoint {
     ) -> Result<ListenerId> {
         let id = self.listeners.insert(Listener::new(lease.address, tos, backlog));
         self.ports.listen(lease, id).inspect_err(|_| _ = self.listeners.remove(id))?;
+        self.slots.listens(lease, id);
         let address = lease.address.ip().to_canonical();
         if !address.is_unspecified() {
             let (flow, _) =
@@ -278,7 +315,7 @@ impl Endpoint {
                 opening.record.place = Place::HalfOpen(id, Ticket::default());
                 Admission::Accept(opening)
             }
-            Reached::Listener(_, port) | Reached::FormerListener(port) => {
+            Reached::Listener(_, port) | Reached::AbsentListener(port) => {
                 let kept = self.ports.early_syns(port).keeps(segment, interface, now);
                 if kept { Admission::Ignore } else { reset }
             }

@@ -117,8 +117,12 @@ impl CompletionQueue {
 
     /// Completes a request of a queue pair that has failed.
     pub(super) fn push_flushed(&self, qp: QpNumber, id: WorkId, kind: Completed) {
+        self.push_failed(qp, id, kind, Status::Flushed);
+    }
+
+    pub(super) fn push_failed(&self, qp: QpNumber, id: WorkId, kind: Completed, status: Status) {
         // The queue reports its own overrun, and the queue pair cannot fail twice.
-        let _ = self.push(Completion { id, qp, kind, status: Status::Flushed, length: 0 }, false);
+        let _ = self.push(Completion { id, qp, kind, status, length: 0 }, false);
     }
 
     /// Drops the entries of a queue pair that was reset or destroyed.

@@ -1,32 +1,21 @@
 //! A queue pair and the process's memory, as an iWARP stream sees them.
 
 use std::cell::OnceCell;
-use std::sync::{Arc, RwLockReadGuard};
+use std::sync::RwLockReadGuard;
+use std::time::Duration;
 
 use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Status, Writer};
 use volatile::Volatile;
 
+use super::attachment::{Attachment, Bond};
 use super::cq::CompletionQueue;
 use super::pair::Queues;
+use super::reliability::Reliability;
 use super::translate;
 use super::work::{Completion, Operation, WorkId};
 use crate::ids::ConnectionId;
-use crate::memory::{Accessor, Key, Regions};
+use crate::memory::{Access, Accessor, Key, Regions};
 use crate::sync::RwLock;
-
-/// A connection's hold on its queue pair.
-pub(crate) struct Attachment {
-    pub(crate) queues: Arc<Queues>,
-    /// A completion was lost, so the stream must fail.
-    pub(crate) overran: bool,
-}
-
-impl Attachment {
-    pub(crate) fn new(queues: Arc<Queues>) -> Self {
-        queues.connecting();
-        Self { queues, overran: false }
-    }
-}
 
 /// Lives for one step of a connection, and from its first access holds off deregistration.
 pub(crate) struct Host<'a> {
@@ -47,8 +36,37 @@ impl<'a> Host<'a> {
         Self { connection, attachment, table, regions: OnceCell::new() }
     }
 
+    #[inline]
     fn queues(&self) -> Option<&Queues> {
-        self.attachment.as_ref().map(|attachment| &*attachment.queues)
+        let attachment = self.attachment.as_ref()?;
+        attachment.used.set(true);
+        Some(&attachment.queues)
+    }
+
+    #[inline]
+    fn reliability(&self) -> Reliability {
+        self.attachment.as_ref().map_or(Reliability::IWARP, |it| it.reliability())
+    }
+
+    /// Refuses a kind of request that the queue pair does not serve.
+    #[inline]
+    fn serve(&self, kind: Access) -> Result<(), Fault> {
+        if self.reliability().access.contains(kind) { Ok(()) } else { Err(Fault::Disabled) }
+    }
+
+    /// Whether the queue pair outlives the stream.
+    fn is_addressed(&self) -> bool {
+        self.attachment.as_ref().is_some_and(|it| it.bond != Bond::Managed)
+    }
+
+    /// A queue pair that outlives its stream reports a failure when it fails itself, which for a
+    /// lost peer is only after its retry time.
+    #[cold]
+    fn hold_back(&mut self, SendCompletion { id, kind, status, .. }: SendCompletion) {
+        if let Some(attachment) = &mut self.attachment {
+            attachment.failed |= status != Status::Flushed;
+            attachment.queues.sends.hold_back(WorkId(id), translate::sent(kind), status);
+        }
     }
 
     #[inline]
@@ -66,6 +84,7 @@ impl<'a> Host<'a> {
     ) {
         if let Some(attachment) = &mut self.attachment {
             let (cq, completion) = entry(&attachment.queues);
+            attachment.failed |= completion.status != Status::Success;
             attachment.overran |= cq.push(completion, solicited).is_err();
         }
     }
@@ -81,6 +100,9 @@ impl iwarp::Host for Host<'_> {
         by: Reader,
     ) -> Result<Volatile<'_>, Fault> {
         let (regions, accessor) = self.memory()?;
+        if by == Reader::Remote {
+            self.serve(Access::REMOTE_READ)?;
+        }
         regions.read(accessor, Key(stag.0), address, length, by == Reader::Remote)
     }
 
@@ -91,7 +113,10 @@ impl iwarp::Host for Host<'_> {
     #[inline]
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
-        self.queues().filter(|_| by == Writer::Remote).inspect(|queues| queues.heard.note_write());
+        if by == Writer::Remote {
+            self.serve(Access::REMOTE_WRITE)?;
+            self.queues().inspect(|queues| queues.heard.note_write());
+        }
         let write =
             |accessor| regions.write(accessor, Key(stag.0), address, bytes, by == Writer::Remote);
         match (write(accessor), self.queues()) {
@@ -110,6 +135,7 @@ impl iwarp::Host for Host<'_> {
         update: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let (regions, accessor) = self.memory()?;
+        self.serve(Access::REMOTE_ATOMIC)?;
         regions.atomic(accessor, Key(stag.0), address, update)
     }
 
@@ -144,11 +170,30 @@ impl iwarp::Host for Host<'_> {
         });
     }
 
+    fn abandon_receive(&mut self, receive: iwarp::Receive) {
+        match self.queues() {
+            Some(queues) if self.is_addressed() => queues.put_back(receive),
+            Some(queues) => queues.flush_receive(WorkId(receive.id)),
+            None => {}
+        }
+    }
+
+    #[inline]
+    fn rnr_retries(&self) -> Option<u8> {
+        self.reliability().rnr_retries()
+    }
+
+    fn rnr_timer(&self) -> Duration {
+        self.reliability().rnr_timer()
+    }
+
     #[inline]
     fn complete_send(&mut self, done: SendCompletion) {
         let SendCompletion { id, kind, signalled, length, status } = done;
         self.queues().inspect(|queues| queues.sends.complete_one());
-        if signalled || status != Status::Success {
+        if status != Status::Success && self.is_addressed() {
+            self.hold_back(done);
+        } else if signalled || status != Status::Success {
             let (id, kind) = (WorkId(id), translate::sent(kind));
             self.complete(false, |queues| {
                 (&queues.sends.cq, Completion { id, qp: queues.number, kind, status, length })

@@ -1,5 +1,6 @@
 //! Work queues and completion queues. Each has a lock of its own, and none calls a connection.
 
+mod attachment;
 mod bursts;
 mod cork;
 mod cq;
@@ -8,20 +9,23 @@ mod heard;
 mod host;
 mod pair;
 mod receive;
+mod reliability;
 mod send;
 mod translate;
 mod work;
 
+pub(crate) use attachment::{Attachment, Bond};
 pub(crate) use bursts::Poller;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
 pub use event::{Event, Observer};
-pub(crate) use host::{Attachment, Host};
+pub(crate) use host::Host;
 pub use iwarp::Status;
 pub use pair::QpState;
-pub(crate) use pair::{Queues, Receives};
+pub(crate) use pair::{Contact, Queues, Receives};
 pub use receive::SrqAttributes;
 pub(crate) use receive::{Posted, ReceiveQueue};
+pub use reliability::Reliability;
 pub use send::SendQueue;
 pub(crate) use send::{Doorbell, RequestCount};
 pub use work::{

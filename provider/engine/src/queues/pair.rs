@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use crossbeam::atomic::AtomicCell;
+use iwarp::Status;
 
 use super::cq::CompletionQueue;
 use super::event::{Event, Observer};
 use super::heard::Heard;
 use super::receive::{Posted, ReceiveQueue};
+use super::reliability::Reliability;
 use super::send::Sends;
 use super::work::{Capacity, Completed, Sge, WorkId};
 use crate::error::{Result, require};
@@ -29,6 +31,19 @@ pub enum QpState {
 
 // A forked child reads the state, and must not meet the locks that `AtomicCell` can fall back on.
 const _: () = assert!(AtomicCell::<QpState>::is_lock_free());
+const _: () = assert!(AtomicCell::<Reliability>::is_lock_free());
+
+/// How a queue pair that has named its peer stands with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Contact {
+    NotYet,
+    Open,
+    /// The connection ended unused, so another can take its place.
+    Broken,
+    /// Nobody knows what the peer has had. Only a reset lets the queue pair connect again.
+    Lost,
+}
 
 /// Where a queue pair's receives come from, and where they complete.
 pub(crate) struct Receives {
@@ -44,6 +59,8 @@ pub(crate) struct Queues {
     pub(crate) receives: Receives,
     pub(crate) heard: Heard,
     state: AtomicCell<QpState>,
+    pub(super) contact: AtomicCell<Contact>,
+    reliability: AtomicCell<Reliability>,
     observer: Arc<dyn Observer>,
 }
 
@@ -56,15 +73,23 @@ impl Queues {
         observer: Arc<dyn Observer>,
     ) -> Self {
         let sends = Sends::new(number, send_cq, capacity, signal_all);
-        Self {
-            number,
-            pd,
-            sends,
-            receives,
-            heard: Heard::default(),
-            state: AtomicCell::new(QpState::Init),
-            observer,
-        }
+        let (state, contact) = (QpState::Init.into(), Contact::NotYet.into());
+        let (heard, reliability) = (Heard::default(), Reliability::IWARP.into());
+        Self { number, pd, sends, receives, heard, state, contact, reliability, observer }
+    }
+
+    #[inline]
+    pub(crate) fn contact(&self) -> Contact {
+        self.contact.load()
+    }
+
+    #[inline]
+    pub(crate) fn reliability(&self) -> Reliability {
+        self.reliability.load()
+    }
+
+    pub(crate) fn set_reliability(&self, settings: Reliability) {
+        self.reliability.store(settings);
     }
 
     pub(crate) fn state(&self) -> QpState {
@@ -100,15 +125,30 @@ impl Queues {
         }
     }
 
-    pub(crate) fn connected(&self) {
+    /// Starts to take requests, which wait for a connection.
+    pub(crate) fn open_sends(&self) {
+        self.sends.open();
+    }
+
+    pub(super) fn connected(&self) {
         self.sends.open();
         self.state.store(QpState::ReadyToSend);
     }
 
     /// Enters the error state and flushes both queues. `cause` is `None` for an orderly close.
     pub(crate) fn fail(&self, cause: Option<Event>) {
-        self.sends.close();
-        if self.state.swap(QpState::Error) == QpState::Error {
+        self.fail_with(Status::Flushed, cause);
+    }
+
+    /// Fails because the oldest request cannot reach the peer.
+    pub(crate) fn give_up(&self) {
+        self.fail_with(Status::RetryExceeded, None);
+    }
+
+    fn fail_with(&self, oldest: Status, cause: Option<Event>) {
+        let was = self.state.swap(QpState::Error);
+        self.sends.close(oldest);
+        if was == QpState::Error {
             return;
         }
         if let Some(cause) = cause {
@@ -124,6 +164,7 @@ impl Queues {
     /// Enters the reset state, and drops every request and completion.
     pub(crate) fn reset(&self) {
         self.state.store(QpState::Reset);
+        self.contact.store(Contact::NotYet);
         self.sends.reset();
         if !self.receives.shared {
             self.receives.queue.reset();
@@ -144,7 +185,14 @@ impl Queues {
         Ok(posted)
     }
 
-    fn flush_receive(&self, id: WorkId) {
+    /// Returns a receive that was taken and not filled.
+    pub(super) fn put_back(&self, receive: iwarp::Receive) {
+        if let Some(refused) = self.receives.queue.put_back(receive) {
+            self.flush_receive(WorkId(refused.id));
+        }
+    }
+
+    pub(super) fn flush_receive(&self, id: WorkId) {
         self.receives.cq.push_flushed(self.number, id, Completed::Receive { invalidated: None });
     }
 }

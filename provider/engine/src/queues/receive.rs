@@ -105,6 +105,16 @@ impl ReceiveQueue {
         Some(receive)
     }
 
+    /// Makes a receive the next to be taken again. A closed queue gives it back.
+    pub(super) fn put_back(&self, receive: iwarp::Receive) -> Option<iwarp::Receive> {
+        let mut state = self.state.lock();
+        if state.closed {
+            return Some(receive);
+        }
+        state.posted.push_front(receive);
+        None
+    }
+
     /// Hands over every receive, and has later ones flushed. The lock keeps them in order.
     pub(super) fn close(&self, flush: impl FnMut(iwarp::Receive)) {
         let mut state = self.state.lock();

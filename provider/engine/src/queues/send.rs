@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use clock::Instant;
-use iwarp::WorkRequest;
+use iwarp::{Status, WorkRequest};
 
 use super::bursts::Poller;
 use super::cork::{Cork, Post};
 use super::cq::CompletionQueue;
 use super::translate;
-use super::work::{Capacity, Operation, SendFlags, SendRequest, WorkId};
+use super::work::{Capacity, Completed, Operation, SendFlags, SendRequest, WorkId};
 use crate::error::{Error, Result, require};
 use crate::ids::QpNumber;
+use crate::logger::explain;
 use crate::sync::Mutex;
 
 pub(crate) struct Sends {
@@ -34,6 +35,10 @@ struct State {
     mode: Mode,
     /// Requests that no connection has fetched.
     waiting: VecDeque<WorkRequest>,
+    /// Requests that a connection has failed, and whose completions wait for `close`.
+    held_back: Vec<(WorkId, Completed, Status)>,
+    /// The peer has no Send with immediate data.
+    refuses_immediates: bool,
     /// The arguments of the binds and invalidations that have yet to be carried out, in order.
     local: VecDeque<Operation>,
     /// Requests that have been queued, counted like `completed`.
@@ -77,6 +82,10 @@ impl SendQueue<'_> {
     /// Refuses a request that [`push`](Self::push) would refuse for its own faults.
     #[inline]
     pub fn check(&self, request: &SendRequest<'_>) -> Result<()> {
+        if matches!(request.operation, Operation::SendImmediate(_)) && self.state.refuses_immediates
+        {
+            return Err(no_immediates());
+        }
         translate::check(request, &self.queue.capacity)
     }
 
@@ -125,6 +134,15 @@ impl SendQueue<'_> {
         self.queue.cq.push_flushed(self.queue.qp, request.id, (&request.operation).into());
         Ok(())
     }
+}
+
+#[cold]
+fn no_immediates() -> Error {
+    explain!(
+        "iWARP has no Send with immediate data: run the peer under this version of uwarp too, \
+         and leave UWARP_LARGE_FPDUS on"
+    );
+    Error::os(libc::EOPNOTSUPP)
 }
 
 impl Sends {
@@ -201,11 +219,35 @@ impl Sends {
         }
     }
 
-    /// Flushes the waiting requests, and all later ones. The lock keeps them in order.
-    pub(super) fn close(&self) {
+    pub(super) fn refuse_immediates(&self) {
+        self.state.lock().refuses_immediates = true;
+    }
+
+    pub(super) fn hold_back(&self, id: WorkId, kind: Completed, status: Status) {
+        self.state.lock().held_back.push((id, kind, status));
+    }
+
+    /// Whether it has requests that no connection has.
+    pub(crate) fn has_undelivered(&self) -> bool {
+        let state = self.state.lock();
+        !state.waiting.is_empty() || !state.held_back.is_empty()
+    }
+
+    /// Flushes those requests, the first with the status `oldest`, and all later ones. The lock
+    /// keeps them in order.
+    pub(super) fn close(&self, mut oldest: Status) {
         let mut state = self.state.lock();
-        for request in self.restart(&mut state, Mode::Flush).waiting {
-            self.cq.push_flushed(self.qp, WorkId(request.id), translate::unsent(request.operation));
+        let State { held_back, waiting, .. } = self.restart(&mut state, Mode::Flush);
+        let unsent =
+            |it: WorkRequest| (WorkId(it.id), translate::unsent(it.operation), Status::Flushed);
+        for (id, kind, own) in held_back.into_iter().chain(waiting.into_iter().map(unsent)) {
+            let given = std::mem::replace(&mut oldest, Status::Flushed);
+            self.cq.push_failed(
+                self.qp,
+                id,
+                kind,
+                if own == Status::Flushed { given } else { own },
+            );
         }
     }
 

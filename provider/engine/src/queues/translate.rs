@@ -34,9 +34,7 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
     let list = match request.payload {
         Payload::Registered(list) => list,
         Payload::Inline(bytes) => {
-            let sends =
-                matches!(request.operation, Operation::Send { .. } | Operation::Write { .. });
-            require(sends, "only a Send or Write can be inline")?;
+            require(request.operation.sends_payload(), "only a Send or Write can be inline")?;
             return require(bytes.len() <= capacity.inline, "too much inline data");
         }
     };
@@ -55,6 +53,9 @@ pub(super) fn work_request(request: &SendRequest<'_>, signalled: bool) -> WorkRe
     let operation = match request.operation {
         Operation::Send { invalidate } => {
             Wire::Send { solicited, invalidate: invalidate.map(|key| Stag(key.0)) }
+        }
+        Operation::SendImmediate(bytes) => {
+            Wire::SendImmediate { immediate: u32::from_be_bytes(bytes), solicited }
         }
         Operation::Write { to, immediate: None } => Wire::Write(remote(to)),
         Operation::Write { to, immediate: Some(bytes) } => {
@@ -87,7 +88,7 @@ pub(super) fn work_request(request: &SendRequest<'_>, signalled: bool) -> WorkRe
 impl From<&Operation> for Completed {
     fn from(operation: &Operation) -> Self {
         match operation {
-            Operation::Send { .. } => Self::Send,
+            Operation::Send { .. } | Operation::SendImmediate(_) => Self::Send,
             Operation::Write { .. } => Self::Write,
             Operation::Read { .. } => Self::Read,
             Operation::FetchAdd { .. } => Self::FetchAdd,
@@ -102,7 +103,7 @@ impl From<&Operation> for Completed {
 pub(super) fn unsent(operation: iwarp::Operation) -> Completed {
     use iwarp::Operation as Wire;
     sent(match operation {
-        Wire::Send { .. } => Kind::Send,
+        Wire::Send { .. } | Wire::SendImmediate { .. } => Kind::Send,
         Wire::Write(_) | Wire::WriteImmediate { .. } => Kind::Write,
         Wire::Read(_) => Kind::Read,
         Wire::Atomic(_, Atomic::FetchAdd { .. }) => Kind::FetchAdd,
@@ -127,6 +128,9 @@ pub(super) fn received(arrival: Arrival) -> Completed {
     match arrival {
         Arrival::Send => Completed::Receive { invalidated: None },
         Arrival::SendInvalidate(stag) => Completed::Receive { invalidated: Some(Key(stag.0)) },
+        Arrival::SendImmediate(value) => {
+            Completed::ReceiveImmediate { immediate: value.to_be_bytes() }
+        }
         // Immediate data alone is, to the verbs, that of an empty Write.
         Arrival::WriteImmediate(value) | Arrival::Immediate(value) => {
             Completed::ReceiveWrite { immediate: value.to_be_bytes() }

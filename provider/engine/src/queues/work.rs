@@ -45,6 +45,8 @@ pub struct Remote {
 pub enum Operation {
     /// Fills the peer's next receive, and may invalidate one of its windows.
     Send { invalidate: Option<Key> },
+    /// Fills the peer's next receive, and adds immediate data, in wire order, to its completion.
+    SendImmediate([u8; 4]),
     /// Writes the peer's memory. Immediate data, in wire order, also consumes a receive.
     Write { to: Remote, immediate: Option<[u8; 4]> },
     /// Reads the peer's memory.
@@ -57,6 +59,14 @@ pub enum Operation {
     Bind(Binding),
     /// Invalidates a local window.
     Invalidate(Key),
+}
+
+impl Operation {
+    /// Whether it sends its payload, which may then be inline.
+    #[inline]
+    pub fn sends_payload(&self) -> bool {
+        matches!(self, Self::Send { .. } | Self::SendImmediate(_) | Self::Write { .. })
+    }
 }
 
 /// A request's local bytes.
@@ -113,6 +123,10 @@ pub enum Completed {
     /// A receive that a Send filled.
     Receive {
         invalidated: Option<Key>,
+    },
+    /// A receive that a Send with immediate data, in wire order, filled.
+    ReceiveImmediate {
+        immediate: [u8; 4],
     },
     /// A receive that a Write's immediate data, in wire order, consumed.
     ReceiveWrite {

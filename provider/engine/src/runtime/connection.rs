@@ -18,7 +18,7 @@ use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Event, Notification, Occasion, Parameters};
 use crate::endpoint::Timer;
 use crate::ids::{AtomicSlot, ConnectionId};
-use crate::queues::{Attachment, Host, Queues};
+use crate::queues::{Attachment, Host};
 use crate::sync::Mutex;
 
 /// Frames that one connection sends before the others, and arriving ACKs, get their turn.
@@ -71,14 +71,14 @@ pub(super) struct News {
 }
 
 impl SharedConnection {
-    /// A connection that we dial has its queue pair and its owner from the start.
+    /// A connection that we dial has its owner, and any queue pair, from the start.
     pub(super) fn new(
         id: ConnectionId,
         connection: Connection,
-        owners: Option<(Arc<Queues>, Owner)>,
+        attachment: Option<Attachment>,
+        owner: Option<Owner>,
     ) -> Self {
-        let (queues, owner) = owners.unzip();
-        let attachment = queues.map(Attachment::new);
+        attachment.as_ref().inspect(|attachment| attachment.queues.connecting());
         let state =
             State { connection, attachment, owner, request: None, timer: None, blocked: false };
         let (inbox, pollers, scheduled, backlogged) = Default::default();
@@ -171,14 +171,16 @@ impl Locked<'_> {
         match event {
             Event::Request(parameters) => self.state.request = Some(parameters),
             Event::Established(peer) => {
-                if let Some(Attachment { queues, .. }) = &self.state.attachment {
-                    queues.connected();
-                    self.shared.pollers.get_or_init(|| queues.pollers());
+                if let State { connection, attachment: Some(attachment), .. } = &mut *self.state {
+                    attachment.established(connection.stream());
+                    self.shared.pollers.get_or_init(|| attachment.queues.pollers());
                 }
                 self.notify(CmEvent::Established(peer));
             }
-            Event::Ended { for_queue_pair, for_id } => {
-                self.state.attachment.take().inspect(|held| held.queues.fail(for_queue_pair));
+            Event::Ended { for_queue_pair, for_id, own_fault } => {
+                if let Some(attachment) = self.state.attachment.take() {
+                    attachment.ended(for_queue_pair, own_fault);
+                }
                 for_id.into_iter().for_each(|event| self.notify(event));
                 self.state.owner = None;
             }
@@ -237,7 +239,7 @@ impl Locked<'_> {
     pub(super) fn transmit(&mut self, now: Instant) -> bool {
         let State { connection, attachment, .. } = &mut *self.state;
         if let Some((stream, attachment)) = connection.stream().zip(attachment.as_ref()) {
-            attachment.queues.sends.fetch(stream, now);
+            attachment.fetch(stream, now);
         }
         for _ in 0..BURST {
             let ended = self.state.connection.has_ended();

@@ -10,7 +10,7 @@ use super::control::{ControlPlane, Dial};
 use crate::connection::{Connection, Parameters};
 use crate::error::Result;
 use crate::ids::ConnectionId;
-use crate::queues::{Attachment, Host, Queues};
+use crate::queues::{Attachment, Host};
 
 /// Bytes of one connection that are read before they are acknowledged.
 pub(super) const RUN: usize = 128 << 10;
@@ -70,12 +70,13 @@ impl Connections {
     pub(crate) fn accept(
         &self,
         shared: &Shared,
-        queues: Arc<Queues>,
+        attachment: Option<Attachment>,
         ours: &Parameters,
     ) -> Result<()> {
         let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
         locked.state.connection.accept(self.control.profile().mpa, ours, now)?;
-        locked.state.attachment = Some(Attachment::new(queues));
+        attachment.as_ref().inspect(|attachment| attachment.queues.connecting());
+        locked.state.attachment = attachment;
         locked.step(now, |connection, host| connection.resume(host, now));
         self.settle(locked, now);
         Ok(())

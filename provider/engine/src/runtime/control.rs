@@ -17,8 +17,9 @@ use crate::connection::{CmEvent, Connection, Parameters, Profile, Rerouted};
 use crate::endpoint::{Admission, Endpoint, Event, Lease, Opening, PortId, Request, Timer};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
-use crate::queues::Queues;
+use crate::queues::Attachment;
 use crate::sync::Mutex;
+use crate::wire::Greeting;
 
 /// Puts a request to a listening id. It returns the new id's owner, or `None` to refuse.
 pub(crate) type Acceptor = Box<dyn Fn(Request, Arc<SharedConnection>) -> Option<Owner> + Send>;
@@ -30,7 +31,9 @@ pub(crate) struct Dial<'a> {
     pub(crate) remote: SocketAddr,
     pub(crate) tos: u8,
     pub(crate) parameters: &'a Parameters,
-    pub(crate) queues: Arc<Queues>,
+    pub(crate) attachment: Option<Attachment>,
+    /// The reply that it expects, if the peer is a queue pair that is addressed by number.
+    pub(crate) greeting: Option<Greeting>,
     pub(crate) owner: Owner,
 }
 
@@ -137,7 +140,7 @@ impl ControlPlane {
 
     /// Makes a connection, which has yet to send its SYN.
     pub(super) fn dial(&self, dial: Dial<'_>) -> Result<Arc<SharedConnection>> {
-        let Dial { local, port, remote, tos, parameters, queues, owner } = dial;
+        let Dial { local, port, remote, tos, parameters, attachment, greeting, owner } = dial;
         let tuple = Tuple::new(local, remote);
         if tuple.local == tuple.remote {
             // The port that we picked is the one asked for, so nobody listens on it.
@@ -150,8 +153,9 @@ impl ControlPlane {
             let opening = endpoint.open((local, port), remote, tos, now)?;
             let route = endpoint.first_route(&opening);
             match Connection::dial(self.profile_for(&opening), tuple, route, parameters, now) {
-                Ok(connection) => {
-                    Ok(self.register(endpoint, opening, connection, Some((queues, owner))))
+                Ok(mut connection) => {
+                    greeting.into_iter().for_each(|greeting| connection.expect(greeting));
+                    Ok(self.register(endpoint, opening, connection, attachment, Some(owner)))
                 }
                 Err(error) => {
                     endpoint.cancel(opening);
@@ -184,7 +188,7 @@ impl ControlPlane {
                 let profile = self.profile_for(&opening);
                 let route = endpoint.first_route(&opening);
                 let connection = Connection::answer(&profile, segment, route, now);
-                Some(self.register(endpoint, opening, connection, None))
+                Some(self.register(endpoint, opening, connection, None, None))
             }
         })
     }
@@ -205,10 +209,11 @@ impl ControlPlane {
         endpoint: &mut Endpoint,
         opening: Opening,
         connection: Connection,
-        owners: Option<(Arc<Queues>, Owner)>,
+        attachment: Option<Attachment>,
+        owner: Option<Owner>,
     ) -> Arc<SharedConnection> {
         let tuple = connection.tcp().tuple();
-        let make = |id| Arc::new(SharedConnection::new(id, connection, owners));
+        let make = |id| Arc::new(SharedConnection::new(id, connection, attachment, owner));
         let shared = self.data.table.insert(tuple, make);
         endpoint.register(shared.id, opening);
         shared
@@ -228,12 +233,12 @@ impl ControlPlane {
             }
             Event::Resolution(id, event) => _ = resolvers.get(id).map(|owner| owner(event.into())),
             Event::Offer(request) => {
-                let (listener, mut taken) = (request.listener, false);
+                let (listener, port, mut taken) = (request.listener, request.local.port(), false);
                 self.drive(endpoint, request.connection, now, |locked| {
                     let acceptor = listeners.get(listener).map(|(_, acceptor)| acceptor);
                     taken = offer(locked, acceptor, request, now);
                 });
-                if !taken {
+                if !taken || endpoint.is_slot(port) {
                     endpoint.fetched(listener);
                 }
             }

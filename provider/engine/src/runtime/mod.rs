@@ -13,6 +13,7 @@ mod data_path;
 mod inbox;
 #[cfg(test)]
 pub(crate) mod inspect;
+mod link;
 mod linux;
 mod network;
 mod port_mapper;
@@ -20,6 +21,7 @@ mod port_mapper;
 pub(crate) mod process;
 mod progress;
 mod queue_pair;
+mod queue_pairs;
 mod receiver;
 mod scheduler;
 mod state;

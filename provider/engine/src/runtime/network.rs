@@ -14,13 +14,18 @@ use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
+use super::link::Link;
 use super::progress::{Answer, BUSY_POLL, BusyPoll, PingPong, WatcherPoll};
+use super::queue_pair::QueuePair;
+use super::queue_pairs::QueuePairs;
 use super::receiver::{Arrival, Receiver};
 use super::scheduler::{Platform, Scheduler, Timeout};
+use crate::address::AddressVector;
 use crate::connection::Profile;
 use crate::endpoint::{Endpoint, Lease};
 use crate::error::Result;
-use crate::ids::{AtomicSlot, ListenerId, ThreadSlot};
+use crate::ids::{AtomicSlot, ListenerId, QpNumber, ThreadSlot};
+use crate::logger::explain;
 use crate::memory::Regions;
 use crate::queues::Queues;
 use crate::sync::{Mutex, RwLock};
@@ -61,6 +66,7 @@ pub(crate) enum Remaining {
 /// The device's side of the network.
 pub(crate) struct Network {
     pub(crate) connections: Connections,
+    pub(crate) queue_pairs: Arc<QueuePairs>,
     pub(super) receiver: CachePadded<Mutex<Receiver>>,
     busy_polls: [CachePadded<Mutex<BusyPoll>>; ThreadSlot::COUNT],
     ping_pongs: [CachePadded<Mutex<PingPong>>; ThreadSlot::COUNT],
@@ -82,6 +88,7 @@ impl Network {
         let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
         Self {
             connections: Connections { data, control },
+            queue_pairs: Arc::default(),
             receiver: Mutex::new(Receiver::new(reader)).into(),
             busy_polls: Default::default(),
             ping_pongs: Default::default(),
@@ -113,6 +120,37 @@ impl Network {
             .iter()
             .for_each(|(syn, interface)| receiver.replay(&self.connections, syn, *interface));
         Ok(id)
+    }
+
+    /// Has a queue pair look for the peer that its program names.
+    pub(crate) fn link(
+        &self,
+        pair: &QueuePair,
+        address: AddressVector,
+        peer: QpNumber,
+    ) -> Result<()> {
+        let (own, AddressVector { local, remote, .. }) = (pair.queues.number, address);
+        let route = self.control().step(|endpoint, _| endpoint.source_for(&address.flow(peer)));
+        match route {
+            Ok(_) => {}
+            Err(_) if !self.connections.data.settings.allows(remote) => {
+                explain!("the peer's GID is {remote}: add that to UWARP_ALLOW");
+            }
+            Err(ref error) => explain!(
+                "cannot reach the GID {remote} from {local}: {error}; \
+                 pass other GID indexes, which `ibv_devinfo -v` lists"
+            ),
+        }
+        route?;
+        let link = Link::new(own, address, peer);
+        // A process that only uses the connection manager never listens on its slots.
+        if link.answers()
+            && let Some(lease) = self.control().step(|endpoint, _| endpoint.open_slot(own))
+        {
+            let acceptor = self.queue_pairs.acceptor(&self.connections);
+            self.listen(&lease, 0, 0, (Box::new(drop), acceptor))?;
+        }
+        pair.link(&self.connections, link)
     }
 
     /// For a caller that awaits an event, or has found empty the completion queue with `poller`.
@@ -312,6 +350,9 @@ impl Network {
         match self.scheduler().pop_due_timer(now) {
             Some(Timeout::Connection(id)) => self.connections.handle_timeout(id, now),
             Some(Timeout::Endpoint) => self.control().handle_timeout(),
+            Some(Timeout::Link(number)) => {
+                self.queue_pairs.get(number).inspect(|pair| pair.handle_timeout(&self.connections));
+            }
             Some(Timeout::Task(task)) => self.scheduler().run_task(task),
             None => return false,
         }

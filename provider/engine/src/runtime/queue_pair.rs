@@ -1,67 +1,126 @@
-//! A queue pair's queues joined to its connection, and the table of them by number.
+//! A queue pair's queues joined to its connection.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::connection::SharedConnection;
-use super::network::Network;
+use super::connections::Connections;
+use super::link::{Caller, Link};
 use crate::error::{Error, Result, require};
-use crate::ids::{QpNumber, ThreadSlot};
-use crate::limits;
-use crate::queues::{Doorbell, QpState, Queues, SendQueue};
+use crate::ids::ThreadSlot;
+use crate::queues::{Attachment, Bond, Doorbell, QpState, Queues, Reliability, SendQueue};
 use crate::sync::Mutex;
+
+/// Connections that may wait for one queue pair to name its peer. Beyond that the oldest goes.
+const MOST_CALLERS: usize = 8;
+
+type Shared = Arc<SharedConnection>;
 
 pub(crate) struct QueuePair {
     pub(crate) queues: Arc<Queues>,
-    connection: Mutex<Option<Arc<SharedConnection>>>,
+    peer: Mutex<Peer>,
+    /// Requests that have yet to reach `peer`, whose lock their thread could not take.
+    pub(super) arrivals: Mutex<Vec<Caller>>,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// The connection that carries the send queue.
+    connection: Option<Shared>,
+    /// There is one if the program has named the peer, and not asked the connection manager.
+    link: Option<Link>,
+    callers: Vec<Caller>,
+}
+
+impl Peer {
+    fn disconnect(&mut self, connections: &Connections) {
+        self.connection.take().inspect(|connection| connections.disconnect(connection));
+        self.link.take().into_iter().for_each(|link| link.end(connections));
+    }
 }
 
 impl QueuePair {
-    /// Joins the queue pair to the connection that `start` sets going.
+    pub(super) fn new(queues: Queues) -> Self {
+        Self { queues: Arc::new(queues), peer: Mutex::default(), arrivals: Mutex::default() }
+    }
+
+    /// Joins the queue pair to the connection that `start` sets going for the connection manager.
     pub(crate) fn connect(
         &self,
-        network: &Network,
-        start: impl FnOnce(Arc<Queues>) -> Result<Arc<SharedConnection>>,
-    ) -> Result<Arc<SharedConnection>> {
-        let (mut connection, data) = (self.connection.lock(), &network.connections.data);
-        let taken = connection.as_ref().is_some_and(|it| it.lock(data).state.attachment.is_some());
+        connections: &Connections,
+        start: impl FnOnce(Attachment) -> Result<Shared>,
+    ) -> Result<Shared> {
+        let (mut peer, data) = (self.peer.lock(), &connections.data);
+        // Programs for InfiniBand may fill in a path of their own as well.
+        if peer.link.is_some() {
+            peer.disconnect(connections);
+        }
+        let taken =
+            peer.connection.as_ref().is_some_and(|it| it.lock(data).state.attachment.is_some());
         require(!taken, "the queue pair already has a connection")?;
         require(self.queues.state() != QpState::Error, "the queue pair is in the error state")?;
-        Ok(Arc::clone(connection.insert(start(Arc::clone(&self.queues))?)))
+        let connection = start(Attachment::new(Arc::clone(&self.queues), Bond::Managed))?;
+        Ok(Arc::clone(peer.connection.insert(connection)))
+    }
+
+    /// Whether the connection manager has given it a connection.
+    pub(crate) fn is_managed(&self) -> bool {
+        let peer = self.peer.lock();
+        peer.connection.is_some() && peer.link.is_none()
+    }
+
+    /// Goes from init to ready-to-receive, and starts to look for the link's peer.
+    pub(super) fn link(&self, connections: &Connections, link: Link) -> Result<()> {
+        let mut peer = self.peer.lock();
+        let is_free = self.queues.state() == QpState::Init && peer.connection.is_none();
+        require(is_free, "a queue pair names its peer on its way from INIT to RTR")?;
+        self.queues.advance(QpState::ReadyToReceive)?;
+        // iWARP has no state that only receives, and programs that see an RNIC count on that.
+        self.queues.open_sends();
+        peer.link = Some(link);
+        self.review(&mut peer, connections);
+        Ok(())
     }
 
     /// The inbound and outbound Read depths that its connection has agreed on.
-    pub(crate) fn read_depths(&self, network: &Network) -> Option<(u8, u8)> {
-        let connection = self.connection.lock();
-        let locked = connection.as_ref()?.lock(&network.connections.data);
+    pub(crate) fn read_depths(&self, connections: &Connections) -> Option<(u8, u8)> {
+        let peer = self.peer.lock();
+        let locked = peer.connection.as_ref()?.lock(&connections.data);
         locked.state.connection.agreement().map(|terms| (terms.ird as u8, terms.ord as u8))
     }
 
-    /// Changes the state. `network` is asked for only if there is a connection to end.
-    pub(crate) fn set_state<'a>(
-        &self,
-        to: QpState,
-        network: impl FnOnce() -> Option<&'a Network>,
-    ) -> Result<()> {
-        let mut connection = self.connection.lock();
-        if !matches!(to, QpState::Closing | QpState::Error | QpState::Reset) {
-            // A program that moves its own queue pair may do so after the connection has.
-            if connection.is_none() || self.queues.state() != QpState::ReadyToSend {
-                self.queues.advance(to)?;
-            }
-            if connection.is_some() {
-                self.queues.connecting();
-            }
-            return Ok(());
+    pub(crate) fn set_reliability(&self, connections: &Connections, settings: Reliability) {
+        let peer = self.peer.lock();
+        if let Some(link) = &peer.link
+            && !settings.access.contains(self.queues.reliability().access)
+        {
+            // A Read that has been answered must still be resent.
+            link.far_end.iter().chain(&peer.connection).for_each(|it| connections.copy_out(it.id));
         }
-        if let Some(connection) = connection.take() {
-            network().inspect(|network| network.connections.disconnect(&connection));
-        }
-        if to == QpState::Reset {
-            self.queues.reset()
-        } else {
-            self.queues.fail(None)
+        self.queues.set_reliability(settings);
+    }
+
+    pub(crate) fn set_state(&self, connections: &Connections, to: QpState) -> Result<()> {
+        let mut peer = self.peer.lock();
+        match to {
+            QpState::Closing if peer.link.is_some() => return Err(Error::os(libc::EOPNOTSUPP)),
+            QpState::Closing | QpState::Error => {
+                peer.disconnect(connections);
+                self.queues.fail(None);
+            }
+            QpState::Reset => {
+                peer.disconnect(connections);
+                self.queues.reset();
+            }
+            _ => {
+                // A program that moves its own queue pair may do so after the connection has.
+                let is_managed = peer.connection.is_some() && peer.link.is_none();
+                if !is_managed || self.queues.state() != QpState::ReadyToSend {
+                    self.queues.advance(to)?;
+                }
+                if is_managed || peer.link.is_some() {
+                    self.queues.connecting();
+                }
+            }
         }
         Ok(())
     }
@@ -70,63 +129,65 @@ impl QueuePair {
     #[inline]
     pub(crate) fn post_send<T>(
         &self,
-        network: Option<&Network>,
+        connections: &Connections,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> T {
-        let poller = network.and_then(|network| network.scheduler().poller());
+        let poller = connections.data.scheduler.poller();
         let (outcome, doorbell) = self.queues.sends.post(poller, fill);
-        if let Some(network) = network.filter(|_| doorbell != Doorbell::Silent) {
-            self.ring(network, doorbell);
+        if doorbell != Doorbell::Silent {
+            self.ring(connections, doorbell);
         }
         outcome
     }
 
-    fn ring(&self, network: &Network, doorbell: Doorbell) {
-        let Some(connection) = &*self.connection.lock() else { return };
+    fn ring(&self, connections: &Connections, doorbell: Doorbell) {
+        let mut peer = self.peer.lock();
+        if peer.link.as_ref().is_some_and(|link| link.starts_to_wait(&self.queues)) {
+            self.review(&mut peer, connections);
+        }
+        let Some(connection) = &peer.connection else { return };
         // A request behind a backlog could not leave now, and the backlog has its turns.
         if doorbell == Doorbell::Now && !connection.is_backlogged() {
-            let _posting = network.scheduler().callers.get(ThreadSlot::current()).posts();
-            network.connections.flush(connection);
+            let _posting = connections.data.scheduler.callers.get(ThreadSlot::current()).posts();
+            connections.flush(connection);
         } else {
-            connection.schedule(&network.connections.data);
+            connection.schedule(&connections.data);
         }
     }
-}
 
-#[derive(Default)]
-pub(crate) struct QueuePairs(Mutex<Table>);
+    pub(super) fn handle_timeout(&self, connections: &Connections) {
+        self.review(&mut self.peer.lock(), connections);
+    }
 
-#[derive(Default)]
-struct Table {
-    by_number: HashMap<QpNumber, Arc<QueuePair>>,
-    issued: u32,
-}
-
-impl QueuePairs {
-    pub(crate) fn add(&self, make: impl FnOnce(QpNumber) -> Queues) -> Result<Arc<QueuePair>> {
-        /// Numbers have 24 bits, and 0 and 1 mean special queue pairs to InfiniBand programs.
-        const NUMBERS: std::ops::Range<u32> = 2..1 << 24;
-        let mut table = self.0.lock();
-        if table.by_number.len() >= limits::QUEUE_PAIRS {
-            return Err(Error::Full("the process has as many queue pairs as the device allows"));
-        }
-        loop {
-            let number = QpNumber(NUMBERS.start + table.issued);
-            table.issued = (table.issued + 1) % NUMBERS.len() as u32;
-            if let Entry::Vacant(free) = table.by_number.entry(number) {
-                let pair =
-                    QueuePair { queues: Arc::new(make(number)), connection: Mutex::new(None) };
-                return Ok(Arc::clone(free.insert(Arc::new(pair))));
+    /// Acts on whatever has happened to its callers, its connections and its link's timer.
+    #[cold]
+    fn review(&self, peer: &mut Peer, connections: &Connections) {
+        let has_ended = |it: &mut Shared| it.lock(&connections.data).state.connection.has_ended();
+        let Peer { connection, link, callers } = peer;
+        callers.append(&mut self.arrivals.lock());
+        callers.retain_mut(|caller| !has_ended(&mut caller.connection));
+        let mut may_wait = true;
+        if let Some(link) = link.as_mut() {
+            connection.take_if(has_ended);
+            link.far_end.take_if(has_ended);
+            // A failed queue pair keeps its callers for after a reset.
+            if self.queues.state() != QpState::Error {
+                link.answer(connections, &self.queues, connection, callers);
+                may_wait = link.seek(connections, &self.queues, connection);
             }
         }
+        let excess = callers.len().saturating_sub(MOST_CALLERS);
+        callers.drain(..excess).for_each(|caller| connections.disown(&caller.connection));
+        if !may_wait {
+            peer.disconnect(connections);
+            self.queues.give_up();
+        }
     }
 
-    pub(crate) fn get(&self, number: QpNumber) -> Result<Arc<QueuePair>> {
-        let pair = self.0.lock().by_number.get(&number).cloned();
-        pair.ok_or(Error::Invalid("no queue pair has that number"))
-    }
-
-    pub(crate) fn remove(&self, number: QpNumber) {
-        self.0.lock().by_number.remove(&number);
+    /// Rejects all who ask for it.
+    pub(super) fn dismiss_callers(&self, connections: &Connections) {
+        let mut callers = std::mem::take(&mut self.peer.lock().callers);
+        callers.append(&mut self.arrivals.lock());
+        callers.iter().for_each(|caller| connections.disown(&caller.connection));
     }
 }

@@ -9,7 +9,7 @@ use clock::Instant;
 
 use super::progress::{Callers, Ownership, RunQueues, Wake};
 use crate::endpoint::{Timer, Timers};
-use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
+use crate::ids::{AtomicSlot, ConnectionId, QpNumber, ThreadSlot};
 use crate::queues::Poller;
 use crate::sync::Mutex;
 
@@ -39,6 +39,8 @@ pub(crate) trait Platform: Send + Sync {
 pub(super) enum Timeout {
     Connection(ConnectionId),
     Endpoint,
+    /// That of a queue pair which has named its peer.
+    Link(QpNumber),
     /// The program's, for [`Scheduler::call_soon`].
     Task(fn()),
 }
@@ -113,6 +115,11 @@ impl<C> Scheduler<C> {
             *timer = Some(self.timers.lock().set(at, whose, self.now()));
             self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
         }
+    }
+
+    /// Has a queue pair's link looked at soon, by a thread that holds no lock.
+    pub(super) fn review_link(&self, number: QpNumber) {
+        self.advance_timer(&mut None, Some(self.now()), Timeout::Link(number));
     }
 
     /// Sets a timer for `task`, unless one is set.

@@ -9,7 +9,6 @@ use control::Settings;
 
 use super::linux::{self, Resources, STARTING};
 use super::network::{Network, Remaining};
-use super::queue_pair::QueuePairs;
 use crate::connection::ACK_DELAY;
 use crate::error::{Error, Result};
 use crate::ids::ThreadSlot;
@@ -21,8 +20,7 @@ use crate::sync::RwLock;
 pub(crate) struct Runtime {
     pub(crate) settings: Settings,
     pub(crate) regions: Arc<RwLock<Regions>>,
-    pub(crate) queue_pairs: QueuePairs,
-    /// Started by the first bind or resolve, so that merely opening the device costs little.
+    /// Started by the first bind, resolve or queue pair, so that merely opening the device costs little.
     network: OnceLock<Arc<Network>>,
     pub(super) resources: OnceLock<Arc<Resources>>,
     /// This is a forked child's copy, whose locks may be held by threads that are not here, or the
@@ -32,8 +30,8 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub(crate) fn new(settings: Settings) -> Self {
-        let (regions, queue_pairs, network, resources, disowned) = Default::default();
-        Self { settings, regions, queue_pairs, network, resources, disowned }
+        let (regions, network, resources, disowned) = Default::default();
+        Self { settings, regions, network, resources, disowned }
     }
 
     /// Gives the runtime a network that is not the host's, and has no thread.

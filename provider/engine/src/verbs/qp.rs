@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::cq::Cq;
 use super::memory::Pd;
 use super::srq::Srq;
-use crate::error::{Result, require};
+use crate::address::AddressVector;
+use crate::error::{Error, Result, require};
 use crate::ids::QpNumber;
 use crate::limits;
 use crate::queues::{
-    Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, SendQueue, Sge, WorkId,
+    Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, Reliability, SendQueue,
+    Sge, WorkId,
 };
-use crate::runtime::{Answer, QueuePair, Runtime};
+use crate::runtime::{Answer, Network, QueuePair, Runtime};
 use crate::sync::{Mutex, Use};
 
 /// What a queue pair is made from.
@@ -26,7 +28,7 @@ pub struct QpInit {
     pub observer: Arc<dyn Observer>,
 }
 
-/// A queue pair. The connection manager finds it by number and joins it to a connection.
+/// A queue pair. It [names its peer](Self::connect_to), or the connection manager joins it to one.
 #[derive(Clone)]
 pub struct Qp {
     runtime: Arc<Runtime>,
@@ -38,7 +40,7 @@ impl Qp {
     /// Makes a queue pair in the init state, which stands for iWARP's Idle.
     pub fn new(pd: &Pd, init: QpInit) -> Result<Self> {
         let runtime = Arc::clone(pd.runtime());
-        runtime.require_own()?;
+        let network = runtime.network()?;
         let QpInit { send_cq, receive_cq, srq, capacity: wanted, signal_all, observer } = init;
         require(wanted.sends <= limits::QUEUE_DEPTH, "the send queue is too deep")?;
         require(wanted.send_sges <= limits::SGES, "more gather entries than the device allows")?;
@@ -60,10 +62,15 @@ impl Qp {
             Arc::new(queue)
         };
         let receives = Receives { queue, shared: srq.is_some(), cq };
-        let pair = runtime.queue_pairs.add(|number| {
+        let pair = network.queue_pairs.add(&network.connections, |number| {
             Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
         })?;
         Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
+    }
+
+    #[inline]
+    fn network(&self) -> Result<&Network> {
+        self.runtime.started_network().ok_or(Error::Forked)
     }
 
     pub fn number(&self) -> QpNumber {
@@ -82,27 +89,40 @@ impl Qp {
     /// forked child.
     pub fn read_depths(&self) -> (u8, u8) {
         let network = self.runtime.started_network();
-        network.and_then(|network| self.pair.read_depths(network)).unwrap_or_default()
+        network.and_then(|network| self.pair.read_depths(&network.connections)).unwrap_or_default()
     }
 
     /// Changes the state. Closing, error and reset also end the connection.
     pub fn set_state(&self, to: QpState) -> Result<()> {
-        self.runtime.require_own()?;
-        self.pair.set_state(to, || self.runtime.started_network())
+        self.pair.set_state(&self.network()?.connections, to)
+    }
+
+    /// Whether the connection manager has given it a connection.
+    pub fn is_managed(&self) -> bool {
+        self.network().is_ok() && self.pair.is_managed()
+    }
+
+    /// Goes from init to ready-to-receive, with the queue pair `peer` at `address` as its peer.
+    pub fn connect_to(&self, address: AddressVector, peer: QpNumber) -> Result<()> {
+        require(peer.0 < 1 << 24, "a queue pair's number has 24 bits")?;
+        self.network()?.link(&self.pair, address, peer)
+    }
+
+    pub fn set_reliability(&self, settings: Reliability) -> Result<()> {
+        self.network().map(|network| self.pair.set_reliability(&network.connections, settings))
     }
 
     /// Has `fill` queue requests, and then starts sending them, whatever it returns. It must not
     /// call the engine otherwise.
     #[inline]
     pub fn post_send<T>(&self, fill: impl FnOnce(&mut SendQueue<'_>) -> T) -> Result<T> {
-        self.runtime.require_own()?;
-        let (network, queues) = (self.runtime.started_network(), &self.pair.queues);
-        let (outcome, answer) = self.pair.post_send(network, |queue| {
+        let (network, queues) = (self.network()?, &self.pair.queues);
+        let (outcome, answer) = self.pair.post_send(&network.connections, |queue| {
             let is_answer = queues.heard.take_only_writes() && queue.outstanding() == 0;
             let (qp, before) = (queues.number, queue.posted());
             (fill(queue), is_answer.then(|| Answer { qp, before, after: queue.posted() }))
         });
-        if let Some((network, answer)) = network.zip(answer) {
+        if let Some(answer) = answer {
             network.caller_answered(queues, answer);
         }
         Ok(outcome)
@@ -121,7 +141,8 @@ impl Qp {
     /// Ends the queue pair and its connection, and drops its completions.
     pub fn destroy(&self) -> Result<()> {
         self.set_state(QpState::Reset)?;
-        self.runtime.queue_pairs.remove(self.number());
+        let network = self.network()?;
+        network.queue_pairs.remove(&network.connections, &self.pair);
         self.claims.lock().clear();
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Request {
         policy.crc |= request.flags.contains(Flags::CRC);
         policy.large_fpdus &= request.flags.is_signed(Flags::UWARP_REQUEST);
 
-        let Terms { rtr, ird, ord, stated } = self.terms(ird, ord);
+        let Terms { rtr, ird, ord, stated } = self.terms(ird, ord, policy.large_fpdus);
         let flags = Flags::stating(policy, Flags::UWARP_REPLY);
         let agreement = Agreement {
             role: Role::Responder,
@@ -78,18 +78,22 @@ impl Request {
     /// The reply that rejects. siw loses its private data if a FIN comes in the same segment.
     pub fn reject(&self, private_data: &[u8]) -> Result<Vec<u8>, HandshakeError> {
         // irdma checks the terms before the flag, and takes bad ones for a reset.
-        self.reply(Flags::REJECT, self.terms(0, 0).stated, private_data)
+        self.reply(Flags::REJECT, self.terms(0, 0, false).stated, private_data)
     }
 
     /// Fits our depths to the request, and picks the RTR (RFC 6581 §9).
-    fn terms(&self, ird: u16, ord: u16) -> Terms {
+    fn terms(&self, ird: u16, ord: u16, is_uwarp: bool) -> Terms {
         // Exactly one type, or Chelsio NICs terminate.
         let offered = self.0.peer_to_peer();
-        let rtr = offered.map(|mode| mode.best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
+        // Asking another uwarp for a Read offers it the extensions. No reserved flag is left for that.
+        let narrow = |mode: Mode| if is_uwarp && mode.is_all() { Mode::READ } else { mode };
+        let rtr = offered.map(|mode| narrow(mode).best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
         let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
 
         let theirs = self.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
-        let ird = ird.max(theirs.ord).max(mode.contains(Mode::READ).into()).min(MAX_READ_DEPTH);
+        // A uwarp takes a depth of 0 for 1, so its program sees the depths that were given.
+        let least = u16::from(mode.contains(Mode::READ) && !is_uwarp);
+        let ird = ird.max(theirs.ord).max(least).min(MAX_READ_DEPTH);
         let ord = ord.min(theirs.ird).min(MAX_READ_DEPTH);
         let depths = Depths {
             ird: if theirs.ord == UNNEGOTIATED { UNNEGOTIATED } else { ird },

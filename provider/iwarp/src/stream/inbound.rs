@@ -1,5 +1,8 @@
 //! Takes incoming segments to the part of the stream that they are for.
 
+use std::time::Duration;
+
+use super::extension::Extension;
 use super::receiver::Delivery;
 use super::{Receiver, Requester, Responder, Stream};
 use crate::ddp::{Header, Msn, Queue, Slot, Target};
@@ -38,6 +41,19 @@ impl Stream {
         self.stalled
     }
 
+    /// How long the sender of the stalled message lets it wait, if not for ever.
+    #[inline]
+    pub fn stall_limit(&self) -> Option<Duration> {
+        self.refusal.as_ref().filter(|_| self.stalled).map(|(limit, _)| *limit)
+    }
+
+    /// Fails the stream, since the [limit](Self::stall_limit) has passed.
+    pub fn refuse_stalled(&mut self) {
+        if let Some((_, terminate)) = self.refusal.take().filter(|_| self.stalled) {
+            self.fail(terminate);
+        }
+    }
+
     /// Handles the next FPDU, and says whether there was one.
     #[inline]
     fn receive_one(&mut self, input: &mut &[u8], host: &mut impl Host) -> Result<bool, Terminate> {
@@ -53,7 +69,14 @@ impl Stream {
         let size = fpdu.size;
         match outcome.map_err(|cause| Terminate::blaming(cause, fpdu.ulpdu))? {
             Outcome::Delivered(Delivery::Done) => self.deframer.consume(size, input),
-            Outcome::Delivered(Delivery::Stalled) => self.stalled = true,
+            Outcome::Delivered(Delivery::Stalled { rnr_retries }) => {
+                let retries = rnr_retries.filter(|_| self.requester.extension == Extension::On);
+                self.stalled = true;
+                self.refusal = retries.map(|retries| {
+                    let limit = host.rnr_timer() * retries.into();
+                    (limit, Terminate::blaming(Cause::NO_BUFFER, fpdu.ulpdu))
+                });
+            }
             Outcome::Terminated(complaint) => {
                 self.requester.blame(&complaint);
                 self.failure = Some(Failure { origin: Origin::Peer, cause: complaint.cause });
@@ -101,13 +124,21 @@ impl Parts<'_> {
         }
         match (slot.queue, opcode) {
             (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => self.receiver.skip(untagged)?,
-            (Queue::Send, _) if opcode.is_send() => {
+            (Queue::Send, _)
+                if opcode.is_send()
+                    || opcode.is_send_immediate() && self.requester.extension == Extension::On =>
+            {
                 return self.receiver.send(opcode, untagged, host).map(Outcome::Delivered);
             }
             (Queue::Send, Opcode::Immediate | Opcode::ImmediateSolicited) => {
                 return self.receiver.immediate(opcode, untagged, host).map(Outcome::Delivered);
             }
-            (Queue::Request, Opcode::ReadRequest) => self.responder.read(untagged, host)?,
+            (Queue::Request, Opcode::ReadRequest) => {
+                let request = self.responder.read(untagged, host)?;
+                if rtr == Some(Rtr::Read) {
+                    self.requester.extension.read_sign(request.source.address);
+                }
+            }
             (Queue::Request, Opcode::AtomicRequest) => self.responder.atomic(untagged, host)?,
             (Queue::AtomicResponse, Opcode::AtomicResponse) => {
                 self.requester.atomic_response(untagged, host)?;

@@ -1,5 +1,6 @@
 //! An RDMAP stream: one connection's state after the handshake.
 
+mod extension;
 mod inbound;
 mod outbound;
 mod receiver;
@@ -7,12 +8,15 @@ mod requester;
 mod responder;
 mod startup;
 
+use std::time::Duration;
+
 use clock::Instant;
 
 use crate::mpa::deframer::Deframer;
 use crate::mpa::framer::Framer;
 use crate::terminate::Terminate;
 use crate::{Agreement, Cause, Failure, Host, Offset, Origin, WorkRequest};
+use extension::Extension;
 pub use outbound::Limits;
 use outbound::Turn;
 use receiver::Receiver;
@@ -35,6 +39,8 @@ pub struct Stream {
     large_fpdus: bool,
     turn: Turn,
     stalled: bool,
+    /// How long the stalled message may wait, if not for ever, and the Terminate that refuses it.
+    refusal: Option<(Duration, Terminate)>,
     /// Failed or flushed.
     ended: bool,
     failure: Option<Failure>,
@@ -49,16 +55,29 @@ impl Stream {
             framer: Framer::new(agreement),
             deframer: Deframer::new(agreement),
             startup: Startup::new(agreement, now),
-            requester: Requester::new(agreement.ord),
+            requester: Requester::new(agreement.ord, Extension::after(agreement)),
             responder: Responder::new(agreement.ird),
             receiver: Receiver::default(),
             large_fpdus: agreement.large_fpdus,
             turn: Turn::Response,
             stalled: false,
+            refusal: None,
             ended: false,
             failure: None,
             terminate: None,
         }
+    }
+
+    /// Whether the peer is a uwarp that takes Send with immediate data and limits on RNR retries.
+    /// A responder may not know until the initiator has spoken.
+    pub fn is_extended(&self) -> Option<bool> {
+        let extension = self.requester.extension;
+        (extension != Extension::Offered).then_some(extension == Extension::On)
+    }
+
+    /// Extends the stream, for a peer that has shown what it is in its private data.
+    pub fn extend(&mut self) {
+        self.requester.extension = Extension::On;
     }
 
     /// Queues a request. Whatever is wrong with it shows in its completion. On a stream that has
@@ -135,7 +154,7 @@ impl Stream {
     /// host's memory is left alone, if its loans were [recalled](crate::Outbox::recall).
     pub fn flush(&mut self, host: &mut impl Host) {
         self.end();
-        self.requester.flush(host);
+        self.requester.flush(self.failure.is_none(), host);
         self.receiver.flush(host);
     }
 

@@ -1,6 +1,6 @@
 //! Decides what to frame next, and cuts messages into segments.
 
-use super::Stream;
+use super::{Requester, Responder, Stream};
 use crate::ddp::{Header, Target};
 use crate::host::read;
 use crate::mpa::framer::Framer;
@@ -111,6 +111,10 @@ impl Wire<'_> {
     }
 }
 
+fn between_messages(requester: &Requester, responder: &Responder) -> bool {
+    !requester.is_mid_message() && !responder.is_mid_message()
+}
+
 impl Stream {
     /// Whether [`frame`](Self::frame) would do anything, given room.
     #[inline]
@@ -120,7 +124,8 @@ impl Stream {
         }
         let can_send = self.startup.due.is_some()
             || self.responder.has_work()
-            || self.requester.next().is_some();
+            || self.requester.next().is_some()
+            || self.requester.can_ask_for_confirmation();
         (can_send && self.is_ready()) || self.requester.next_local().is_some()
     }
 
@@ -165,9 +170,12 @@ impl Stream {
         let max_ulpdu = self.framer.max_ulpdu(size);
         let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu, lent: false };
         let (requester, responder) = (&mut self.requester, &mut self.responder);
-        let between_messages = || !requester.is_mid_message() && !responder.is_mid_message();
-        if let Some(rtr) = self.startup.due.take_if(|_| between_messages()) {
+        if let Some(rtr) = self.startup.due.take_if(|_| between_messages(requester, responder)) {
             requester.frame_empty(rtr, wire);
+            return Ok(true);
+        }
+        if requester.can_ask_for_confirmation() && between_messages(requester, responder) {
+            requester.ask_for_confirmation(wire);
             return Ok(true);
         }
         let can_request = requester.next().is_some();

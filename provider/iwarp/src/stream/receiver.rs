@@ -2,15 +2,23 @@
 
 use super::inbound::Untagged;
 use crate::ddp::Msn;
-use crate::host::{check_wrap, scatter};
+use crate::host::{check_wrap, failed_receive, scatter};
 use crate::rdmap::{Immediate, Opcode};
 use crate::work::total;
-use crate::{Arrival, Cause, Host, Receive, ReceiveCompletion, Remote, Status, Writer};
+use crate::{Arrival, Cause, Host, Receive, ReceiveCompletion, Remote, Stag, Status, Writer};
 
 pub(super) enum Delivery {
     Done,
     /// Nothing happened, for want of a receive.
-    Stalled,
+    Stalled {
+        rnr_retries: Option<u8>,
+    },
+}
+
+impl Delivery {
+    fn stalled(segment: Untagged) -> Self {
+        Self::Stalled { rnr_retries: segment.slot.rnr_retries }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +69,9 @@ impl Receiver {
         if self.current.is_none() {
             self.current = host.next_receive();
         }
-        let Some(Receive { id, ref sges }) = self.current else { return Ok(Delivery::Stalled) };
+        let Some(Receive { id, ref sges }) = self.current else {
+            return Ok(Delivery::stalled(segment));
+        };
         let length = segment.payload.len() as u32;
         if length > total(sges) - self.placed {
             self.error = Some(Status::LocalLength);
@@ -75,8 +85,11 @@ impl Receiver {
         if segment.last {
             let mut arrival = Arrival::Send;
             if opcode.invalidates() {
-                host.invalidate(segment.slot.invalidate).map_err(|_| Cause::CANNOT_INVALIDATE)?;
-                arrival = Arrival::SendInvalidate(segment.slot.invalidate);
+                let stag = Stag(segment.slot.word);
+                host.invalidate(stag).map_err(|_| Cause::CANNOT_INVALIDATE)?;
+                arrival = Arrival::SendInvalidate(stag);
+            } else if opcode.is_send_immediate() {
+                arrival = Arrival::SendImmediate(segment.slot.word);
             }
             self.finish(id, opcode, arrival, self.placed, host);
         }
@@ -94,7 +107,7 @@ impl Receiver {
         if self.current.is_some() {
             return Err(Cause::UNEXPECTED_OPCODE);
         }
-        let Some(receive) = host.next_receive() else { return Ok(Delivery::Stalled) };
+        let Some(receive) = host.next_receive() else { return Ok(Delivery::stalled(segment)) };
         let (arrival, length) = match self.written {
             Some(length) => (Arrival::WriteImmediate(value), length),
             None => (Arrival::Immediate(value), 0),
@@ -109,10 +122,12 @@ impl Receiver {
     }
 
     pub(super) fn flush(&mut self, host: &mut impl Host) {
-        if let Some(Receive { id, .. }) = self.current.take() {
-            let (arrival, status) = (Arrival::Send, self.error.unwrap_or(Status::Flushed));
-            let completion = ReceiveCompletion { id, arrival, length: 0, solicited: false, status };
-            host.complete_receive(completion);
+        match (self.current.take(), self.error) {
+            (Some(receive), Some(status)) => {
+                host.complete_receive(failed_receive(&receive, status))
+            }
+            (Some(receive), None) => host.abandon_receive(receive),
+            (None, _) => {}
         }
     }
 

@@ -15,6 +15,7 @@ c_consts! {
 
     // Device capabilities.
     IBV_DEVICE_SYS_IMAGE_GUID: u32 = 1 << 11;
+    IBV_DEVICE_RC_RNR_NAK_GEN: u32 = 1 << 12;
     IBV_DEVICE_SRQ_RESIZE: u32 = 1 << 13;
     IBV_DEVICE_MEM_WINDOW: u32 = 1 << 17;
     IBV_DEVICE_MEM_WINDOW_TYPE_2B: u32 = 1 << 24;
@@ -23,6 +24,8 @@ c_consts! {
     // Ports.
     IBV_PORT_ACTIVE: u32 = 4;
     IBV_PORT_CM_SUP: u32 = 1 << 16;
+    IBV_PORT_IP_BASED_GIDS: u32 = 1 << 26;
+    IBV_QPF_GRH_REQUIRED: u8 = 1;
     IBV_MTU_4096: u32 = 5;
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
 
@@ -55,6 +58,8 @@ c_consts! {
     IBV_WC_REM_INV_REQ_ERR: u32 = 9;
     IBV_WC_REM_ACCESS_ERR: u32 = 10;
     IBV_WC_REM_OP_ERR: u32 = 11;
+    IBV_WC_RETRY_EXC_ERR: u32 = 12;
+    IBV_WC_RNR_RETRY_EXC_ERR: u32 = 13;
 
     // Completion opcodes and flags.
     IBV_WC_SEND: u32 = 0;
@@ -81,6 +86,7 @@ c_consts! {
     IBV_QP_EX_WITH_RDMA_WRITE: u64 = 1;
     IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM: u64 = 1 << 1;
     IBV_QP_EX_WITH_SEND: u64 = 1 << 2;
+    IBV_QP_EX_WITH_SEND_WITH_IMM: u64 = 1 << 3;
     IBV_QP_EX_WITH_RDMA_READ: u64 = 1 << 4;
     IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP: u64 = 1 << 5;
     IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD: u64 = 1 << 6;
@@ -93,9 +99,19 @@ c_consts! {
     IBV_QP_ACCESS_FLAGS: u32 = 1 << 3;
     IBV_QP_PKEY_INDEX: u32 = 1 << 4;
     IBV_QP_PORT: u32 = 1 << 5;
+    IBV_QP_QKEY: u32 = 1 << 6;
+    IBV_QP_AV: u32 = 1 << 7;
+    IBV_QP_PATH_MTU: u32 = 1 << 8;
+    IBV_QP_TIMEOUT: u32 = 1 << 9;
+    IBV_QP_RETRY_CNT: u32 = 1 << 10;
+    IBV_QP_RNR_RETRY: u32 = 1 << 11;
+    IBV_QP_RQ_PSN: u32 = 1 << 12;
     IBV_QP_MAX_QP_RD_ATOMIC: u32 = 1 << 13;
+    IBV_QP_MIN_RNR_TIMER: u32 = 1 << 15;
+    IBV_QP_SQ_PSN: u32 = 1 << 16;
     IBV_QP_MAX_DEST_RD_ATOMIC: u32 = 1 << 17;
     IBV_QP_CAP: u32 = 1 << 19;
+    IBV_QP_DEST_QPN: u32 = 1 << 20;
     IBV_QPS_RESET: u32 = 0;
     IBV_QPS_INIT: u32 = 1;
     IBV_QPS_RTR: u32 = 2;

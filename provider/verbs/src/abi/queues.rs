@@ -172,14 +172,41 @@ c_structs! {
         send_ops_flags: u64,
     }
 
+    #[derive(Clone, Copy)]
+    #[repr(align(8))]
+    struct ibv_global_route {
+        dgid: [u8; 16],
+        flow_label: u32,
+        sgid_index: u8,
+        hop_limit: u8,
+        traffic_class: u8,
+    }
+
+    #[derive(Clone, Copy)]
+    struct ibv_ah_attr {
+        grh: ibv_global_route,
+        dlid: u16,
+        sl: u8,
+        src_path_bits: u8,
+        static_rate: u8,
+        is_global: u8,
+        port_num: u8,
+    }
+
+    #[derive(Clone, Copy)]
     struct ibv_qp_attr {
         qp_state: u32,
         cur_qp_state: u32,
         path_mtu: u32,
-        _infiniband: [u32; 5],
+        path_mig_state: u32,
+        qkey: u32,
+        rq_psn: u32,
+        sq_psn: u32,
+        dest_qp_num: u32,
         qp_access_flags: u32,
         cap: ibv_qp_cap,
-        _address_vectors: [u64; 8],
+        ah_attr: ibv_ah_attr,
+        alt_ah_attr: ibv_ah_attr,
         pkey_index: u16,
         alt_pkey_index: u16,
         en_sqd_async_notify: u8,

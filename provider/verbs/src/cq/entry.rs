@@ -17,6 +17,8 @@ pub(super) fn to_c(completion: &Completion) -> ibv_wc {
         Status::RemoteInvalidRequest => IBV_WC_REM_INV_REQ_ERR,
         Status::RemoteAccess => IBV_WC_REM_ACCESS_ERR,
         Status::RemoteOperation => IBV_WC_REM_OP_ERR,
+        Status::RetryExceeded => IBV_WC_RETRY_EXC_ERR,
+        Status::RnrRetryExceeded => IBV_WC_RNR_RETRY_EXC_ERR,
     };
     let (opcode, wc_flags, imm_data) = match completion.kind {
         Completed::Send => (IBV_WC_SEND, 0, 0),
@@ -28,6 +30,9 @@ pub(super) fn to_c(completion: &Completion) -> ibv_wc {
         Completed::Invalidate => (IBV_WC_LOCAL_INV, 0, 0),
         Completed::Receive { invalidated: None } => (IBV_WC_RECV, 0, 0),
         Completed::Receive { invalidated: Some(key) } => (IBV_WC_RECV, IBV_WC_WITH_INV, key.0),
+        Completed::ReceiveImmediate { immediate } => {
+            (IBV_WC_RECV, IBV_WC_WITH_IMM, u32::from_ne_bytes(immediate))
+        }
         Completed::ReceiveWrite { immediate } => {
             (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM, u32::from_ne_bytes(immediate))
         }

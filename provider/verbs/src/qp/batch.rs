@@ -15,6 +15,7 @@ use crate::boundary::{Errno, Result, array, refusal, require, status};
 
 /// The operations that a queue pair may be created with.
 pub(super) const OPERATIONS: u64 = IBV_QP_EX_WITH_SEND
+    | IBV_QP_EX_WITH_SEND_WITH_IMM
     | IBV_QP_EX_WITH_SEND_WITH_INV
     | IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
@@ -153,6 +154,10 @@ pub(super) fn with_methods(qp_base: ibv_qp) -> ibv_qp_ex {
         wr_abort: abort as Method,
 
         wr_send: method!(|qp| add(qp, Ok(Operation::Send { invalidate: None }))),
+        wr_send_imm: method!(|qp, data: u32| add(
+            qp,
+            Ok(Operation::SendImmediate(data.to_ne_bytes()))
+        )),
         wr_send_inv: method!(|qp, key: Key| add(qp, Ok(Operation::Send { invalidate: Some(key) }))),
         wr_rdma_write: method!(|qp, key: u32, address: u64| {
             add(qp, Ok(Operation::Write { to: remote(address, key), immediate: None }))
@@ -188,7 +193,6 @@ pub(super) fn with_methods(qp_base: ibv_qp) -> ibv_qp_ex {
             build(qp, |batch| batch.set_inline(array(list, len)?))
         }),
 
-        wr_send_imm: unsupported,
         wr_send_tso: unsupported,
         wr_set_ud_addr: unsupported,
         wr_set_xrc_srqn: unsupported,

@@ -1,29 +1,29 @@
-//! Queue pairs: creating, modifying, querying and destroying them.
+//! Queue pairs: creating and destroying them.
 
+mod attributes;
 mod batch;
 mod post;
 
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use attributes::Attributes;
+pub(crate) use attributes::{modify_qp, query_qp};
 use batch::Batch;
-use engine::{Access, Capacity, QpInit, QpState, limits};
+use engine::{Access, Capacity, QpInit};
 pub(crate) use post::{post_receives, post_recv, post_send};
 
-use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::device::{ibv_context, ibv_pd};
-use crate::abi::queues::{
-    ibv_qp, ibv_qp_attr, ibv_qp_cap, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex,
-};
+use crate::abi::queues::{ibv_qp, ibv_qp_cap, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex};
 use crate::abi::version::VERBS_QP_EX;
-use crate::boundary::{Result, pointer, refusal, require, status, supported};
+use crate::boundary::{Result, pointer, require, status, supported};
 use crate::context::{Context, Kind};
 use crate::cq::Cq;
 use crate::events::{Source, acks};
 use crate::memory::Pd;
 use crate::object::{Object, Turn};
-use crate::query::PORT;
+use crate::process::PerProcess;
 use crate::srq::Srq;
 
 /// In iWARP a region's rights alone decide what the peer may do; a queue pair allows it all.
@@ -43,6 +43,7 @@ struct VerbsQp {
 struct State {
     pair: engine::Qp,
     signal_all: bool,
+    attributes: PerProcess<Attributes>,
     events: Arc<Source>,
     batch: Turn<Batch>,
 }
@@ -109,7 +110,13 @@ unsafe fn create(
     let c = VerbsQp { qp: batch::with_methods(base), comp_mask: [comp_mask; 8] };
     let qp = Qp::create(
         c,
-        State { pair, signal_all, events: Arc::clone(&events), batch: Turn::new(Batch::default()) },
+        State {
+            pair,
+            signal_all,
+            attributes: PerProcess::new(),
+            events: Arc::clone(&events),
+            batch: Turn::new(Batch::default()),
+        },
     );
     events.set_element(qp);
     Ok(owner.adopt(Kind::QueuePair, qp, destroy_qp))
@@ -155,78 +162,5 @@ pub(crate) unsafe extern "C" fn destroy_qp(handle: *mut ibv_qp) -> c_int {
             qp.events.retire(&acks!(handle, events_completed));
             Ok(())
         })
-    })
-}
-
-fn state_from_c(state: u32) -> Result<QpState> {
-    Ok(match state {
-        IBV_QPS_RESET => QpState::Reset,
-        IBV_QPS_INIT => QpState::Init,
-        IBV_QPS_RTR => QpState::ReadyToReceive,
-        IBV_QPS_RTS => QpState::ReadyToSend,
-        IBV_QPS_SQD => QpState::Closing,
-        IBV_QPS_ERR => QpState::Error,
-        _ => return Err(refusal(libc::EINVAL, "a queue pair cannot be put in that state")),
-    })
-}
-
-/// InfiniBand's path and retry attributes are accepted and have no effect, as on iWARP adapters.
-/// The connection manager negotiates the Read depths.
-pub(crate) unsafe extern "C" fn modify_qp(
-    qp: *mut ibv_qp,
-    attr: *const ibv_qp_attr,
-    mask: u32,
-) -> c_int {
-    let sets = |attribute| mask & attribute != 0;
-    // SAFETY: the verb's contract. A field outside `mask` may be uninitialised, and is not read.
-    status(|| unsafe {
-        require(!sets(IBV_QP_CAP), "a queue pair cannot be resized")?;
-        require(!sets(IBV_QP_PORT) || (*attr).port_num == PORT, "the device has only port 1")?;
-        require(
-            !sets(IBV_QP_PKEY_INDEX) || (*attr).pkey_index == 0,
-            "the port has one partition key",
-        )?;
-        let too_deep = sets(IBV_QP_MAX_QP_RD_ATOMIC) && (*attr).max_rd_atomic > limits::READ_DEPTH
-            || sets(IBV_QP_MAX_DEST_RD_ATOMIC) && (*attr).max_dest_rd_atomic > limits::READ_DEPTH;
-        require(!too_deep, "more outstanding Reads than the device allows")?;
-        if sets(IBV_QP_STATE) {
-            Qp::get(qp)?.pair.set_state(state_from_c((*attr).qp_state)?)?;
-        }
-        Ok(())
-    })
-}
-
-pub(crate) unsafe extern "C" fn query_qp(
-    handle: *mut ibv_qp,
-    attr: *mut ibv_qp_attr,
-    _mask: u32,
-    init: *mut ibv_qp_init_attr,
-) -> c_int {
-    // SAFETY: the verb's contract.
-    status(|| unsafe {
-        let qp = Qp::get(handle)?;
-        let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
-        let (max_dest_rd_atomic, max_rd_atomic) = qp.pair.read_depths();
-        attr.write(ibv_qp_attr {
-            qp_state: state,
-            cur_qp_state: state,
-            path_mtu: IBV_MTU_4096,
-            qp_access_flags: ACCESS.bits(),
-            cap,
-            max_rd_atomic,
-            max_dest_rd_atomic,
-            port_num: PORT,
-            ..Zeroed::zeroed()
-        });
-        init.write(ibv_qp_init_attr {
-            qp_context: (*handle).qp_context,
-            send_cq: (*handle).send_cq,
-            recv_cq: (*handle).recv_cq,
-            srq: (*handle).srq,
-            cap,
-            qp_type: IBV_QPT_RC,
-            sq_sig_all: qp.signal_all.into(),
-        });
-        Ok(())
     })
 }

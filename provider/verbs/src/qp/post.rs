@@ -56,6 +56,7 @@ unsafe fn operation(wr: *const ibv_send_wr) -> Result<Operation> {
         let at = || remote((*wr).wr.atomic.remote_addr, (*wr).wr.atomic.rkey);
         Ok(match (*wr).opcode {
             IBV_WR_SEND => Operation::Send { invalidate: None },
+            IBV_WR_SEND_WITH_IMM => Operation::SendImmediate((*wr).imm_data.to_ne_bytes()),
             IBV_WR_SEND_WITH_INV => Operation::Send { invalidate: Some(Key((*wr).imm_data)) },
             IBV_WR_RDMA_WRITE => Operation::Write { to: rdma(), immediate: None },
             IBV_WR_RDMA_WRITE_WITH_IMM => {
@@ -74,7 +75,7 @@ unsafe fn operation(wr: *const ibv_send_wr) -> Result<Operation> {
             IBV_WR_BIND_MW => {
                 binding((*wr).bind_mw.mw, (*wr).bind_mw.rkey, &(*wr).bind_mw.bind_info)?
             }
-            IBV_WR_SEND_WITH_IMM | IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => {
+            IBV_WR_TSO..=IBV_WR_ATOMIC_WRITE => {
                 return Err(refusal(libc::EOPNOTSUPP, "iWARP has no such operation"));
             }
             _ => return Err(refusal(libc::EINVAL, "an unknown opcode")),
@@ -98,8 +99,7 @@ unsafe fn post_one(queue: &mut SendQueue<'_>, wr: *const ibv_send_wr) -> Result<
             Operation::Bind(_) | Operation::Invalidate(_) => &[],
             _ => sges((*wr).sg_list, (*wr).num_sge)?,
         };
-        let is_inline = bits & IBV_SEND_INLINE != 0
-            && matches!(operation, Operation::Send { .. } | Operation::Write { .. });
+        let is_inline = bits & IBV_SEND_INLINE != 0 && operation.sends_payload();
         let mut request = SendRequest { id, operation, payload: Payload::Registered(list), flags };
         match list {
             [only] if is_inline => request.payload = Payload::Inline(inline_bytes(only)?),

@@ -2,8 +2,9 @@
 
 use super::response::{Awaited, sink};
 use super::{Entry, Progress, Requester};
-use crate::ddp::{Header, Msn, Queue, Target};
+use crate::ddp::{Header, Msn, Queue};
 use crate::rdmap::{AtomicRequest, Immediate, Opcode, ReadRequest};
+use crate::stream::extension::Extension;
 use crate::stream::outbound::{Source, Wire};
 use crate::terminate::Terminate;
 use crate::{Cause, Host, MAX_MESSAGE, Operation, Payload, Reader, Remote, Rtr, Status};
@@ -42,14 +43,32 @@ impl Requester {
         match kind {
             Rtr::Write => wire.put(Header::tagged(Opcode::Write, Remote::NOWHERE), &[]),
             Rtr::Send => {
-                wire.put(Header::untagged(Opcode::Send, Queue::Send, self.send_msn.advance()), &[]);
+                wire.put(Header::send(Opcode::Send, self.send_msn.advance(), 0, None), &[]);
             }
             Rtr::Read => {
                 let msn = self.request_msn.advance();
-                put_read(wire, msn, Remote::NOWHERE, 0);
+                put_read(
+                    wire,
+                    msn,
+                    Remote { address: self.extension.sign(), ..Remote::NOWHERE },
+                    0,
+                );
                 self.awaited.push_back(Awaited::new(msn, None));
             }
         }
+    }
+
+    #[inline]
+    pub(in crate::stream) fn can_ask_for_confirmation(&self) -> bool {
+        self.needs_confirmation && self.awaited.len() < self.ord
+    }
+
+    /// Frames an empty Read. The peer answers it only when it has taken all that went before.
+    pub(in crate::stream) fn ask_for_confirmation(&mut self, wire: &mut Wire) {
+        let msn = self.request_msn.advance();
+        put_read(wire, msn, Remote::NOWHERE, 0);
+        self.awaited.push_back(Awaited::confirming(msn, self.completed + self.issued as u64));
+        self.needs_confirmation = false;
     }
 
     /// Frames the next FPDU of the request that `next` gave.
@@ -75,24 +94,33 @@ impl Requester {
         if self.sent.is_none() {
             entry.check()?;
         }
+        let extended = self.extension == Extension::On;
+        let mut rnr_retries = None;
+        let mut send = |opcode, word| {
+            rnr_retries = extended.then(|| host.rnr_retries()).flatten();
+            let msn = *entry.msn.get_or_insert_with(|| self.send_msn.advance());
+            Header::send(opcode, msn, word, rnr_retries)
+        };
         let header = match entry.request.operation {
-            Operation::Send { solicited, invalidate } => {
-                let msn = *entry.msn.get_or_insert_with(|| self.send_msn.advance());
-                let opcode = Opcode::send(solicited, invalidate.is_some());
-                let mut header = Header::untagged(opcode, Queue::Send, msn);
-                if let Target::Untagged(slot) = &mut header.target {
-                    slot.invalidate = invalidate.unwrap_or_default();
-                }
-                header
+            Operation::Send { solicited, invalidate } => send(
+                Opcode::send(solicited, invalidate.is_some()),
+                invalidate.unwrap_or_default().0,
+            ),
+            Operation::SendImmediate { .. } if !extended => {
+                return Err(Status::RemoteInvalidRequest);
+            }
+            Operation::SendImmediate { immediate, solicited: false } => {
+                send(Opcode::SendImmediate, immediate)
+            }
+            Operation::SendImmediate { immediate, solicited: true } => {
+                send(Opcode::SendSolicitedImmediate, immediate)
             }
             Operation::WriteImmediate { immediate, solicited, .. }
                 if self.sent == Some(entry.length) =>
             {
                 let opcode = if solicited { Opcode::ImmediateSolicited } else { Opcode::Immediate };
-                let msn = *entry.msn.insert(self.send_msn.advance());
-                wire.put(Header::untagged(opcode, Queue::Send, msn), &Immediate(immediate).emit());
-                self.last_end = wire.end();
-                self.finish();
+                wire.put(send(opcode, 0), &Immediate(immediate).emit());
+                self.finish_message(wire, rnr_retries.is_some());
                 return Ok(());
             }
             Operation::Write(remote) | Operation::WriteImmediate { remote, .. } => {
@@ -112,10 +140,20 @@ impl Requester {
         self.sent = Some(sent);
         let immediate_follows = matches!(entry.request.operation, Operation::WriteImmediate { .. });
         if sent == entry.length && !immediate_follows {
-            self.last_end = wire.end();
-            self.finish();
+            self.finish_message(wire, rnr_retries.is_some());
         }
         Ok(())
+    }
+
+    /// Moves past a Send or Write whose last FPDU has been framed.
+    #[inline]
+    fn finish_message(&mut self, wire: &Wire, may_be_refused: bool) {
+        self.last_end = wire.end();
+        self.finish();
+        if may_be_refused {
+            self.entries[self.issued - 1].progress = Progress::Unconfirmed(self.last_end);
+            self.needs_confirmation = true;
+        }
     }
 
     /// Frames the next request, which is a Read or an atomic.

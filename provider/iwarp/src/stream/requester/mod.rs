@@ -5,10 +5,11 @@ mod response;
 
 use std::collections::VecDeque;
 
+use super::extension::Extension;
 use crate::ddp::{Msn, Queue, Target};
 use crate::rdmap::Opcode;
 use crate::terminate::Complaint;
-use crate::{Host, Offset, Operation, SendCompletion, Status, WorkRequest};
+use crate::{Cause, Host, Offset, Operation, SendCompletion, Status, WorkRequest};
 use response::Awaited;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,9 @@ enum Progress {
     Pending,
     /// Succeeds when TCP has everything before this offset acknowledged.
     Sent(Offset),
+    /// Ends at this offset, but may yet be refused for want of a receive. It succeeds when an empty
+    /// Read behind it is answered.
+    Unconfirmed(Offset),
     Done(Status),
 }
 
@@ -45,6 +49,9 @@ pub(super) struct Requester {
     /// Reads and atomics on the wire, oldest first.
     awaited: VecDeque<Awaited>,
     ord: usize,
+    pub(super) extension: Extension,
+    /// An unconfirmed request has no Read behind it yet.
+    needs_confirmation: bool,
     send_msn: Msn,
     request_msn: Msn,
     response_msn: Msn,
@@ -57,8 +64,8 @@ pub(super) struct Requester {
 }
 
 impl Requester {
-    pub(super) fn new(ord: u16) -> Self {
-        Self { ord: ord.max(1).into(), ..Self::default() }
+    pub(super) fn new(ord: u16, extension: Extension) -> Self {
+        Self { ord: ord.max(1).into(), extension, ..Self::default() }
     }
 
     #[inline(always)]
@@ -111,7 +118,13 @@ impl Requester {
     }
 
     /// Completes everything. Nothing succeeds behind a request that did not.
-    pub(super) fn flush(&mut self, host: &mut impl Host) {
+    pub(super) fn flush(&mut self, orderly: bool, host: &mut impl Host) {
+        // A peer may close as soon as it has a message, before it has seen the Read behind that.
+        for entry in self.entries.iter_mut().filter(|_| orderly) {
+            if let Progress::Unconfirmed(end) = entry.progress {
+                entry.progress = Progress::Sent(end);
+            }
+        }
         let mut intact = true;
         while !self.entries.is_empty() {
             let status = self.head_status().filter(|&status| intact || status != Status::Success);
@@ -124,7 +137,7 @@ impl Requester {
     #[inline]
     fn head_status(&self) -> Option<Status> {
         match self.entries.front()?.progress {
-            Progress::Pending => None,
+            Progress::Pending | Progress::Unconfirmed(_) => None,
             Progress::Sent(end) => (end <= self.acknowledged).then_some(Status::Success),
             Progress::Done(status) => Some(status),
         }
@@ -146,7 +159,15 @@ impl Requester {
         let started = self.issued + usize::from(self.is_mid_message());
         let mut suspects = self.entries.iter().take(started);
         let Some(guilty) = suspects.position(|entry| entry.is_named_by(complaint)) else { return };
-        self.fail_after_arrival(guilty, complaint.cause.status());
+        let limited = matches!(
+            complaint.header.map(|header| header.target),
+            Some(Target::Untagged(slot)) if slot.rnr_retries.is_some()
+        );
+        let status = match complaint.cause {
+            Cause::NO_BUFFER if limited => Status::RnrRetryExceeded,
+            cause => cause.status(),
+        };
+        self.fail_after_arrival(guilty, status);
     }
 
     /// Fails a request that the peer has seen. The peer works in order, so the Sends and Writes
@@ -154,7 +175,7 @@ impl Requester {
     #[cold]
     fn fail_after_arrival(&mut self, guilty: usize, status: Status) {
         for entry in self.entries.range_mut(..guilty) {
-            if matches!(entry.progress, Progress::Sent(_)) {
+            if matches!(entry.progress, Progress::Sent(_) | Progress::Unconfirmed(_)) {
                 entry.progress = Progress::Done(Status::Success);
             }
         }

@@ -17,14 +17,20 @@ pub(super) fn sink(msn: Msn) -> Remote {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Awaited {
     msn: Msn,
-    /// How many requests were posted before it, or `None` for the RTR.
+    /// How many requests were posted before it, or `None` for one of the stream's own.
     serial: Option<u64>,
+    /// Its response confirms the requests before this one.
+    confirms: u64,
     placed: u32,
 }
 
 impl Awaited {
     pub(super) fn new(msn: Msn, serial: Option<u64>) -> Self {
-        Self { msn, serial, placed: 0 }
+        Self { msn, serial, confirms: 0, placed: 0 }
+    }
+
+    pub(super) fn confirming(msn: Msn, requests: u64) -> Self {
+        Self { confirms: requests, ..Self::new(msn, None) }
     }
 }
 
@@ -106,8 +112,18 @@ impl Requester {
         match (self.oldest_index(), status) {
             (Some(index), Status::Success) => self.entries[index].progress = Progress::Done(status),
             (Some(index), _) => self.fail_after_arrival(index, status),
+            (None, Status::Success) => self.confirm(),
             (None, _) => {}
         }
         self.awaited.pop_front();
+    }
+
+    fn confirm(&mut self) {
+        let count = self.awaited.front().map_or(0, |it| it.confirms.saturating_sub(self.completed));
+        for entry in self.entries.iter_mut().take(count as usize) {
+            if matches!(entry.progress, Progress::Unconfirmed(_)) {
+                entry.progress = Progress::Done(Status::Success);
+            }
+        }
     }
 }

@@ -1,0 +1,134 @@
+//! Queue pair numbers, which tell a peer the port of their process.
+//!
+//! A process owns a slot of numbers by reserving the slot's port, so the kernel keeps processes
+//! apart. It gives a slot up when that has been empty for a moment.
+
+use std::collections::HashSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use clock::Instant;
+use tcp_offload::port::GuardOptions;
+
+use super::kernel::Kernel;
+use super::ports::{LINGER, Lease, Ports};
+use crate::error::{Error, Result};
+use crate::ids::{ListenerId, QpNumber};
+use crate::limits;
+
+/// The first slot is left out, and the last: InfiniBand gives 0, 1 and 0xffffff other meanings.
+const SLOTS: u16 = u16::MAX - QpNumber::FIRST_PORT - 1;
+
+struct Slot {
+    lease: Lease,
+    taken: HashSet<u16>,
+    /// Indexes go round, so that a stale number rarely names a new queue pair.
+    next: u16,
+    /// Somebody has been given the lease to listen on.
+    opened: bool,
+    listener: Option<ListenerId>,
+    /// When it is given up, while it is empty.
+    expires: Option<Instant>,
+}
+
+pub(super) struct Slots {
+    held: Vec<Slot>,
+    /// The slot that was tried last.
+    cursor: u16,
+}
+
+impl Slot {
+    fn port(&self) -> u16 {
+        self.lease.address.port()
+    }
+
+    fn issue(&mut self) -> Option<QpNumber> {
+        (self.taken.len() < QpNumber::PER_SLOT.into()).then_some(())?;
+        let mut indexes = (self.next..).map(|index| index % QpNumber::PER_SLOT);
+        let index = indexes.find(|&index| self.taken.insert(index))?;
+        (self.next, self.expires) = (index + 1, None);
+        Some(QpNumber::at(self.port(), index))
+    }
+}
+
+impl Slots {
+    pub(super) fn new(random: u16) -> Self {
+        Self { held: Vec::new(), cursor: random % SLOTS }
+    }
+
+    pub(super) fn issue(
+        &mut self,
+        ports: &mut Ports,
+        kernel: &mut dyn Kernel,
+        now: Instant,
+    ) -> Result<QpNumber> {
+        if self.held.iter().map(|slot| slot.taken.len()).sum::<usize>() >= limits::QUEUE_PAIRS {
+            return Err(Error::Full("the process has as many queue pairs as the device allows"));
+        }
+        loop {
+            if let Some(number) = self.held.iter_mut().find_map(Slot::issue) {
+                return Ok(number);
+            }
+            let lease = self.claim(ports, kernel, now)?;
+            ports.expect_listener(lease.port);
+            let (taken, next, opened, listener, expires) = Default::default();
+            self.held.push(Slot { lease, taken, next, opened, listener, expires });
+        }
+    }
+
+    fn claim(&mut self, ports: &mut Ports, kernel: &mut dyn Kernel, now: Instant) -> Result<Lease> {
+        for _ in 0..SLOTS {
+            self.cursor = self.cursor % SLOTS + 1;
+            let port = QpNumber::FIRST_PORT + self.cursor;
+            let mut bind =
+                |ip: IpAddr| ports.bind(kernel, (ip, port).into(), GuardOptions::default(), now);
+            let outcome = match bind(Ipv6Addr::UNSPECIFIED.into()) {
+                Err(error) if error.errno() == libc::EAFNOSUPPORT => {
+                    bind(Ipv4Addr::UNSPECIFIED.into())
+                }
+                outcome => outcome,
+            };
+            if !outcome.as_ref().is_err_and(|error| error.errno() == libc::EADDRINUSE) {
+                return outcome;
+            }
+        }
+        Err(Error::os(libc::EADDRINUSE))
+    }
+
+    fn of(&mut self, port: u16) -> Option<&mut Slot> {
+        self.held.iter_mut().find(|slot| slot.port() == port)
+    }
+
+    pub(super) fn free(&mut self, number: QpNumber, now: Instant) {
+        if let Some(slot) = self.of(number.port()) {
+            slot.taken.remove(&number.index());
+            slot.expires = slot.taken.is_empty().then_some(now + LINGER);
+        }
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.held.iter().filter_map(|slot| slot.expires).min()
+    }
+
+    /// Gives up a slot whose time has come, and returns its lease and listener to be ended.
+    pub(super) fn expire_one(&mut self, now: Instant) -> Option<(Lease, Option<ListenerId>)> {
+        let index = self.held.iter().position(|slot| slot.expires.is_some_and(|at| at <= now))?;
+        let Slot { lease, listener, .. } = self.held.remove(index);
+        Some((lease, listener))
+    }
+
+    /// Notes a new listener, in case it is a slot's.
+    pub(super) fn listens(&mut self, lease: &Lease, listener: ListenerId) {
+        let slots = self.held.iter_mut().filter(|slot| slot.lease.port == lease.port);
+        slots.for_each(|slot| slot.listener = Some(listener));
+    }
+
+    /// The lease on which to listen for `number`, the first time that its slot is asked.
+    pub(super) fn open(&mut self, number: QpNumber) -> Option<Lease> {
+        let slot = self.of(number.port())?;
+        (!std::mem::replace(&mut slot.opened, true)).then_some(slot.lease)
+    }
+
+    pub(super) fn holds(&mut self, port: u16) -> bool {
+        self.of(port).is_some()
+    }
+}

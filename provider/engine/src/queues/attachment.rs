@@ -1,0 +1,84 @@
+//! A connection's hold on its queue pair, and what the connection's start and end do to that.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use clock::Instant;
+use iwarp::Stream;
+
+use super::event::Event;
+use super::pair::{Contact, Queues};
+use super::reliability::Reliability;
+
+/// How a connection came to its queue pair.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Bond {
+    /// The connection manager made it, and the queue pair fails when it ends.
+    Managed,
+    /// The queue pair named its peer, and outlives it.
+    Addressed,
+    /// The receiving end of a queue pair that named itself.
+    FarEnd,
+}
+
+pub(crate) struct Attachment {
+    pub(crate) queues: Arc<Queues>,
+    pub(super) bond: Bond,
+    /// A completion was lost, so the stream must fail.
+    pub(crate) overran: bool,
+    /// The stream has carried a request, in either direction.
+    pub(super) used: Cell<bool>,
+    /// A request has failed, as opposed to being flushed.
+    pub(super) failed: bool,
+}
+
+impl Attachment {
+    pub(crate) fn new(queues: Arc<Queues>, bond: Bond) -> Self {
+        Self { queues, bond, overran: false, used: Cell::new(false), failed: false }
+    }
+
+    #[inline]
+    pub(super) fn reliability(&self) -> Reliability {
+        if self.bond == Bond::Managed { Reliability::IWARP } else { self.queues.reliability() }
+    }
+
+    /// Hands the waiting requests to `stream`, if they are for it.
+    #[inline]
+    pub(crate) fn fetch(&self, stream: &mut Stream, now: Instant) {
+        // Until the peer has spoken it may give this connection up, and make another.
+        if self.bond == Bond::Managed || self.bond == Bond::Addressed && stream.is_ready() {
+            self.queues.sends.fetch(stream, now);
+        }
+    }
+
+    /// `stream` is `None` if it has already ended.
+    pub(crate) fn established(&self, stream: Option<&mut Stream>) {
+        match (self.bond, stream) {
+            (Bond::Managed, stream) => {
+                if stream.is_some_and(|stream| stream.is_extended() == Some(false)) {
+                    self.queues.sends.refuse_immediates();
+                }
+                return self.queues.connected();
+            }
+            (_, stream) => stream.into_iter().for_each(Stream::extend),
+        }
+        if self.bond == Bond::Addressed {
+            self.queues.contact.store(Contact::Open);
+        }
+    }
+
+    /// The stream is flushed. `own_fault` says that this end found the error that ended it.
+    pub(crate) fn ended(self, event: Option<Event>, own_fault: bool) {
+        let Self { queues, bond, used, failed, .. } = self;
+        match bond {
+            Bond::Managed => queues.fail(event),
+            // The near end hears of it by a Terminate.
+            Bond::FarEnd => {}
+            // InfiniBand raises an event only for an error that no completion shows.
+            Bond::Addressed if failed => queues.fail(None),
+            Bond::Addressed if used.get() && own_fault => queues.fail(event),
+            Bond::Addressed if used.get() => queues.contact.store(Contact::Lost),
+            Bond::Addressed => _ = queues.contact.compare_exchange(Contact::Open, Contact::Broken),
+        }
+    }
+}

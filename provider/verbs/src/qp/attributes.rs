@@ -1,0 +1,154 @@
+//! Modifying and querying queue pairs.
+
+use std::ffi::c_int;
+
+use engine::{Access, QpNumber, QpState, Reliability, limits};
+
+use super::{ACCESS, Qp, capacity_to_c};
+use crate::abi::Zeroed;
+use crate::abi::consts::*;
+use crate::abi::queues::{ibv_qp, ibv_qp_attr, ibv_qp_init_attr};
+use crate::boundary::{Result, refusal, require, status};
+use crate::gids;
+use crate::query::PORT;
+
+/// What the program has set since the last reset.
+#[derive(Clone, Copy)]
+pub(super) struct Attributes(ibv_qp_attr);
+
+impl Default for Attributes {
+    fn default() -> Self {
+        Self(ibv_qp_attr {
+            path_mtu: IBV_MTU_4096,
+            qp_access_flags: ACCESS.bits(),
+            port_num: PORT,
+            retry_cnt: 7,
+            rnr_retry: 7,
+            ..Zeroed::zeroed()
+        })
+    }
+}
+
+impl Attributes {
+    /// These, with the changes that `mask` names.
+    ///
+    /// # Safety
+    /// Those fields of `attr` are initialised. No other is read.
+    unsafe fn changed(mut self, attr: *const ibv_qp_attr, mask: u32) -> Result<Self> {
+        macro_rules! take {
+            ($($bit:ident: $field:ident)*) => {$(
+                if mask & $bit != 0 {
+                    // SAFETY: by the contract above.
+                    self.0.$field = unsafe { (*attr).$field };
+                }
+            )*};
+        }
+        take! {
+            IBV_QP_ACCESS_FLAGS: qp_access_flags
+            IBV_QP_PKEY_INDEX: pkey_index
+            IBV_QP_PORT: port_num
+            IBV_QP_QKEY: qkey
+            IBV_QP_AV: ah_attr
+            IBV_QP_PATH_MTU: path_mtu
+            IBV_QP_TIMEOUT: timeout
+            IBV_QP_RETRY_CNT: retry_cnt
+            IBV_QP_RNR_RETRY: rnr_retry
+            IBV_QP_RQ_PSN: rq_psn
+            IBV_QP_MAX_QP_RD_ATOMIC: max_rd_atomic
+            IBV_QP_MIN_RNR_TIMER: min_rnr_timer
+            IBV_QP_SQ_PSN: sq_psn
+            IBV_QP_MAX_DEST_RD_ATOMIC: max_dest_rd_atomic
+            IBV_QP_DEST_QPN: dest_qp_num
+        }
+        require(mask & IBV_QP_CAP == 0, "a queue pair cannot be resized")?;
+        require(self.0.port_num == PORT, "the device has only port 1")?;
+        require(self.0.pkey_index == 0, "the port has one partition key")?;
+        let depth = self.0.max_rd_atomic.max(self.0.max_dest_rd_atomic);
+        require(depth <= limits::READ_DEPTH, "more outstanding Reads than the device allows")?;
+        Ok(self)
+    }
+
+    fn reliability(&self) -> Reliability {
+        let ibv_qp_attr { qp_access_flags, timeout, retry_cnt, rnr_retry, min_rnr_timer, .. } =
+            self.0;
+        let access = Access::from_bits_truncate(qp_access_flags);
+        Reliability { access, timeout, retry_count: retry_cnt, rnr_retry, min_rnr_timer }
+    }
+
+    /// Takes the queue pair to a state, and on the way to RTR to the peer that `mask` may name.
+    fn enter(&self, pair: &engine::Qp, state: QpState, mask: u32) -> Result<()> {
+        const PEER: u32 = IBV_QP_AV | IBV_QP_DEST_QPN;
+        if state != QpState::ReadyToReceive || mask & PEER == 0 || pair.is_managed() {
+            return Ok(pair.set_state(state)?);
+        }
+        require(mask & PEER == PEER, "a peer needs both an address and a number")?;
+        Ok(pair.connect_to(gids::address_vector(&self.0.ah_attr)?, QpNumber(self.0.dest_qp_num))?)
+    }
+}
+
+fn state_from_c(state: u32) -> Result<QpState> {
+    Ok(match state {
+        IBV_QPS_RESET => QpState::Reset,
+        IBV_QPS_INIT => QpState::Init,
+        IBV_QPS_RTR => QpState::ReadyToReceive,
+        IBV_QPS_RTS => QpState::ReadyToSend,
+        IBV_QPS_SQD => QpState::Closing,
+        IBV_QPS_ERR => QpState::Error,
+        _ => return Err(refusal(libc::EINVAL, "a queue pair cannot be put in that state")),
+    })
+}
+
+/// TCP has its own sequence numbers and segment size, so the PSNs and the MTU are only recorded.
+pub(crate) unsafe extern "C" fn modify_qp(
+    qp: *mut ibv_qp,
+    attr: *const ibv_qp_attr,
+    mask: u32,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        let qp = Qp::get(qp)?;
+        let state =
+            (mask & IBV_QP_STATE != 0).then(|| state_from_c((*attr).qp_state)).transpose()?;
+        let mut attributes = qp.attributes.lock();
+        let changed = attributes.changed(attr, mask)?;
+        // A peer that has been waiting must meet the new settings.
+        qp.pair.set_reliability(changed.reliability())?;
+        let outcome = state.map_or(Ok(()), |state| changed.enter(&qp.pair, state, mask));
+        *attributes = match outcome {
+            Ok(()) if state == Some(QpState::Reset) => Attributes::default(),
+            Ok(()) => changed,
+            Err(_) => *attributes,
+        };
+        qp.pair.set_reliability(attributes.reliability())?;
+        outcome
+    })
+}
+
+pub(crate) unsafe extern "C" fn query_qp(
+    handle: *mut ibv_qp,
+    attr: *mut ibv_qp_attr,
+    _mask: u32,
+    init: *mut ibv_qp_init_attr,
+) -> c_int {
+    // SAFETY: the verb's contract.
+    status(|| unsafe {
+        let qp = Qp::get(handle)?;
+        let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
+        let mut known = qp.attributes.lock().0;
+        if qp.pair.is_managed() {
+            known.qp_access_flags = ACCESS.bits();
+            (known.max_dest_rd_atomic, known.max_rd_atomic) = qp.pair.read_depths();
+        }
+        attr.write(ibv_qp_attr { qp_state: state, cur_qp_state: state, cap, ..known });
+        init.write(ibv_qp_init_attr {
+            qp_context: (*handle).qp_context,
+            send_cq: (*handle).send_cq,
+            recv_cq: (*handle).recv_cq,
+            srq: (*handle).srq,
+            cap,
+            qp_type: (*handle).qp_type,
+            sq_sig_all: qp.signal_all.into(),
+        });
+        Ok(())
+    })
+}
