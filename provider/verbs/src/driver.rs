@@ -26,7 +26,7 @@ fn operation(slot: &str) -> *const () {
     by_name! {
         context: async_event;
         query: query_device_ex query_port;
-        memory: alloc_pd dealloc_pd reg_mr reg_mr_ex dereg_mr alloc_mw dealloc_mw;
+        memory: alloc_pd dealloc_pd reg_mr reg_mr_ex rereg_mr dereg_mr alloc_mw dealloc_mw;
         cq: create_cq create_cq_ex destroy_cq poll_cq req_notify_cq cq_event resize_cq;
         srq: create_srq destroy_srq modify_srq query_srq post_srq_recv;
         qp: create_qp create_qp_ex destroy_qp modify_qp query_qp post_send post_recv;

@@ -17,8 +17,9 @@ type Mr = Object<verbs_mr, engine::Mr>;
 type Mw = Object<ibv_mw, engine::Mw>;
 
 pub(crate) fn access(flags: u32) -> Result<Access> {
-    supported(flags & IBV_ACCESS_ON_DEMAND == 0, "on-demand paging is not supported")?;
-    Access::from_bits(flags & !IBV_ACCESS_HUGETLB)
+    /// Ten flags that a device may ignore.
+    const OPTIONAL: u32 = 0x3ff * IBV_ACCESS_OPTIONAL_FIRST;
+    Access::from_bits(flags & !(IBV_ACCESS_HUGETLB | OPTIONAL))
         .ok_or_else(|| refusal(libc::EINVAL, "an unknown access flag"))
 }
 
@@ -66,6 +67,33 @@ pub(crate) unsafe extern "C" fn reg_mr_ex(
         let iova =
             if init.comp_mask & IBV_REG_MR_MASK_IOVA == 0 { init.addr as u64 } else { init.iova };
         Ok(reg_mr(pd, init.addr, init.length, iova, init.access))
+    })
+}
+
+/// libibverbs updates the public fields after a success.
+pub(crate) unsafe extern "C" fn rereg_mr(
+    mr: *mut verbs_mr,
+    changes: u32,
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    flags: u32,
+) -> c_int {
+    // SAFETY: the verb's contract, which includes leaving the range to the device.
+    status(|| unsafe {
+        require(changes != 0, "nothing is to change")?;
+        let (old, asks) = (&(*mr).ibv_mr, |change| changes & change != 0);
+        let pd = if asks(IBV_REREG_MR_CHANGE_PD) { pd } else { old.pd };
+        let flags = if asks(IBV_REREG_MR_CHANGE_ACCESS) { flags } else { (*mr).access };
+        let (addr, length, iova) = match asks(IBV_REREG_MR_CHANGE_TRANSLATION) {
+            true => (addr, length, Some(addr as u64)),
+            false => (old.addr, old.length, None),
+        };
+        let domain = Pd::get(pd)?;
+        require((*pd).context == old.context, "the domain is another context's")?;
+        Mr::get(mr)?.reregister(domain, addr.cast(), length, iova, access(flags)?)?;
+        (*mr).access = flags;
+        Ok(())
     })
 }
 

@@ -6,7 +6,9 @@ use engine::limits;
 
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
-use crate::abi::device::{ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_port_attr};
+use crate::abi::device::{
+    ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_odp_caps, ibv_port_attr,
+};
 use crate::boundary::{require, status};
 
 pub(crate) const PORT: u8 = 1;
@@ -56,6 +58,16 @@ fn device() -> ibv_device_attr {
     }
 }
 
+/// Nothing is pinned, so every operation can page on demand.
+fn paging() -> ibv_odp_caps {
+    let messages = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+    let rdma = IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    ibv_odp_caps {
+        general_caps: IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+        per_transport_caps: [messages | rdma, 0, 0],
+    }
+}
+
 /// `input` is null, or points to a mask of options. `size` is that of the caller's struct.
 pub(crate) unsafe extern "C" fn query_device_ex(
     _: *mut ibv_context,
@@ -71,6 +83,7 @@ pub(crate) unsafe extern "C" fn query_device_ex(
         let device_cap_flags_ex = orig_attr.device_cap_flags.into();
         let attributes = ibv_device_attr_ex {
             orig_attr,
+            odp_caps: paging(),
             device_cap_flags_ex,
             phys_port_cnt_ex: 1,
             ..Zeroed::zeroed()

@@ -28,6 +28,11 @@ fn ipv6_and_link_local_gids_connect() -> Result<()> {
 }
 
 #[test]
+fn memory_pages_on_demand() -> Result<()> {
+    play(8192, &["ibv_rc_pingpong -g 0 --odp", "ibv_rc_pingpong -g 0 --odp --iodp"])
+}
+
+#[test]
 fn queue_pairs_share_a_receive_queue() -> Result<()> {
     play(8192, &["ibv_srq_pingpong -g 0", "ibv_srq_pingpong -g 0 -e"])
 }

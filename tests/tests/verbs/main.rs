@@ -9,6 +9,8 @@ mod loading;
 mod loans;
 mod loops;
 mod memory;
+mod paging;
+mod reregistration;
 mod sending;
 mod shared_receives;
 mod spinning;

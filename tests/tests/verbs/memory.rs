@@ -65,7 +65,6 @@ fn registration_refuses_memory_that_is_unmapped_or_lacks_the_rights() -> Result<
         assert_eq!(register(0, 3 * page, REMOTE_READ), EFAULT);
         assert_ne!(register(0, usize::MAX, REMOTE_READ), 0);
         assert_eq!(register(0, page, ibv_access_flags::IBV_ACCESS_REMOTE_WRITE), EINVAL);
-        assert_eq!(register(0, page, ibv_access_flags::IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
         Ok(())
     })
 }

@@ -26,6 +26,8 @@ bitflags::bitflags! {
         const BIND = 16;
         /// Addresses count from the start of the region or window.
         const ZERO_BASED = 32;
+        /// The region need not be mapped, now or later. An access to a hole in it is refused.
+        const ON_DEMAND = 64;
     }
 }
 

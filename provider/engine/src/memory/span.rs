@@ -2,15 +2,21 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
-use std::{fs, ptr};
+use std::{fs, io, ptr};
 
 use volatile::Volatile;
 
+use super::Access;
 use crate::error::{Error, Result};
+
+/// A region up to this size is faulted in as it is registered, which keeps the faults off the data
+/// path. A larger one may be sparse, and larger than the machine's memory.
+const LONGEST_POPULATED: usize = 256 << 20;
 
 pub(crate) struct Span {
     start: *mut u8,
     length: usize,
+    on_demand: bool,
 }
 
 // SAFETY: whoever made the span allowed access from any thread.
@@ -19,50 +25,48 @@ unsafe impl Send for Span {}
 unsafe impl Sync for Span {}
 
 impl Span {
-    /// Checks that the range is mapped, and faults it in, as pinning would.
+    /// Checks that the range is mapped, unless `access` is on demand.
     ///
     /// # Safety
     ///
-    /// The range must stay mapped, and open to any thread, while the span lives. Only a
-    /// `writable` span may be written.
-    pub(crate) unsafe fn new(start: *mut u8, length: usize, writable: bool) -> Result<Self> {
+    /// The range must be open to any thread while the span lives, and stay mapped unless it is on
+    /// demand. It may be written only if `access` has local write.
+    pub(crate) unsafe fn new(start: *mut u8, length: usize, access: Access) -> Result<Self> {
         let end = start.addr().checked_add(length).ok_or(Error::Unmapped)?;
-        if length == 0 {
-            return Ok(Self { start: ptr::dangling_mut(), length });
-        }
-        // rustix's `page_size` follows addresses from the kernel that are void under valgrind.
-        // SAFETY: the call has no preconditions.
-        let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        let page = start.map_addr(|address| address & !(page_size - 1));
-        let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
-        // SAFETY: populating changes no byte, and the kernel checks the range.
-        if unsafe { libc::madvise(page.cast(), end - page.addr(), advice) } != 0 {
-            // Before Linux 5.14 the advice itself is invalid, which looks like a missing right.
-            let unsure = std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL);
-            let maps = || fs::read_to_string("/proc/self/maps");
-            if !unsure || !is_mapped(&maps()?, start.addr()..end, writable) {
-                return Err(Error::Unmapped);
-            }
-        }
-        Ok(Self { start, length })
+        let writable = access.contains(Access::LOCAL_WRITE);
+        let on_demand = access.contains(Access::ON_DEMAND);
+        let is_usable = match length {
+            0 => return Ok(Self { start: ptr::dangling_mut(), length, on_demand: false }),
+            _ if on_demand => true,
+            ..=LONGEST_POPULATED => populate(start, length, writable)?,
+            _ => is_mapped(&maps()?, start.addr()..end, writable),
+        };
+        is_usable.then_some(Self { start, length, on_demand }).ok_or(Error::Unmapped)
+    }
+
+    pub(super) fn is_on_demand(&self) -> bool {
+        self.on_demand
     }
 
     pub(super) fn len(&self) -> usize {
         self.length
     }
 
-    fn at(&self, offset: usize, length: usize) -> Option<*mut u8> {
-        (offset.checked_add(length)? <= self.length).then(|| self.start.wrapping_add(offset))
+    #[inline]
+    fn at(&self, offset: usize, length: usize, writing: bool) -> Option<*mut u8> {
+        let start = (offset.checked_add(length)? <= self.length)
+            .then(|| self.start.wrapping_add(offset))?;
+        (!self.on_demand || populate(start, length, writing).unwrap_or(false)).then_some(start)
     }
 
     pub(super) fn read(&self, offset: usize, length: usize) -> Option<Volatile<'_>> {
         // SAFETY: `at` keeps it inside the mapped range.
-        self.at(offset, length).map(|start| unsafe { Volatile::new(start, length) })
+        self.at(offset, length, false).map(|start| unsafe { Volatile::new(start, length) })
     }
 
     /// Programs spin on a message's last byte, so that one lands last.
     pub(super) fn write(&self, offset: usize, bytes: &[u8]) -> Option<()> {
-        let target = self.at(offset, bytes.len())?;
+        let target = self.at(offset, bytes.len(), true)?;
         if let Some((&last, rest)) = bytes.split_last() {
             // SAFETY: `at` keeps it inside the mapped range, the table has checked that the range
             // is writable, and `bytes` is our own memory.
@@ -76,10 +80,32 @@ impl Span {
 
     /// The word at `offset`, if it is aligned.
     pub(super) fn word(&self, offset: usize) -> Option<&AtomicU64> {
-        let word = self.at(offset, size_of::<u64>())?.cast::<AtomicU64>();
+        let word = self.at(offset, size_of::<u64>(), true)?.cast::<AtomicU64>();
         // SAFETY: it is aligned and inside the mapped range.
         word.is_aligned().then(|| unsafe { &*word })
     }
+}
+
+/// Faults a range in, and says whether it is mapped with the rights.
+#[cold]
+fn populate(start: *mut u8, length: usize, writable: bool) -> io::Result<bool> {
+    // rustix's `page_size` follows addresses from the kernel that are void under valgrind.
+    // SAFETY: the call has no preconditions.
+    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let (page, end) = (start.map_addr(|address| address & !(page_size - 1)), start.addr() + length);
+    let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
+    // SAFETY: populating changes no byte, and the kernel checks the range.
+    if unsafe { libc::madvise(page.cast(), end - page.addr(), advice) } == 0 {
+        return Ok(true);
+    }
+    // Before Linux 5.14 the advice itself is invalid, which looks like a missing right.
+    let unsure = io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL);
+    Ok(unsure && is_mapped(&maps()?, start.addr()..end, writable))
+}
+
+fn maps() -> io::Result<String> {
+    // The name of a mapped file may be any bytes.
+    fs::read("/proc/self/maps").map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Whether the lines of `/proc/self/maps` cover `range` with the rights.

@@ -100,10 +100,31 @@ impl Regions {
     ) -> Result<Key> {
         let key = self.free_key()?;
         let grant = Grant { key, base, length: span.len() as u64, access };
+        self.put_region(pd, claim, span, grant);
+        Ok(key)
+    }
+
+    /// Gives a region's key another meaning. With no `base` it keeps its addresses.
+    pub(crate) fn replace_region(
+        &mut self,
+        key: Key,
+        (pd, claim): (PdId, Use),
+        span: Span,
+        base: Option<u64>,
+        access: Access,
+    ) -> Result<()> {
+        let old = self.removable(key)?.ok_or(Error::Invalid("no such region"))?;
+        let grant =
+            Grant { key, base: base.unwrap_or(old.grant.base), length: span.len() as u64, access };
+        self.put_region(pd, claim, span, grant);
+        Ok(())
+    }
+
+    fn put_region(&mut self, pd: PdId, claim: Use, span: Span, grant: Grant) {
+        let key = grant.key;
         let (windows, referrers) = (Users::default(), Some(Referrers::default()));
         let object = Object::Region(Region { grant, span, windows, referrers });
         self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
-        Ok(key)
     }
 
     pub(crate) fn add_window(&mut self, pd: PdId, claim: Use) -> Result<Key> {
@@ -208,9 +229,9 @@ impl Regions {
     }
 
     /// Grants a connection a zero-copy reference to a region, if it may have one. A window gives
-    /// none, since a work request may end it at any time.
+    /// none, since a work request may end it at any time, and nor does memory that may be unmapped.
     pub(crate) fn reference(&self, by: Accessor, key: Key, connection: ConnectionId) -> bool {
-        let region = self.region(by, Index::of(key)).ok();
+        let region = self.region(by, Index::of(key)).ok().filter(|it| !it.span.is_on_demand());
         region.and_then(|region| region.referrers.as_ref()).map(|all| all.add(connection)).is_some()
     }
 

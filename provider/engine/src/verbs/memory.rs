@@ -25,8 +25,8 @@ impl Pd {
     ///
     /// # Safety
     ///
-    /// Until [`Mr::deregister`] returns, the range must stay mapped, and the engine may read it
-    /// and, as `access` allows, write it from any thread.
+    /// Until [`Mr::deregister`] returns, the range must stay mapped unless it is on demand, and the
+    /// engine may read it and, as `access` allows, write it from any thread.
     #[allow(unsafe_code)]
     pub unsafe fn register(
         &self,
@@ -36,15 +36,9 @@ impl Pd {
         access: Access,
     ) -> Result<Mr> {
         self.runtime.require_own()?;
-        let writable = access.contains(Access::LOCAL_WRITE);
-        require(
-            writable || !access.intersects(Access::REMOTE_CHANGE),
-            "remote write and atomic access need local write access too",
-        )?;
-        let iova = if access.contains(Access::ZERO_BASED) { 0 } else { iova };
-        require(iova.checked_add(length as u64).is_some(), "the region's addresses wrap")?;
+        let iova = check(length, Some(iova), access)?.unwrap_or(iova);
         // SAFETY: the caller's promise lasts until the table drops the span.
-        let span = unsafe { Span::new(start, length, writable) }?;
+        let span = unsafe { Span::new(start, length, access) }?;
         let key =
             self.runtime.regions.write().add_region(self.id, self.claim(), span, iova, access)?;
         Ok(Mr { runtime: Arc::clone(&self.runtime), key })
@@ -75,6 +69,17 @@ impl Pd {
     }
 }
 
+/// Refuses a region that makes no sense, and returns its first address if that is given.
+fn check(length: usize, iova: Option<u64>, access: Access) -> Result<Option<u64>> {
+    require(
+        access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGE),
+        "remote write and atomic access need local write access too",
+    )?;
+    let iova = if access.contains(Access::ZERO_BASED) { Some(0) } else { iova };
+    let fits = iova.is_none_or(|iova| iova.checked_add(length as u64).is_some());
+    require(fits, "the region's addresses wrap").map(|()| iova)
+}
+
 /// A registered memory region.
 pub struct Mr {
     runtime: Arc<Runtime>,
@@ -90,12 +95,41 @@ impl Mr {
     /// Waits out any access under way, after which the engine never touches the memory.
     /// Refused while a window is bound to the region.
     pub fn deregister(&self) -> Result<()> {
+        self.recall()?;
+        self.runtime.regions.write().remove(self.key)
+    }
+
+    /// Like deregistering and then [registering](Pd::register) under the same key, except that a
+    /// refusal changes nothing. With no `iova` the region keeps its addresses.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Pd::register`].
+    #[allow(unsafe_code)]
+    pub unsafe fn reregister(
+        &self,
+        pd: &Pd,
+        start: *mut u8,
+        length: usize,
+        iova: Option<u64>,
+        access: Access,
+    ) -> Result<()> {
+        let iova = check(length, iova, access)?;
+        // SAFETY: the caller's promise lasts until the table drops the span.
+        let span = unsafe { Span::new(start, length, access) }?;
+        self.recall()?;
+        let mut regions = self.runtime.regions.write();
+        regions.replace_region(self.key, (pd.id, pd.claim()), span, iova, access)
+    }
+
+    /// Has the connections that send straight from the region copy their bytes out of it.
+    fn recall(&self) -> Result<()> {
         self.runtime.require_own()?;
         let referrers = self.runtime.regions.write().refuse_references(self.key)?;
         if let Some(network) = self.runtime.started_network() {
             referrers.into_iter().for_each(|id| network.connections.copy_out(id));
         }
-        self.runtime.regions.write().remove(self.key)
+        Ok(())
     }
 }
 

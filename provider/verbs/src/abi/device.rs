@@ -62,9 +62,17 @@ c_structs! {
         phys_port_cnt: u8,
     }
 
+    struct ibv_odp_caps {
+        general_caps: u64,
+        /// For RC, UC and UD.
+        per_transport_caps: [u32; 3],
+    }
+
     struct ibv_device_attr_ex {
         orig_attr: ibv_device_attr,
-        _paging_and_clock: [u64; 6],
+        comp_mask: u32,
+        odp_caps: ibv_odp_caps,
+        _clock: [u64; 2],
         device_cap_flags_ex: u64,
         _offloads: [u32; 27],
         phys_port_cnt_ex: u32,
