@@ -18,6 +18,15 @@ pub struct AddressVector {
     pub(crate) tos: u8,
 }
 
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    pub address: AddressVector,
+    pub number: QpNumber,
+    /// With its high bit set, it stands for the sender's own.
+    pub qkey: u32,
+}
+
 impl AddressVector {
     /// `interface` is the number of the one that has `source`.
     pub fn new(source: Ipv6Addr, interface: u32, destination: Ipv6Addr, tos: u8) -> Result<Self> {

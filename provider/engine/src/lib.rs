@@ -40,7 +40,7 @@ mod transport;
 mod verbs;
 mod wire;
 
-pub use address::AddressVector;
+pub use address::{AddressVector, Destination};
 pub use cm::{CmId, CmObserver, CmOption, Endpoints};
 pub use connection::{CmEvent, Parameters};
 pub use device::Device;
@@ -52,4 +52,4 @@ pub use queues::{
     Reliability, Remote, SendFlags, SendQueue, SendRequest, Sge, SrqAttributes, Status, WorkId,
 };
 pub use runtime::FrameWatch;
-pub use verbs::{Cq, Mr, Mw, Pd, Qp, QpInit, Srq};
+pub use verbs::{Ah, Cq, Mr, Mw, Pd, Qp, QpInit, Srq};

@@ -17,3 +17,5 @@ pub const INLINE: usize = 512;
 pub const READ_DEPTH: u8 = iwarp::MAX_READ_DEPTH as u8;
 /// Bytes in one message.
 pub const MESSAGE: u32 = iwarp::MAX_MESSAGE;
+/// Bytes in one datagram. With its headers it fits the smallest MTU that IPv6 allows.
+pub const DATAGRAM: usize = 1024;

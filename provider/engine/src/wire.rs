@@ -29,6 +29,43 @@ impl Greeting {
     }
 }
 
+/// What comes before a datagram's payload in its UDP packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DatagramHeader {
+    pub(crate) to: QpNumber,
+    pub(crate) from: QpNumber,
+    pub(crate) qkey: u32,
+    pub(crate) solicited: bool,
+    pub(crate) immediate: Option<[u8; 4]>,
+}
+
+impl DatagramHeader {
+    pub(crate) const LENGTH: usize = 24;
+    const MAGIC: [u8; 3] = *b"uwD";
+    const SOLICITED: u32 = 1;
+    const IMMEDIATE: u32 = 2;
+
+    /// Splits a packet into its header and payload.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (header, payload) = bytes.split_at_checked(Self::LENGTH)?;
+        let mut words = words_after(Self::MAGIC, header)?;
+        let (to, from) = (number(words.next()?)?, number(words.next()?)?);
+        let [qkey, flags] = [words.next()?, words.next()?].map(u32::from_be_bytes);
+        let immediate = words.next().filter(|_| flags & Self::IMMEDIATE != 0);
+        Some((Self { to, from, qkey, solicited: flags & Self::SOLICITED != 0, immediate }, payload))
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; Self::LENGTH] {
+        let flags = if self.solicited { Self::SOLICITED } else { 0 }
+            | self.immediate.map_or(0, |_| Self::IMMEDIATE);
+        let [to, from, qkey, flags] =
+            [self.to.0, self.from.0, self.qkey, flags].map(u32::to_be_bytes);
+        let words =
+            [opening(Self::MAGIC), to, from, qkey, flags, self.immediate.unwrap_or_default()];
+        std::array::from_fn(|index| words.as_flattened()[index])
+    }
+}
+
 fn opening([a, b, c]: [u8; 3]) -> [u8; 4] {
     [a, b, c, VERSION]
 }

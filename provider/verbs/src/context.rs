@@ -36,6 +36,7 @@ type Destructor = Box<dyn FnOnce() -> c_int>;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     QueuePair,
+    Address,
     Window,
     Region,
     Queue,

@@ -10,7 +10,7 @@ use crate::abi::device::ibv_context;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
 use crate::boundary::{Errno, Result, guard, pointer};
 use crate::context::Context;
-use crate::{cm, context, cq, memory, qp, query, srq, uverbs, waits};
+use crate::{ah, cm, context, cq, memory, qp, query, srq, uverbs, waits};
 
 /// Our operation for a slot. For the rest libibverbs has stubs that answer `EOPNOTSUPP`.
 fn operation(slot: &str) -> *const () {
@@ -25,6 +25,7 @@ fn operation(slot: &str) -> *const () {
     }
     by_name! {
         context: async_event;
+        ah: create_ah destroy_ah;
         query: query_device_ex query_port;
         memory: alloc_pd dealloc_pd reg_mr reg_mr_ex rereg_mr dereg_mr alloc_mw dealloc_mw;
         cq: create_cq create_cq_ex destroy_cq poll_cq req_notify_cq cq_event resize_cq;

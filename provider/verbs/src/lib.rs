@@ -11,6 +11,7 @@
 compile_error!("a panic must be caught, not end the host program: build with panic = \"unwind\"");
 
 mod abi;
+mod ah;
 mod boundary;
 mod cm;
 mod context;

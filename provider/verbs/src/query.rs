@@ -45,6 +45,7 @@ fn device() -> ibv_device_attr {
         max_mr: limits::KEYS as u32,
         max_mw: limits::KEYS as u32,
         max_pd: UNLIMITED,
+        max_ah: UNLIMITED,
         max_qp_rd_atom: reads,
         max_qp_init_rd_atom: reads,
         max_res_rd_atom: reads * limits::QUEUE_PAIRS as u32,
@@ -64,7 +65,7 @@ fn paging() -> ibv_odp_caps {
     let rdma = IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
     ibv_odp_caps {
         general_caps: IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-        per_transport_caps: [messages | rdma, 0, 0],
+        per_transport_caps: [messages | rdma, 0, messages],
     }
 }
 
@@ -102,6 +103,7 @@ pub(crate) unsafe extern "C" fn query_port(
     port: u8,
     out: *mut ibv_port_attr,
 ) -> c_int {
+    const _: () = assert!(limits::DATAGRAM == 1024);
     const LINK_UP: u8 = 5;
     const ONE_LANE: u8 = 1;
     const GBIT_25: u8 = 32;
@@ -116,9 +118,9 @@ pub(crate) unsafe extern "C" fn query_port(
             max_msg_sz: limits::MESSAGE,
             gid_tbl_len: control::GID_TABLE_LENGTH.into(),
             pkey_tbl_len: 1,
-            // The port stands for every interface, so these say nothing; they need only be valid.
+            // The port stands for every interface. Its MTU limits only datagrams.
             max_mtu: IBV_MTU_4096,
-            active_mtu: IBV_MTU_4096,
+            active_mtu: IBV_MTU_1024,
             max_vl_num: 1,
             // Programs weigh transports by this. It is about what one core moves.
             active_width: ONE_LANE,

@@ -31,6 +31,8 @@ pub(super) struct Filter {
     wanted: usize,
     /// The one UDP port.
     pub(super) udp: Option<u16>,
+    /// From this port up, UDP passes wherever TCP does.
+    pub(super) udp_from: Option<u16>,
 }
 
 impl Filter {
@@ -65,6 +67,7 @@ impl Filter {
             ignored: ignored.to_vec(),
             wanted: ports.len(),
             udp: self.udp,
+            udp_from: self.udp_from,
         })
     }
 
@@ -91,7 +94,7 @@ impl Filter {
         for interface in &self.ignored {
             program.extend([jump(BPF_JEQ, interface.0, 0, 1), DROP]);
         }
-        program.extend(classify(self.udp));
+        program.extend(classify([self.udp, self.udp_from]));
         for range in &self.ranges {
             let (first, last) = (u32::from(*range.start()), u32::from(*range.end()));
             program.extend([jump(BPF_JGE, first, 0, 2), jump(BPF_JGT, last, 1, 0), ACCEPT]);
@@ -118,9 +121,9 @@ fn widen(mut ranges: Vec<RangeInclusive<u16>>) -> Vec<RangeInclusive<u16>> {
     ranges
 }
 
-/// Accepts ICMP errors and UDP to `udp`, drops all else but TCP, and falls through with TCP's
-/// destination port.
-fn classify(udp: Option<u16>) -> Vec<SockFilter> {
+/// Accepts ICMP errors and UDP to `udp`, drops all else but TCP and the higher UDP ports, and falls
+/// through with the destination port.
+fn classify(udp: [Option<u16>; 2]) -> Vec<SockFilter> {
     let byte = |offset| statement(BPF_LD | BPF_B | BPF_ABS, offset);
     let half = |offset| statement(BPF_LD | BPF_H | BPF_ABS, offset);
 
@@ -145,15 +148,21 @@ fn classify(udp: Option<u16>) -> Vec<SockFilter> {
 
 /// The part of [`classify`] that starts with the protocol's number loaded, and its header at
 /// `offset` plus the index register.
-fn transport(offset: u32, icmp: i32, [a, b, c, d]: [u32; 4], udp: Option<u16>) -> Vec<SockFilter> {
+fn transport(
+    offset: u32,
+    icmp: i32,
+    [a, b, c, d]: [u32; 4],
+    udp: [Option<u16>; 2],
+) -> Vec<SockFilter> {
     let is = |protocol: i32, then, otherwise| jump(BPF_JEQ, protocol as u32, then, otherwise);
     let port = || statement(BPF_LD | BPF_H | BPF_IND, offset + 2);
     let mut program = vec![is(icmp, 0, 7), statement(BPF_LD | BPF_B | BPF_IND, offset)];
     program.extend([jump(BPF_JEQ, a, 3, 0), jump(BPF_JEQ, b, 2, 0), jump(BPF_JEQ, c, 1, 0)]);
     program.extend([jump(BPF_JEQ, d, 0, 1), ACCEPT, DROP]);
-    if let Some(udp) = udp {
-        program.extend([is(libc::IPPROTO_UDP, 0, 4), port()]);
-        program.extend([jump(BPF_JEQ, udp.into(), 0, 1), ACCEPT, DROP]);
+    if udp != [None; 2] {
+        let [one, from] = udp.map(|port| port.map_or(u32::MAX, u32::from));
+        program.extend([is(libc::IPPROTO_UDP, 0, 5), port()]);
+        program.extend([jump(BPF_JEQ, one, 0, 1), ACCEPT, jump(BPF_JGE, from, 4, 0), DROP]);
     }
     program.extend([is(libc::IPPROTO_TCP, 1, 0), DROP, port()]);
     program

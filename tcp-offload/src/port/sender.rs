@@ -169,6 +169,13 @@ impl Sender {
         self.socket.attach_filter(&filter.program())
     }
 
+    /// Also lets through UDP to those of the [ports](Self::set_filter) that are `first` or higher.
+    pub fn admit_udp_from(&self, first: u16) -> io::Result<()> {
+        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
+        filter.udp_from = Some(first);
+        self.socket.attach_filter(&filter.program())
+    }
+
     /// All descriptors of the port, the receiver's included, for a forked child to close.
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         [&*self.socket, &self.raw_v4].into_iter().chain(&self.raw_v6).map(Socket::as_raw_fd)

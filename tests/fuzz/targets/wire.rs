@@ -9,12 +9,17 @@ mod ids {
     pub(crate) use engine::QpNumber;
 }
 
-use wire::Greeting;
+use wire::{DatagramHeader, Greeting};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(greeting) = Greeting::parse(bytes) {
         assert!(bytes.starts_with(&greeting.to_bytes()));
         assert!(greeting.to.0 | greeting.from.0 < 1 << 24);
         assert_eq!(Greeting::parse(&greeting.reply().to_bytes()), Some(greeting.reply()));
+    }
+    if let Some((header, payload)) = DatagramHeader::parse(bytes) {
+        let again = [&header.to_bytes(), payload].concat();
+        assert_eq!(DatagramHeader::parse(&again), Some((header, payload)));
+        assert_eq!((again.len(), &again[..16]), (bytes.len(), &bytes[..16]));
     }
 });

@@ -1,6 +1,7 @@
 //! Queue pairs that are addressed by GID and number, with no connection manager.
 
 mod bad_use;
+mod datagrams;
 mod hosts;
 mod reliable;
 mod soft_roce;

@@ -8,10 +8,12 @@ use crate::prelude::*;
 #[test]
 fn soft_roce_keeps_the_same_contracts() -> Result<()> {
     let keep = || {
-        [crate::reliable::CONTRACTS].concat().into_iter().try_for_each(|(name, contract)| {
-            println!("{name}");
-            contract().context(name)
-        })
+        [crate::reliable::CONTRACTS, crate::datagrams::CONTRACTS].concat().into_iter().try_for_each(
+            |(name, contract)| {
+                println!("{name}");
+                contract().context(name)
+            },
+        )
     };
     let roles = Roles::new(&[("keep", &keep)]);
     let guest = Guest::take()?;

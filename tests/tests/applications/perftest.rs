@@ -110,5 +110,6 @@ fn the_latency_tools_connect_by_gid() -> Result<()> {
     for tool in ["ib_send_lat", "ib_write_lat", "ib_read_lat"] {
         by_gid(&uwarp(), tool, 16_384, 50)?;
     }
+    by_gid(&uwarp(), "ib_send_lat -c UD", 1024, 200)?;
     by_gid(&uwarp(), "ib_atomic_lat -e", 8, 5000)
 }

@@ -33,6 +33,11 @@ fn memory_pages_on_demand() -> Result<()> {
 }
 
 #[test]
+fn datagram_queue_pairs_poll_and_sleep() -> Result<()> {
+    play(1024, &["ibv_ud_pingpong -g 0", "ibv_ud_pingpong -g 0 -e", "ibv_ud_pingpong -g 1"])
+}
+
+#[test]
 fn queue_pairs_share_a_receive_queue() -> Result<()> {
     play(8192, &["ibv_srq_pingpong -g 0", "ibv_srq_pingpong -g 0 -e"])
 }

@@ -111,13 +111,10 @@ fn what_iwarp_lacks_is_not_supported() -> Result<()> {
     alone(|| {
         let end = End::new(Setup::default())?;
         let (pd, qp) = (end.pd.0.raw(), end.qp.0.raw());
-        for qp_type in
-            [ibv_qp_type::IBV_QPT_UD, ibv_qp_type::IBV_QPT_UC, ibv_qp_type::IBV_QPT_RAW_PACKET]
-        {
+        for qp_type in [ibv_qp_type::IBV_QPT_UC, ibv_qp_type::IBV_QPT_RAW_PACKET] {
             let mut init = ibv_qp_init_attr { qp_type, ..end.qp.query()?.1 };
             assert_eq!(errno(Handle::new(ffi!(ibv_create_qp(pd, &raw mut init)))), EOPNOTSUPP);
         }
-        assert_eq!(errno(Handle::new(ffi!(ibv_create_ah(pd, &mut zeroed())))), EOPNOTSUPP);
         assert_eq!(ffi!(ibv_attach_mcast(qp, &zeroed(), 0)), EOPNOTSUPP);
         let xrc_domain = ffi!(extended_operations().open_xrcd.unwrap()(context(), &mut zeroed()));
         assert_eq!(errno(Handle::new(xrc_domain)), EOPNOTSUPP);

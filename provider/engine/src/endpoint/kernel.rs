@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use clock::Instant;
 use neigh::{
@@ -14,6 +15,14 @@ use tcp_offload::port::{EphemeralPorts, GuardOptions};
 /// Names a port that the endpoint holds. A later port may get the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortId(pub(super) usize);
+
+/// A UDP port from which the host's own stack sends. What arrives there is read as frames.
+pub(crate) trait DatagramSocket: Send + Sync {
+    /// It never blocks.
+    fn send(&self, from: IpAddr, to: SocketAddr, tos: u8, packet: &[u8]) -> io::Result<()>;
+
+    fn descriptor(&self) -> RawFd;
+}
 
 /// The host's network stack. Every method answers at once, and those on paths are as in
 /// [`neigh::Cache`].
@@ -28,6 +37,9 @@ pub(crate) trait Kernel: Send {
 
     /// Ends a reservation.
     fn release(&mut self, port: PortId);
+
+    /// Takes the UDP port of a slot, with the errors of `bind`.
+    fn open_datagram_socket(&mut self, port: u16) -> io::Result<Arc<dyn DatagramSocket>>;
 
     /// The ports that may go to an id that asks for any.
     fn ephemeral_ports(&mut self) -> EphemeralPorts;

@@ -20,8 +20,9 @@ mod timers;
 
 pub(crate) use demux::Demultiplexer;
 pub(crate) use event::{Event, Request};
-pub(crate) use kernel::{Kernel, PortId};
+pub(crate) use kernel::{DatagramSocket, Kernel, PortId};
 pub(crate) use ports::{LINGER, Lease};
 pub(crate) use resolutions::Resolution;
+pub(crate) use slots::Service;
 pub(crate) use state::{Admission, Endpoint, Opening};
 pub(crate) use timers::{Timer, Timers};

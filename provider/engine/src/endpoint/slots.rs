@@ -4,12 +4,15 @@
 //! apart. It gives a slot up when that has been empty for a moment.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use clock::Instant;
 use tcp_offload::port::GuardOptions;
 
-use super::kernel::Kernel;
+use super::kernel::{DatagramSocket, Kernel};
 use super::ports::{LINGER, Lease, Ports};
 use crate::error::{Error, Result};
 use crate::ids::{ListenerId, QpNumber};
@@ -18,8 +21,17 @@ use crate::limits;
 /// The first slot is left out, and the last: InfiniBand gives 0, 1 and 0xffffff other meanings.
 const SLOTS: u16 = u16::MAX - QpNumber::FIRST_PORT - 1;
 
+/// A queue pair's type.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    Connected,
+    Datagram,
+}
+
 struct Slot {
     lease: Lease,
+    /// There is one from its first datagram queue pair on.
+    socket: Option<Arc<dyn DatagramSocket>>,
     taken: HashSet<u16>,
     /// Indexes go round, so that a stale number rarely names a new queue pair.
     next: u16,
@@ -41,12 +53,25 @@ impl Slot {
         self.lease.address.port()
     }
 
-    fn issue(&mut self) -> Option<QpNumber> {
-        (self.taken.len() < QpNumber::PER_SLOT.into()).then_some(())?;
-        let mut indexes = (self.next..).map(|index| index % QpNumber::PER_SLOT);
-        let index = indexes.find(|&index| self.taken.insert(index))?;
+    /// Whether it has room for such a queue pair. Somebody else may have its UDP port.
+    fn suits(&mut self, service: Service, kernel: &mut dyn Kernel) -> Result<bool> {
+        let has_room = self.taken.len() < QpNumber::PER_SLOT.into();
+        if has_room && service == Service::Datagram && self.socket.is_none() {
+            match kernel.open_datagram_socket(self.port()) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => return Ok(false),
+                socket => self.socket = Some(socket?),
+            }
+        }
+        Ok(has_room)
+    }
+
+    fn issue(&mut self) -> QpNumber {
+        let mut index = self.next % QpNumber::PER_SLOT;
+        while !self.taken.insert(index) {
+            index = (index + 1) % QpNumber::PER_SLOT;
+        }
         (self.next, self.expires) = (index + 1, None);
-        Some(QpNumber::at(self.port(), index))
+        QpNumber::at(self.port(), index)
     }
 }
 
@@ -57,6 +82,7 @@ impl Slots {
 
     pub(super) fn issue(
         &mut self,
+        service: Service,
         ports: &mut Ports,
         kernel: &mut dyn Kernel,
         now: Instant,
@@ -64,14 +90,18 @@ impl Slots {
         if self.held.iter().map(|slot| slot.taken.len()).sum::<usize>() >= limits::QUEUE_PAIRS {
             return Err(Error::Full("the process has as many queue pairs as the device allows"));
         }
+        let mut tried = 0;
         loop {
-            if let Some(number) = self.held.iter_mut().find_map(Slot::issue) {
-                return Ok(number);
+            if tried == self.held.len() {
+                let (lease, expires) = (self.claim(ports, kernel, now)?, Some(now + LINGER));
+                ports.expect_listener(lease.port);
+                let (socket, taken, next, opened, listener) = Default::default();
+                self.held.push(Slot { lease, socket, taken, next, opened, listener, expires });
             }
-            let lease = self.claim(ports, kernel, now)?;
-            ports.expect_listener(lease.port);
-            let (taken, next, opened, listener, expires) = Default::default();
-            self.held.push(Slot { lease, taken, next, opened, listener, expires });
+            if self.held[tried].suits(service, kernel)? {
+                return Ok(self.held[tried].issue());
+            }
+            tried += 1;
         }
     }
 
@@ -126,6 +156,14 @@ impl Slots {
     pub(super) fn open(&mut self, number: QpNumber) -> Option<Lease> {
         let slot = self.of(number.port())?;
         (!std::mem::replace(&mut slot.opened, true)).then_some(slot.lease)
+    }
+
+    pub(super) fn socket(&mut self, number: QpNumber) -> Option<Arc<dyn DatagramSocket>> {
+        self.of(number.port())?.socket.clone()
+    }
+
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.held.iter().filter_map(|slot| Some(slot.socket.as_ref()?.descriptor()))
     }
 
     pub(super) fn holds(&mut self, port: u16) -> bool {

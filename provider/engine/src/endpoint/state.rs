@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clock::Instant;
@@ -16,13 +17,13 @@ use tcp_offload::{Notice, NoticeKind, Segment, Tuple, UnansweredSyns};
 use super::event::{Event, Request};
 use super::flows::{Subscriber, Subscribers, first_dst, refusal, scoped, scoped_peer};
 use super::half_open::{HalfOpen, Ticket};
-use super::kernel::{Kernel, PortId};
+use super::kernel::{DatagramSocket, Kernel, PortId};
 use super::listeners::Listener;
 use super::path_probes::PathProbes;
 use super::port_lookups::PortLookups;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
-use super::slots::Slots;
+use super::slots::{Service, Slots};
 use crate::connection::{CmEvent, Occasion, Parameters, Route};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, QpNumber, ResolutionId};
@@ -146,8 +147,13 @@ impl Endpoint {
         self.ports.holds(number)
     }
 
-    pub(crate) fn issue_number(&mut self, now: Instant) -> Result<QpNumber> {
-        self.slots.issue(&mut self.ports, &mut *self.kernel, now)
+    pub(crate) fn issue_number(&mut self, service: Service, now: Instant) -> Result<QpNumber> {
+        self.slots.issue(service, &mut self.ports, &mut *self.kernel, now)
+    }
+
+    /// The socket of a datagram queue pair.
+    pub(crate) fn socket(&mut self, number: QpNumber) -> Option<Arc<dyn DatagramSocket>> {
+        self.slots.socket(number)
     }
 
     pub(crate) fn free_number(&mut self, number: QpNumber, now: Instant) {
@@ -274,6 +280,22 @@ impl Endpoint {
         Route::new(opening.dst, self.kernel.metrics(opening.record.flow))
     }
 
+    /// Whether the kernel too would take a packet with these addresses for the host's own.
+    pub(crate) fn is_for_this_host(
+        &mut self,
+        Tuple { local, remote }: Tuple,
+        interface: IfIndex,
+    ) -> bool {
+        let needs_loopback = local.ip().is_loopback() || remote.ip().is_loopback();
+        // A host that routes sees frames to its own MAC for other hosts' addresses.
+        self.kernel.serves(scoped(local, interface)).is_ok()
+            && (!needs_loopback || self.is_loopback(interface))
+    }
+
+    fn is_loopback(&self, interface: IfIndex) -> bool {
+        self.kernel.interface(interface).is_some_and(|known| known.medium == Medium::Loopback)
+    }
+
     /// Decides on a SYN, or on a segment that was meant for a uwarp, which matches no connection.
     pub(crate) fn admit(
         &mut self,
@@ -283,16 +305,10 @@ impl Endpoint {
     ) -> Admission {
         let (local, remote) = (scoped(segment.tuple.local, interface), segment.tuple.remote);
         let reached = self.ports.reached(local, remote.ip());
-        // A host that routes sees frames to its own MAC for other hosts' addresses.
-        if reached == Reached::NotOurs || self.kernel.serves(local).is_err() {
+        if reached == Reached::NotOurs || !self.is_for_this_host(segment.tuple, interface) {
             return Admission::Ignore;
         }
-        // The kernel's rule too: only the loopback interface carries loopback addresses.
-        let medium = self.kernel.interface(interface).map(|known| known.medium);
-        let on_loopback = medium == Some(Medium::Loopback);
-        if !on_loopback && (local.ip().is_loopback() || remote.ip().is_loopback()) {
-            return Admission::Ignore;
-        }
+        let on_loopback = self.is_loopback(interface);
         if !self.settings.allows(remote.ip()) {
             if segment.is_syn() {
                 log::warn!("ignoring {remote}, which UWARP_ALLOW leaves out");
@@ -522,6 +538,6 @@ impl Endpoint {
     }
 
     pub(crate) fn descriptors(&self) -> Vec<RawFd> {
-        self.kernel.descriptors()
+        self.kernel.descriptors().into_iter().chain(self.slots.descriptors()).collect()
     }
 }

@@ -92,12 +92,23 @@ impl ReceiveQueue {
     /// Takes the oldest receive, or notes that `connection` waits for one.
     pub(super) fn take(&self, connection: ConnectionId) -> Option<iwarp::Receive> {
         let mut state = self.state.lock();
-        let Some(receive) = state.posted.pop_front() else {
-            if !state.waiting.contains(&connection) {
-                state.waiting.push_back(connection);
-            }
-            return None;
-        };
+        let receive = self.pop(&mut state);
+        if receive.is_none() && !state.waiting.contains(&connection) {
+            state.waiting.push_back(connection);
+        }
+        receive
+    }
+
+    /// Takes the oldest receive, if there is one and it has room for `length` bytes.
+    pub(super) fn take_for(&self, length: usize) -> Option<iwarp::Receive> {
+        let mut state = self.state.lock();
+        let room: usize = state.posted.front()?.sges.iter().map(|sge| sge.length as usize).sum();
+        if room >= length { self.pop(&mut state) } else { None }
+    }
+
+    #[inline]
+    fn pop(&self, state: &mut State) -> Option<iwarp::Receive> {
+        let receive = state.posted.pop_front()?;
         if state.posted.len() < state.attributes.limit {
             state.attributes.limit = 0;
             self.observer.notify(Event::SrqLimitReached);

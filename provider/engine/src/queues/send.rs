@@ -22,7 +22,7 @@ pub(crate) struct Sends {
     qp: QpNumber,
     pub(super) cq: Arc<CompletionQueue>,
     pub(super) capacity: Capacity,
-    signal_all: bool,
+    pub(super) signal_all: bool,
     /// Lets a connection that has nothing to fetch go by without the lock.
     has_waiting: AtomicBool,
     /// Requests that have completed. Only the connection counts them, under its own lock.

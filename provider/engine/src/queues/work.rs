@@ -80,7 +80,7 @@ pub enum Payload<'a> {
 
 impl Payload<'_> {
     #[inline]
-    pub(super) fn length(&self) -> usize {
+    pub(crate) fn length(&self) -> usize {
         match self {
             Self::Registered(list) => list.iter().map(|sge| sge.length as usize).sum(),
             Self::Inline(bytes) => bytes.len(),
@@ -127,6 +127,12 @@ pub enum Completed {
     /// A receive that a Send with immediate data, in wire order, filled.
     ReceiveImmediate {
         immediate: [u8; 4],
+    },
+    /// A receive that a datagram filled, after 40 bytes for its IP header.
+    ReceiveDatagram {
+        source: QpNumber,
+        immediate: Option<[u8; 4]>,
+        is_ipv4: bool,
     },
     /// A receive that a Write's immediate data, in wire order, consumed.
     ReceiveWrite {

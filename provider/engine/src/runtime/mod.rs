@@ -10,6 +10,7 @@ mod connection;
 mod connections;
 mod control;
 mod data_path;
+mod datagrams;
 mod inbox;
 #[cfg(test)]
 pub(crate) mod inspect;

@@ -86,10 +86,11 @@ impl Network {
             table,
         });
         let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
+        let queue_pairs = Arc::<QueuePairs>::default();
         Self {
             connections: Connections { data, control },
-            queue_pairs: Arc::default(),
-            receiver: Mutex::new(Receiver::new(reader)).into(),
+            receiver: Mutex::new(Receiver::new(reader, Arc::clone(&queue_pairs))).into(),
+            queue_pairs,
             busy_polls: Default::default(),
             ping_pongs: Default::default(),
             watcher_polls: Default::default(),

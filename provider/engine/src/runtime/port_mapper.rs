@@ -4,26 +4,29 @@ use std::net::SocketAddr;
 
 use iwarp::port_mapper::{Message, PORT};
 use neigh::{IfIndex, Mac};
-use tcp_offload::{Datagram, Tuple, Udp, parse_udp};
+use tcp_offload::{Datagram, Tuple, Udp};
 
 use super::connection::Data;
 use super::connections::Connections;
 use crate::connection::Connection;
-use crate::transport::Frame;
 
 /// Linux's default.
 const HOP_LIMIT: u8 = 64;
 
-/// Takes in a frame that has nothing to do with TCP.
+/// Takes in a datagram, or the news that one of ours was not delivered.
 #[cold]
-pub(super) fn handle_frame(Connections { data, control }: &Connections, frame: Frame<'_>) {
+pub(super) fn handle_udp(
+    Connections { data, control }: &Connections,
+    udp: Udp<'_>,
+    interface: IfIndex,
+) {
     let read = |Datagram { tuple, payload }| {
         let payload = Some(payload).filter(|_| tuple.local.port() == PORT)?;
         Message::parse(payload).inspect_err(|error| log::debug!("{}: {error}", tuple.remote)).ok()
     };
-    match parse_udp(frame.bytes, frame.checksum) {
-        Ok(Udp::Datagram { datagram, source_mac, destination_mac }) => {
-            let (tuple, interface) = (datagram.tuple, frame.interface);
+    match udp {
+        Udp::Datagram { datagram, source_mac, destination_mac } => {
+            let tuple = datagram.tuple;
             let reply = read(datagram).and_then(|message| {
                 control
                     .step(|endpoint, _| endpoint.handle_mapper_message(&message, tuple, interface))
@@ -32,12 +35,12 @@ pub(super) fn handle_frame(Connections { data, control }: &Connections, frame: F
                 send(data, &reply, tuple, interface, [destination_mac, source_mac]);
             }
         }
-        Ok(Udp::Undelivered(datagram)) => {
+        Udp::Undelivered(datagram) => {
             if let Some(message) = read(datagram) {
                 control.step(|endpoint, now| endpoint.handle_undelivered(&message, now));
             }
         }
-        other => log::trace!("dropped a frame: {:?}", other.err()),
+        _ => {}
     }
 }
 

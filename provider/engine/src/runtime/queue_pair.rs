@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use super::connection::SharedConnection;
 use super::connections::Connections;
+use super::datagrams::Datagrams;
 use super::link::{Caller, Link};
+use crate::address::Destination;
 use crate::error::{Error, Result, require};
 use crate::ids::ThreadSlot;
-use crate::queues::{Attachment, Bond, Doorbell, QpState, Queues, Reliability, SendQueue};
+use crate::queues::{
+    Attachment, Bond, Doorbell, QpState, Queues, Reliability, SendQueue, SendRequest,
+};
 use crate::sync::Mutex;
 
 /// Connections that may wait for one queue pair to name its peer. Beyond that the oldest goes.
@@ -17,6 +21,8 @@ type Shared = Arc<SharedConnection>;
 
 pub(crate) struct QueuePair {
     pub(crate) queues: Arc<Queues>,
+    /// A datagram queue pair has this, and never a peer.
+    pub(crate) datagrams: Option<Datagrams>,
     peer: Mutex<Peer>,
     /// Requests that have yet to reach `peer`, whose lock their thread could not take.
     pub(super) arrivals: Mutex<Vec<Caller>>,
@@ -39,8 +45,13 @@ impl Peer {
 }
 
 impl QueuePair {
-    pub(super) fn new(queues: Queues) -> Self {
-        Self { queues: Arc::new(queues), peer: Mutex::default(), arrivals: Mutex::default() }
+    pub(super) fn new(queues: Queues, datagrams: Option<Datagrams>) -> Self {
+        Self {
+            queues: Arc::new(queues),
+            datagrams,
+            peer: Mutex::default(),
+            arrivals: Mutex::default(),
+        }
     }
 
     /// Joins the queue pair to the connection that `start` sets going for the connection manager.
@@ -49,6 +60,7 @@ impl QueuePair {
         connections: &Connections,
         start: impl FnOnce(Attachment) -> Result<Shared>,
     ) -> Result<Shared> {
+        self.require_reliable()?;
         let (mut peer, data) = (self.peer.lock(), &connections.data);
         // Programs for InfiniBand may fill in a path of their own as well.
         if peer.link.is_some() {
@@ -62,6 +74,10 @@ impl QueuePair {
         Ok(Arc::clone(peer.connection.insert(connection)))
     }
 
+    fn require_reliable(&self) -> Result<()> {
+        require(self.datagrams.is_none(), "a datagram queue pair cannot be connected")
+    }
+
     /// Whether the connection manager has given it a connection.
     pub(crate) fn is_managed(&self) -> bool {
         let peer = self.peer.lock();
@@ -70,6 +86,7 @@ impl QueuePair {
 
     /// Goes from init to ready-to-receive, and starts to look for the link's peer.
     pub(super) fn link(&self, connections: &Connections, link: Link) -> Result<()> {
+        self.require_reliable()?;
         let mut peer = self.peer.lock();
         let is_free = self.queues.state() == QpState::Init && peer.connection.is_none();
         require(is_free, "a queue pair names its peer on its way from INIT to RTR")?;
@@ -101,8 +118,11 @@ impl QueuePair {
 
     pub(crate) fn set_state(&self, connections: &Connections, to: QpState) -> Result<()> {
         let mut peer = self.peer.lock();
+        let paused = self.datagrams.as_ref().map(Datagrams::pause);
         match to {
-            QpState::Closing if peer.link.is_some() => return Err(Error::os(libc::EOPNOTSUPP)),
+            QpState::Closing if peer.link.is_some() || paused.is_some() => {
+                return Err(Error::os(libc::EOPNOTSUPP));
+            }
             QpState::Closing | QpState::Error => {
                 peer.disconnect(connections);
                 self.queues.fail(None);
@@ -138,6 +158,17 @@ impl QueuePair {
             self.ring(connections, doorbell);
         }
         outcome
+    }
+
+    pub(crate) fn post_datagram(
+        &self,
+        connections: &Connections,
+        request: &SendRequest<'_>,
+        to: &Destination,
+    ) -> Result<()> {
+        let datagrams =
+            self.datagrams.as_ref().ok_or(Error::Invalid("the queue pair is reliable"))?;
+        datagrams.send(&connections.data, &self.queues, request, to)
     }
 
     fn ring(&self, connections: &Connections, doorbell: Doorbell) {

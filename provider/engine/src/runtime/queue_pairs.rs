@@ -3,17 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tcp_offload::Datagram;
+
 use super::connections::Connections;
 use super::control::Acceptor;
+use super::datagrams::Datagrams;
 use super::link::Caller;
 use super::queue_pair::QueuePair;
-use crate::endpoint::Request;
+use crate::endpoint::{Request, Service};
 use crate::error::Result;
 use crate::ids::QpNumber;
 use crate::logger::explain;
-use crate::queues::Queues;
+use crate::queues::{Grh, Queues};
 use crate::sync::Mutex;
-use crate::wire::Greeting;
+use crate::transport::Frame;
+use crate::wire::{DatagramHeader, Greeting};
 
 #[derive(Default)]
 pub(crate) struct QueuePairs(Mutex<HashMap<QpNumber, Arc<QueuePair>>>);
@@ -22,13 +26,17 @@ impl QueuePairs {
     pub(crate) fn add(
         &self,
         connections: &Connections,
+        service: Service,
         make: impl FnOnce(QpNumber) -> Queues,
     ) -> Result<Arc<QueuePair>> {
-        let number = connections.control.step(|endpoint, now| endpoint.issue_number(now));
+        let number = connections.control.step(|endpoint, now| endpoint.issue_number(service, now));
         if number.as_ref().is_err_and(|error| error.errno() == libc::EADDRINUSE) {
             explain!("a queue pair needs a port from {} up: free one", QpNumber::FIRST_PORT);
         }
-        let pair = Arc::new(QueuePair::new(make(number?)));
+        let number = number?;
+        let socket = || connections.control.step(|endpoint, _| endpoint.socket(number));
+        let datagrams = (service == Service::Datagram).then(socket).flatten().map(Datagrams::new);
+        let pair = Arc::new(QueuePair::new(make(number), datagrams));
         self.0.lock().insert(pair.queues.number, Arc::clone(&pair));
         Ok(pair)
     }
@@ -45,6 +53,33 @@ impl QueuePairs {
             pair.dismiss_callers(connections);
             connections.control.step(|endpoint, now| endpoint.free_number(number, now));
         }
+    }
+
+    /// Takes a UDP packet for a slot's port to the queue pair that it names, if it may go there.
+    pub(super) fn deliver(
+        &self,
+        Connections { data, control }: &Connections,
+        frame: Frame<'_>,
+        Datagram { tuple, payload }: Datagram<'_>,
+    ) -> Option<()> {
+        const ETHERNET_HEADER: usize = 14;
+        let (header, payload) = DatagramHeader::parse(payload)?;
+        let pair = self.get(header.to).filter(|_| header.to.port() == tuple.local.port())?;
+        let ip = frame.bytes.get(ETHERNET_HEADER..)?;
+        let grh = if tuple.local.is_ipv4() {
+            Grh::V4(*ip.first_chunk()?)
+        } else {
+            Grh::V6(*ip.first_chunk()?)
+        };
+        let admitted = data.settings.allows(tuple.remote.ip())
+            && control.step(|endpoint, _| endpoint.is_for_this_host(tuple, frame.interface));
+        pair.datagrams.as_ref().filter(|_| admitted)?.receive(
+            data,
+            &pair.queues,
+            (grh, header),
+            payload,
+        );
+        Some(())
     }
 
     /// Takes each request at a slot's port to the queue pair that it names.

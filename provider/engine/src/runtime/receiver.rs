@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use clock::Instant;
 use neigh::IfIndex;
-use tcp_offload::{Checksum, Packet, ParseError, Segment, Tuple, parse};
+use tcp_offload::{Checksum, Packet, ParseError, Segment, Tuple, Udp, parse, parse_udp};
 
 use super::connection::SharedConnection;
 use super::connections::{Connections, RUN};
 use super::data_path::Version;
 use super::port_mapper;
+use super::queue_pairs::QueuePairs;
+use crate::ids::QpNumber;
 use crate::transport::{Frame, FrameReader};
 
 /// Frames read in a round, so that a caller gets its completions while more keep coming.
@@ -30,8 +32,8 @@ pub(crate) enum Arrival {
 }
 
 /// Segments in a row for one connection, which get one answer.
-#[derive(Default)]
 struct Run {
+    queue_pairs: Arc<QueuePairs>,
     /// Where the last segment went, which spares the next one its lookup.
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
     /// The payload since the last answer, if there has been a segment.
@@ -41,8 +43,8 @@ struct Run {
 }
 
 impl Receiver {
-    pub(super) fn new(reader: Box<dyn FrameReader>) -> Self {
-        Self { reader, run: Run::default() }
+    pub(super) fn new(reader: Box<dyn FrameReader>, queue_pairs: Arc<QueuePairs>) -> Self {
+        Self { reader, run: Run { queue_pairs, last: None, unanswered: None, has_data: false } }
     }
 
     /// Has the connections take in their frames here and now.
@@ -96,7 +98,23 @@ impl Run {
                 self.deliver(connections, segment, frame.interface, now)
             }
             Ok(Packet::Icmp(notice)) => connections.handle_notice(&notice),
-            Err(ParseError::Unrelated) => port_mapper::handle_frame(connections, frame),
+            Err(ParseError::Unrelated) => self.take_in_udp(connections, frame),
+            Err(error) => log::trace!("dropped a frame: {error}"),
+        }
+    }
+
+    #[inline(never)]
+    fn take_in_udp(&mut self, connections: &Connections, frame: Frame<'_>) {
+        match parse_udp(frame.bytes, frame.checksum) {
+            Ok(Udp::Datagram { datagram, .. })
+                if datagram.tuple.local.port() >= QpNumber::FIRST_PORT =>
+            {
+                self.has_data = true;
+                if self.queue_pairs.deliver(connections, frame, datagram).is_none() {
+                    log::debug!("dropped a datagram from {}", datagram.tuple.remote);
+                }
+            }
+            Ok(udp) => port_mapper::handle_udp(connections, udp, frame.interface),
             Err(error) => log::trace!("dropped a frame: {error}"),
         }
     }

@@ -18,7 +18,7 @@ use tcp_offload::{Checksum, Transmit};
 use volatile::Volatile;
 
 use super::first_hop::FirstHop;
-use crate::endpoint::{Kernel, PortId};
+use crate::endpoint::{DatagramSocket, Kernel, PortId};
 use crate::runtime::Platform;
 use crate::sync::Mutex;
 use crate::transport::{Frame, FramePort, FrameReader, HeldFrame};
@@ -159,6 +159,10 @@ impl Kernel for Arc<Machine> {
 
     fn release(&mut self, port: PortId) {
         self.state().reserved.remove(&port).expect("a port was released twice");
+    }
+
+    fn open_datagram_socket(&mut self, _: u16) -> io::Result<Arc<dyn DatagramSocket>> {
+        unreachable!("no simulated program sends datagrams")
     }
 
     fn ephemeral_ports(&mut self) -> EphemeralPorts {

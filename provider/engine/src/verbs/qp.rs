@@ -1,17 +1,18 @@
-//! Reliable connected queue pairs, as their owner sees them.
+//! Queue pairs, as their owner sees them.
 
 use std::sync::Arc;
 
 use super::cq::Cq;
 use super::memory::Pd;
 use super::srq::Srq;
-use crate::address::AddressVector;
+use crate::address::{AddressVector, Destination};
+use crate::endpoint::Service;
 use crate::error::{Error, Result, require};
 use crate::ids::QpNumber;
 use crate::limits;
 use crate::queues::{
     Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, Reliability, SendQueue,
-    Sge, WorkId,
+    SendRequest, Sge, WorkId,
 };
 use crate::runtime::{Answer, Network, QueuePair, Runtime};
 use crate::sync::{Mutex, Use};
@@ -37,8 +38,18 @@ pub struct Qp {
 }
 
 impl Qp {
-    /// Makes a queue pair in the init state, which stands for iWARP's Idle.
+    /// Makes a reliable queue pair in the init state, which stands for iWARP's Idle.
     pub fn new(pd: &Pd, init: QpInit) -> Result<Self> {
+        Self::of(Service::Connected, pd, init)
+    }
+
+    /// Makes a datagram queue pair in the reset state.
+    pub fn new_datagram(pd: &Pd, init: QpInit) -> Result<Self> {
+        let qp = Self::of(Service::Datagram, pd, init)?;
+        qp.set_state(QpState::Reset).map(|()| qp)
+    }
+
+    fn of(service: Service, pd: &Pd, init: QpInit) -> Result<Self> {
         let runtime = Arc::clone(pd.runtime());
         let network = runtime.network()?;
         let QpInit { send_cq, receive_cq, srq, capacity: wanted, signal_all, observer } = init;
@@ -62,7 +73,7 @@ impl Qp {
             Arc::new(queue)
         };
         let receives = Receives { queue, shared: srq.is_some(), cq };
-        let pair = network.queue_pairs.add(&network.connections, |number| {
+        let pair = network.queue_pairs.add(&network.connections, service, |number| {
             Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
         })?;
         Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
@@ -126,6 +137,23 @@ impl Qp {
             network.caller_answered(queues, answer);
         }
         Ok(outcome)
+    }
+
+    /// Sets the key that a datagram must have to be received.
+    pub fn set_qkey(&self, qkey: u32) -> Result<()> {
+        self.runtime.require_own()?;
+        self.pair.datagrams.as_ref().inspect(|datagrams| datagrams.set_qkey(qkey));
+        Ok(())
+    }
+
+    /// Refuses a request that [`post_datagram`](Self::post_datagram) would refuse.
+    pub fn check_datagram(&self, request: &SendRequest<'_>) -> Result<()> {
+        self.pair.queues.check_datagram(request)
+    }
+
+    /// Sends a datagram, and completes the request.
+    pub fn post_datagram(&self, request: &SendRequest<'_>, to: &Destination) -> Result<()> {
+        self.pair.post_datagram(&self.network()?.connections, request, to)
     }
 
     /// Queues a receive, and resumes the connection if it waits for one.

@@ -26,6 +26,7 @@ c_consts! {
     IBV_PORT_CM_SUP: u32 = 1 << 16;
     IBV_PORT_IP_BASED_GIDS: u32 = 1 << 26;
     IBV_QPF_GRH_REQUIRED: u8 = 1;
+    IBV_MTU_1024: u32 = 3;
     IBV_MTU_4096: u32 = 5;
     IBV_LINK_LAYER_ETHERNET: u8 = 2;
 
@@ -82,6 +83,7 @@ c_consts! {
     IBV_WC_LOCAL_INV: u32 = 6;
     IBV_WC_RECV: u32 = 128;
     IBV_WC_RECV_RDMA_WITH_IMM: u32 = 129;
+    IBV_WC_GRH: u32 = 1;
     IBV_WC_WITH_IMM: u32 = 2;
     IBV_WC_WITH_INV: u32 = 8;
 
@@ -91,6 +93,7 @@ c_consts! {
 
     // Creating queue pairs.
     IBV_QPT_RC: u32 = 2;
+    IBV_QPT_UD: u32 = 4;
     IBV_QP_INIT_ATTR_PD: u32 = 1;
     IBV_QP_INIT_ATTR_CREATE_FLAGS: u32 = 1 << 2;
     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;

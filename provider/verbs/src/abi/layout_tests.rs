@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::queues::{Atomic, BindMw, Rdma, ibv_send_wr};
+use super::queues::{Atomic, BindMw, Rdma, Ud, ibv_send_wr};
 use super::{Layout, consts, device, queues, ucma, version};
 
 const VERBS: &[&str] = &["infiniband/verbs.h"];
@@ -101,6 +101,8 @@ fn the_unions_of_a_work_request_match_the_headers() {
         ("wr.atomic.compare_add", remote + offset_of!(Atomic, compare_add)),
         ("wr.atomic.swap", remote + offset_of!(Atomic, swap)),
         ("wr.atomic.rkey", remote + offset_of!(Atomic, rkey)),
+        ("wr.ud.remote_qpn", remote + offset_of!(Ud, remote_qpn)),
+        ("wr.ud.remote_qkey", remote + offset_of!(Ud, remote_qkey)),
         ("bind_mw.rkey", bind + offset_of!(BindMw, rkey)),
         ("bind_mw.bind_info", bind + offset_of!(BindMw, bind_info)),
     ];

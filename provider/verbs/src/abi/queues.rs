@@ -193,6 +193,12 @@ c_structs! {
         port_num: u8,
     }
 
+    struct ibv_ah {
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        handle: u32,
+    }
+
     #[derive(Clone, Copy)]
     struct ibv_qp_attr {
         qp_state: u32,
@@ -262,6 +268,15 @@ c_structs! {
 pub(crate) union Remote {
     pub(crate) rdma: Rdma,
     pub(crate) atomic: Atomic,
+    pub(crate) ud: Ud,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Ud {
+    pub(crate) ah: *mut ibv_ah,
+    pub(crate) remote_qpn: u32,
+    pub(crate) remote_qkey: u32,
 }
 
 #[repr(C)]

@@ -33,9 +33,20 @@ pub(super) fn to_c(completion: &Completion) -> ibv_wc {
         Completed::ReceiveImmediate { immediate } => {
             (IBV_WC_RECV, IBV_WC_WITH_IMM, u32::from_ne_bytes(immediate))
         }
+        Completed::ReceiveDatagram { immediate: None, .. } => (IBV_WC_RECV, IBV_WC_GRH, 0),
+        Completed::ReceiveDatagram { immediate: Some(immediate), .. } => {
+            (IBV_WC_RECV, IBV_WC_GRH | IBV_WC_WITH_IMM, u32::from_ne_bytes(immediate))
+        }
         Completed::ReceiveWrite { immediate } => {
             (IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM, u32::from_ne_bytes(immediate))
         }
+    };
+    let (src_qp, sl) = match completion.kind {
+        // RoCE has no service level. mlx5 puts the kind of IP header there, and UCX 1.13 reads it.
+        Completed::ReceiveDatagram { source, is_ipv4, .. } => {
+            (source.0, if is_ipv4 { 2 } else { 1 })
+        }
+        _ => (0, 0),
     };
     ibv_wc {
         wr_id: completion.id.0,
@@ -44,7 +55,9 @@ pub(super) fn to_c(completion: &Completion) -> ibv_wc {
         byte_len: completion.length,
         imm_data,
         qp_num: completion.qp.0,
+        src_qp,
         wc_flags,
+        sl,
         ..Zeroed::zeroed()
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn with_methods(cq: ibv_cq) -> ibv_cq_ex {
         ($field:ident) => {{
             unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> u32 {
                 // SAFETY: the verb's contract: this thread is between start and end.
-                unsafe { Cq::get(cq).map_or(0, |cq| cq.current.with(|entry| entry.$field)) }
+                unsafe { Cq::get(cq).map_or(0, |cq| cq.current.with(|entry| entry.$field as u32)) }
             }
             read as Method
         }};
@@ -56,9 +56,9 @@ pub(super) fn with_methods(cq: ibv_cq) -> ibv_cq_ex {
         read_imm_data: reader!(imm_data),
         read_qp_num: reader!(qp_num),
         read_wc_flags: reader!(wc_flags),
-        read_src_qp: zero as Method,
+        read_src_qp: reader!(src_qp),
         read_slid: zero as Method,
-        read_sl: zero as Method,
+        read_sl: reader!(sl),
         read_dlid_path_bits: zero as Method,
         ..Zeroed::zeroed()
     }

@@ -68,11 +68,18 @@ impl Attributes {
         Ok(self)
     }
 
-    fn reliability(&self) -> Reliability {
+    fn apply(&self, pair: &engine::Qp) -> engine::Result<()> {
         let ibv_qp_attr { qp_access_flags, timeout, retry_cnt, rnr_retry, min_rnr_timer, .. } =
             self.0;
         let access = Access::from_bits_truncate(qp_access_flags);
-        Reliability { access, timeout, retry_count: retry_cnt, rnr_retry, min_rnr_timer }
+        pair.set_qkey(self.0.qkey)?;
+        pair.set_reliability(Reliability {
+            access,
+            timeout,
+            retry_count: retry_cnt,
+            rnr_retry,
+            min_rnr_timer,
+        })
     }
 
     /// Takes the queue pair to a state, and on the way to RTR to the peer that `mask` may name.
@@ -112,14 +119,14 @@ pub(crate) unsafe extern "C" fn modify_qp(
         let mut attributes = qp.attributes.lock();
         let changed = attributes.changed(attr, mask)?;
         // A peer that has been waiting must meet the new settings.
-        qp.pair.set_reliability(changed.reliability())?;
+        changed.apply(&qp.pair)?;
         let outcome = state.map_or(Ok(()), |state| changed.enter(&qp.pair, state, mask));
         *attributes = match outcome {
             Ok(()) if state == Some(QpState::Reset) => Attributes::default(),
             Ok(()) => changed,
             Err(_) => *attributes,
         };
-        qp.pair.set_reliability(attributes.reliability())?;
+        attributes.apply(&qp.pair)?;
         outcome
     })
 }

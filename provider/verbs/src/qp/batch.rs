@@ -3,19 +3,24 @@
 use std::ffi::c_int;
 use std::ops::Range;
 
-use engine::{Key, Operation, Payload, SendFlags, SendRequest, Sge, WorkId, limits};
+use engine::{Destination, Key, Operation, Payload, SendFlags, SendRequest, Sge, WorkId, limits};
 
 use super::Qp;
 use super::post::{binding, remote, sges};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::device::{ibv_mw, ibv_mw_bind_info};
-use crate::abi::queues::{Method, ibv_data_buf, ibv_qp, ibv_qp_ex, ibv_sge};
+use crate::abi::queues::{Method, Ud, ibv_ah, ibv_data_buf, ibv_qp, ibv_qp_ex, ibv_sge};
+use crate::ah;
 use crate::boundary::{Errno, Result, array, refusal, require, status};
 
-/// The operations that a queue pair may be created with.
-pub(super) const OPERATIONS: u64 = IBV_QP_EX_WITH_SEND
-    | IBV_QP_EX_WITH_SEND_WITH_IMM
+/// The operations that a queue pair of a type may be created with.
+pub(super) fn operations(qp_type: u32) -> u64 {
+    if qp_type == IBV_QPT_UD { SENDS } else { RELIABLE }
+}
+
+const SENDS: u64 = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+const RELIABLE: u64 = SENDS
     | IBV_QP_EX_WITH_SEND_WITH_INV
     | IBV_QP_EX_WITH_RDMA_WRITE
     | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
@@ -31,6 +36,8 @@ pub(super) struct Batch {
     requests: Vec<Staged>,
     sges: Vec<Sge>,
     inline: Vec<u8>,
+    /// One for each request, on a datagram queue pair.
+    destinations: Vec<Destination>,
     /// The building calls return nothing, so `ibv_wr_complete` reports their first failure.
     failure: Option<Errno>,
 }
@@ -53,6 +60,7 @@ impl Batch {
         self.requests.clear();
         self.sges.clear();
         self.inline.clear();
+        self.destinations.clear();
         self.failure = None;
     }
 
@@ -87,7 +95,12 @@ impl Batch {
         self.set_payload(Stored::Inline(start..self.inline.len()))
     }
 
-    fn post(&self, pair: &engine::Qp) -> Result<()> {
+    fn set_destination(&mut self, to: Destination) -> Result<()> {
+        self.destinations.push(to);
+        require(self.destinations.len() == self.requests.len(), "each request needs one address")
+    }
+
+    fn post(&self, qp: &Qp) -> Result<()> {
         self.failure.map_or(Ok(()), Err)?;
         let requests = self.requests.iter().map(|&Staged { id, operation, flags, ref payload }| {
             let payload = match payload {
@@ -97,7 +110,13 @@ impl Batch {
             SendRequest { id, operation, payload, flags }
         });
         // All of a batch is posted, or none.
-        Ok(pair.post_send(|queue| {
+        if qp.is_datagram {
+            require(self.destinations.len() == requests.len(), "each request needs one address")?;
+            requests.clone().try_for_each(|request| qp.pair.check_datagram(&request))?;
+            let mut datagrams = requests.zip(&self.destinations);
+            return Ok(datagrams.try_for_each(|(request, to)| qp.pair.post_datagram(&request, to))?);
+        }
+        Ok(qp.pair.post_send(|queue| {
             queue.reserve(requests.len())?;
             requests.clone().try_for_each(|request| queue.check(&request))?;
             requests.into_iter().try_for_each(|request| queue.push(&request))
@@ -180,6 +199,11 @@ pub(super) fn with_methods(qp_base: ibv_qp) -> ibv_qp_ex {
         }),
         wr_local_inv: method!(|qp, key: Key| add(qp, Ok(Operation::Invalidate(key)))),
 
+        wr_set_ud_addr: method!(|qp, ah: *mut ibv_ah, remote_qpn: u32, remote_qkey: u32| {
+            build(qp, |batch| {
+                batch.set_destination(ah::destination(Ud { ah, remote_qpn, remote_qkey })?)
+            })
+        }),
         wr_set_sge: method!(|qp, key: Key, address: u64, length: u32| {
             build(qp, |batch| batch.set_sges(&[Sge { address, length, key }]))
         }),
@@ -194,7 +218,6 @@ pub(super) fn with_methods(qp_base: ibv_qp) -> ibv_qp_ex {
         }),
 
         wr_send_tso: unsupported,
-        wr_set_ud_addr: unsupported,
         wr_set_xrc_srqn: unsupported,
         ..Zeroed::zeroed()
     }
@@ -209,7 +232,7 @@ unsafe extern "C" fn complete(handle: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the verb's contract: this thread has started a batch.
     unsafe {
         let posted =
-            status(|| Qp::get(handle).and_then(|qp| qp.batch.with(|batch| batch.post(&qp.pair))));
+            status(|| Qp::get(handle).and_then(|qp| qp.batch.with(|batch| batch.post(qp))));
         abort(handle);
         posted
     }

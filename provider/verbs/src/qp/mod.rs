@@ -42,6 +42,7 @@ struct VerbsQp {
 
 struct State {
     pair: engine::Qp,
+    is_datagram: bool,
     signal_all: bool,
     attributes: PerProcess<Attributes>,
     events: Arc<Source>,
@@ -63,7 +64,11 @@ unsafe fn create(
     init: &mut ibv_qp_init_attr,
     comp_mask: u64,
 ) -> Result<*mut ibv_qp> {
-    supported(init.qp_type == IBV_QPT_RC, "iWARP has only reliable connected queue pairs")?;
+    let is_datagram = init.qp_type == IBV_QPT_UD;
+    supported(
+        is_datagram || init.qp_type == IBV_QPT_RC,
+        "the device has only RC and UD queue pairs",
+    )?;
     // SAFETY: the verb's contract.
     let (domain, context, send_cq, receive_cq, srq) = unsafe {
         let srq = if init.srq.is_null() { None } else { Some(Srq::get(init.srq)?.queue.clone()) };
@@ -86,7 +91,8 @@ unsafe fn create(
         inline: init.cap.max_inline_data as usize,
     };
     let signal_all = init.sq_sig_all != 0;
-    let pair = engine::Qp::new(
+    let make = if is_datagram { engine::Qp::new_datagram } else { engine::Qp::new };
+    let pair = make(
         domain,
         QpInit { send_cq, receive_cq, srq, capacity, signal_all, observer: events.clone() },
     )?;
@@ -102,7 +108,7 @@ unsafe fn create(
         handle: pair.number().0,
         qp_num: pair.number().0,
         state: IBV_QPS_RESET,
-        qp_type: IBV_QPT_RC,
+        qp_type: init.qp_type,
         mutex: libc::PTHREAD_MUTEX_INITIALIZER,
         cond: libc::PTHREAD_COND_INITIALIZER,
         events_completed: 0,
@@ -112,6 +118,7 @@ unsafe fn create(
         c,
         State {
             pair,
+            is_datagram,
             signal_all,
             attributes: PerProcess::new(),
             events: Arc::clone(&events),
@@ -146,11 +153,12 @@ pub(crate) unsafe extern "C" fn create_qp_ex(
         )?;
         require(mask & IBV_QP_INIT_ATTR_PD != 0, "a queue pair needs a protection domain")?;
         let is_extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+        let basic = init.cast::<ibv_qp_init_attr>();
         supported(
-            !is_extended || (*init).send_ops_flags & !batch::OPERATIONS == 0,
-            "iWARP lacks one of the operations asked for",
+            !is_extended || (*init).send_ops_flags & !batch::operations((*basic).qp_type) == 0,
+            "the queue pair lacks one of the operations asked for",
         )?;
-        create((*init).pd, &mut *init.cast(), if is_extended { VERBS_QP_EX } else { 0 })
+        create((*init).pd, &mut *basic, if is_extended { VERBS_QP_EX } else { 0 })
     })
 }
 

@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use engine::{
-    Binding, Key, Operation, Payload, Remote, SendFlags, SendQueue, SendRequest, Sge, WorkId,
-    limits,
+    Binding, Destination, Key, Operation, Payload, Remote, SendFlags, SendQueue, SendRequest, Sge,
+    WorkId, limits,
 };
 
 use super::Qp;
@@ -12,7 +12,7 @@ use crate::abi::consts::*;
 use crate::abi::device::{ibv_mw, ibv_mw_bind_info};
 use crate::abi::queues::{ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge};
 use crate::boundary::{Result, array, refusal, require, status};
-use crate::memory;
+use crate::{ah, memory};
 
 const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
 
@@ -89,8 +89,37 @@ unsafe fn inline_bytes<'a>(sge: &Sge) -> Result<&'a [u8]> {
     unsafe { array(sge.address as *const u8, sge.length) }
 }
 
+/// What takes requests.
+trait Queue {
+    fn check(&self, request: &SendRequest<'_>) -> engine::Result<()>;
+
+    fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()>;
+}
+
+impl Queue for SendQueue<'_> {
+    fn check(&self, request: &SendRequest<'_>) -> engine::Result<()> {
+        SendQueue::check(self, request)
+    }
+
+    #[inline]
+    fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()> {
+        SendQueue::push(self, request)
+    }
+}
+
+/// A datagram queue pair, and where its next request goes.
+impl Queue for (&engine::Qp, Destination) {
+    fn check(&self, request: &SendRequest<'_>) -> engine::Result<()> {
+        self.0.check_datagram(request)
+    }
+
+    fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()> {
+        self.0.post_datagram(request, &self.1)
+    }
+}
+
 #[inline]
-unsafe fn post_one(queue: &mut SendQueue<'_>, wr: *const ibv_send_wr) -> Result<()> {
+unsafe fn post_one(queue: &mut impl Queue, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: the verb's contract.
     unsafe {
         let (operation, bits) = (operation(wr)?, (*wr).send_flags);
@@ -112,7 +141,7 @@ unsafe fn post_one(queue: &mut SendQueue<'_>, wr: *const ibv_send_wr) -> Result<
 
 #[cold]
 unsafe fn post_gathered(
-    queue: &mut SendQueue<'_>,
+    queue: &mut impl Queue,
     request: SendRequest,
     pieces: &[Sge],
 ) -> Result<()> {
@@ -130,19 +159,35 @@ unsafe fn post_gathered(
 
 /// Posts the list at `cursor`, which on failure is the request that was refused.
 #[inline]
-unsafe fn post_sends(pair: &engine::Qp, cursor: &mut *mut ibv_send_wr) -> Result<()> {
-    pair.post_send(|queue| {
-        while !cursor.is_null() {
-            // SAFETY: the verb's contract.
-            unsafe {
-                // A failed queue pair completes it at once, and another thread may then reuse it.
-                let next = (**cursor).next;
-                post_one(queue, *cursor)?;
-                *cursor = next;
-            }
+unsafe fn post_sends(qp: &Qp, cursor: &mut *mut ibv_send_wr) -> Result<()> {
+    // SAFETY: the verb's contract. Each request of a datagram queue pair has an address.
+    unsafe {
+        if qp.is_datagram {
+            return walk(cursor, |wr| {
+                require(
+                    matches!((*wr).opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM),
+                    "it is no Send",
+                )?;
+                post_one(&mut (&qp.pair, ah::destination((*wr).wr.ud)?), wr)
+            });
         }
-        Ok(())
-    })?
+        qp.pair.post_send(|queue| walk(cursor, |wr| post_one(queue, wr)))?
+    }
+}
+
+#[inline]
+unsafe fn walk(
+    cursor: &mut *mut ibv_send_wr,
+    mut post: impl FnMut(*const ibv_send_wr) -> Result<()>,
+) -> Result<()> {
+    while !cursor.is_null() {
+        // It may complete at once, and another thread may then reuse it.
+        // SAFETY: the verb's contract.
+        let next = unsafe { (**cursor).next };
+        post(*cursor)?;
+        *cursor = next;
+    }
+    Ok(())
 }
 
 /// Some programs pass no place for the refused request.
@@ -159,9 +204,7 @@ pub(crate) unsafe extern "C" fn post_send(
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        post_sends(&Qp::get(qp)?.pair, &mut list).inspect_err(|_| blame(bad, list))
-    })
+    status(|| unsafe { post_sends(Qp::get(qp)?, &mut list).inspect_err(|_| blame(bad, list)) })
 }
 
 /// Hands each receive of a C list to `post`, up to the first that is refused.

@@ -13,7 +13,9 @@ use neigh::{
 };
 use tcp_offload::port::{self, EphemeralPorts, Guard, GuardOptions};
 
-use crate::endpoint::{Kernel, PortId};
+use super::udp::UdpSocket;
+use crate::endpoint::{DatagramSocket, Kernel, PortId};
+use crate::ids::QpNumber;
 use crate::transport::PacketPort;
 
 /// Binds that come in a burst share one reading of the host's range of ports.
@@ -46,6 +48,12 @@ impl Kernel for LinuxKernel {
 
     fn release(&mut self, port: PortId) {
         self.reservations.remove(&port);
+    }
+
+    fn open_datagram_socket(&mut self, port: u16) -> io::Result<Arc<dyn DatagramSocket>> {
+        let socket = UdpSocket::bind(port)?;
+        self.port.sender.admit_udp_from(QpNumber::FIRST_PORT)?;
+        Ok(Arc::new(socket))
     }
 
     fn ephemeral_ports(&mut self) -> EphemeralPorts {

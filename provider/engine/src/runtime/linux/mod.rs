@@ -5,6 +5,7 @@ mod resources;
 #[allow(unsafe_code)]
 mod spawn;
 mod thread;
+mod udp;
 #[allow(unsafe_code)]
 mod uring;
 mod waiter;

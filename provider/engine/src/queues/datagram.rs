@@ -1,0 +1,131 @@
+//! A datagram's way out of the send queue, and into a receive.
+
+use iwarp::Status;
+
+use super::pair::{QpState, Queues};
+use super::translate;
+use super::work::{Completed, Completion, Operation, Payload, SendFlags, SendRequest, WorkId};
+use crate::error::{Result, require};
+use crate::memory::{Accessor, Key, Regions};
+use crate::wire::DatagramHeader;
+
+/// What a receive gets ahead of the payload. As on RoCE v2, it is the packet's IP header.
+#[derive(Clone, Copy)]
+pub(crate) enum Grh {
+    V4([u8; 20]),
+    V6([u8; 40]),
+}
+
+impl Grh {
+    fn to_bytes(self) -> [u8; 40] {
+        match self {
+            Self::V4(header) => {
+                std::array::from_fn(|at| at.checked_sub(20).map_or(0, |at| header[at]))
+            }
+            Self::V6(header) => header,
+        }
+    }
+}
+
+impl Queues {
+    /// Refuses what a NIC would refuse at the post.
+    pub(crate) fn check_datagram(&self, request: &SendRequest<'_>) -> Result<()> {
+        let is_send = matches!(
+            request.operation,
+            Operation::Send { invalidate: None } | Operation::SendImmediate(_)
+        );
+        require(is_send, "a datagram queue pair can only Send")?;
+        let is_ready = matches!(self.state(), QpState::ReadyToSend | QpState::Error);
+        require(is_ready, "the queue pair is not ready to send")?;
+        translate::check(request, &self.sends.capacity)
+    }
+
+    /// Copies a payload to the start of `room`, which is long enough.
+    pub(crate) fn gather(
+        &self,
+        regions: &Regions,
+        payload: Payload<'_>,
+        mut room: &mut [u8],
+    ) -> Status {
+        let by = Accessor { pd: self.pd, qp: self.number };
+        let copied = match payload {
+            Payload::Inline(bytes) => {
+                room.get_mut(..bytes.len()).map(|it| it.copy_from_slice(bytes))
+            }
+            Payload::Registered(sges) => {
+                sges.iter().filter(|it| it.length > 0).try_for_each(|sge| {
+                    let part = room.split_off_mut(..sge.length as usize)?;
+                    regions
+                        .read(by, sge.key, sge.address, part.len(), false)
+                        .ok()?
+                        .copy_to(part)
+                        .map(drop)
+                })
+            }
+        };
+        copied.map_or(Status::LocalProtection, |()| Status::Success)
+    }
+
+    /// Completes a datagram of `length` bytes, which never waits in the send queue.
+    pub(crate) fn datagram_sent(&self, request: &SendRequest<'_>, length: usize, status: Status) {
+        let signalled = self.sends.signal_all || request.flags.contains(SendFlags::SIGNALED);
+        if signalled || status != Status::Success {
+            let (id, qp, kind, length) = (request.id, self.number, Completed::Send, length as u32);
+            let pushed = self.sends.cq.push(Completion { id, qp, kind, status, length }, false);
+            self.fail_unless(pushed.is_ok() && status == Status::Success);
+        }
+    }
+
+    /// Fills the next receive, and says whether there was one with room.
+    pub(crate) fn receive_datagram(
+        &self,
+        regions: &Regions,
+        (grh, header): (Grh, DatagramHeader),
+        payload: &[u8],
+    ) -> bool {
+        let parts = [&grh.to_bytes(), payload];
+        let length = parts[0].len() + payload.len();
+        let is_ready = matches!(self.state(), QpState::ReadyToReceive | QpState::ReadyToSend);
+        let Some(receive) = is_ready.then(|| self.receives.queue.take_for(length)).flatten() else {
+            return false;
+        };
+        let by = Accessor { pd: self.receives.queue.pd, qp: self.number };
+        let placed = scatter(regions, by, receive.sges.iter().copied(), parts);
+        let status = placed.map_or(Status::LocalProtection, |()| Status::Success);
+        let DatagramHeader { from: source, immediate, solicited, .. } = header;
+        let kind =
+            Completed::ReceiveDatagram { source, immediate, is_ipv4: matches!(grh, Grh::V4(_)) };
+        let (id, qp, length) = (WorkId(receive.id), self.number, length as u32);
+        let pushed = self.receives.cq.push(Completion { id, qp, kind, status, length }, solicited);
+        self.fail_unless(pushed.is_ok() && placed.is_some());
+        true
+    }
+
+    fn fail_unless(&self, went_well: bool) {
+        if !went_well {
+            self.fail(None);
+        }
+    }
+}
+
+/// Writes `parts` end to end over `sges`, which have room.
+fn scatter(
+    regions: &Regions,
+    by: Accessor,
+    mut sges: impl Iterator<Item = iwarp::Sge>,
+    parts: [&[u8]; 2],
+) -> Option<()> {
+    let mut sge = sges.next()?;
+    for mut bytes in parts {
+        while !bytes.is_empty() {
+            while sge.length == 0 {
+                sge = sges.next()?;
+            }
+            let piece = bytes.split_off(..bytes.len().min(sge.length as usize))?;
+            regions.write(by, Key(sge.stag.0), sge.address, piece, false).ok()?;
+            sge.address += piece.len() as u64;
+            sge.length -= piece.len() as u32;
+        }
+    }
+    Some(())
+}
