@@ -12,10 +12,10 @@ export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 demo-packages := iproute2 ibverbs-utils perftest rdmacm-utils
 binding-packages := libclang-14-dev libibverbs-dev librdmacm-dev pkg-config
 guest-packages := busybox-static cpio ethtool kmod libelf1 qemu-system-x86 xz-utils
-program-packages := fio libfabric-bin python3-pyverbs qperf
+program-packages := fio g++ libfabric-bin libgloo-dev libucx-dev python3-pyverbs qperf ucx-utils
 test-packages := $(demo-packages) $(binding-packages) $(guest-packages) $(program-packages) \
 	git iputils-ping man-db nftables tshark
-bench-packages := $(test-packages) iperf3 ucx-utils
+bench-packages := $(test-packages) iperf3
 
 sudo := $(if $(filter 0,$(shell id -u)),,sudo -E)
 # Cargo compiles as the user, and starts each test or benchmark as root.

@@ -14,6 +14,7 @@ mod paths;
 mod probes;
 mod race;
 mod report;
+mod roce;
 mod samples;
 mod scale;
 mod selection;
@@ -64,6 +65,8 @@ enum Section {
     Detail,
     /// Against kernel siw, in the QEMU guest
     Guest,
+    /// As a RoCE adapter: UCX against itself over TCP, and perftest against Soft-RoCE
+    Roce,
     /// Goodput under loss, and fairness at a bottleneck
     Loss,
     /// Thousands of connections: set-up, memory, latency and leaks
@@ -83,6 +86,7 @@ impl Section {
             Self::Race => race::measure(),
             Self::Detail => detail::measure(),
             Self::Guest => guest::measure(),
+            Self::Roce => roce::measure(),
             Self::Loss => loss::measure(),
             Self::Scale => scale::measure(),
             Self::Paths => paths::measure(),

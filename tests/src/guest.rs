@@ -17,7 +17,8 @@ const EMULATED_LIMIT: Duration = Duration::from_mins(3);
 const CONTROL: Nic = Nic::new("control", 2, 1);
 
 /// Undoes what a test may have done to the guest's `eth0`.
-const RESET: &str = "ip link set eth0 up mtu 1500; ip neigh flush dev eth0; \
+const RESET: &str = "test -e /sys/class/infiniband/rxe0 && rdma link delete rxe0 && \
+    rdma link add siw0 type siw netdev eth0; ip link set eth0 up mtu 1500; ip neigh flush dev eth0; \
     tc qdisc del dev eth0 root; ethtool -K eth0 tx on tso on gso on gro on";
 
 const LISTENER_INODES: &str = r#"busybox awk '$4 == "0A" { print $10 }' /proc/net/tcp*"#;
@@ -108,10 +109,10 @@ impl Guest {
         &self.machine.switch
     }
 
-    /// Adds the device `rxe0` on the guest's `eth0`, for the rest of the guest's life.
-    pub fn add_soft_roce(&self) -> Result<()> {
-        self.run("modprobe --all crc32_generic rdma_rxe && rdma link add rxe0 type rxe netdev eth0")
-            .map(drop)
+    /// Puts Soft-RoCE's device `rxe0` in the place of `siw0`, for this turn.
+    pub fn switch_to_soft_roce(&self) -> Result<()> {
+        self.run("modprobe --all crc32_generic rdma_rxe && rdma link delete siw0")?;
+        self.run("rdma link add rxe0 type rxe netdev eth0").map(drop)
     }
 
     /// Has every segment cross the LAN as a frame of its own, in both directions.

@@ -9,6 +9,7 @@ pub(crate) const EXAMPLES: &[(&str, &str)] = &[
     ("uwarp run -- rping -s", "Serve on one host..."),
     ("uwarp run -- rping -c -a HOST -V -C 10", "...and ping it from another"),
     ("uwarp run -- ib_write_bw HOST", "Measure with perftest"),
+    ("uwarp run --as roce -- ucx_perftest", "For programs that take no iWARP device"),
     ("eval \"$(uwarp env)\"", "Give uwarp0 to all that this shell starts"),
     ("uwarp status --watch", "Follow the live connections"),
 ];

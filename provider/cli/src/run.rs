@@ -18,6 +18,10 @@ const NOT_EXECUTABLE: u8 = 126;
 #[derive(clap::Args)]
 #[command(after_help = help::settings())]
 pub(crate) struct Args {
+    /// What the device reports itself as, in place of UWARP_AS. UCX takes only roce, which still
+    /// cannot talk to a real RoCE adapter
+    #[arg(long = "as", value_name = "ADAPTER", value_parser = ["iwarp", "roce"], ignore_case = true)]
+    adapter: Option<String>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -28,7 +32,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     check_settings()?;
     let (program, arguments) = args.command.split_first().context("no program to run")?;
     let variables = Runtime::prepare()?.variables(std::env::var_os("LD_PRELOAD"));
-    let error = sigpipe::pass_on(Command::new(program).args(arguments).envs(variables)).exec();
+    let adapter = args.adapter.as_ref().map(|adapter| ("UWARP_AS", adapter));
+    let mut command = Command::new(program);
+    let error = sigpipe::pass_on(command.args(arguments).envs(variables).envs(adapter)).exec();
     let (cause, status) = match error.kind() {
         ErrorKind::NotFound => ("no such program".to_owned(), NOT_FOUND),
         _ => (error.to_string(), NOT_EXECUTABLE),

@@ -5,7 +5,7 @@
 mod settings;
 pub mod status;
 
-pub use settings::{SETTINGS, Setting, SettingError, Settings, UnknownName};
+pub use settings::{Adapter, SETTINGS, Setting, SettingError, Settings, UnknownName};
 
 /// The name of the one device that serves every interface.
 pub const DEVICE_NAME: &str = "uwarp0";

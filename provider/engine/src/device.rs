@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Once};
 
-use control::Settings;
+use control::{Adapter, Settings};
 use crossbeam::atomic::AtomicCell;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -50,6 +50,11 @@ impl Device {
     #[inline]
     pub fn latest() -> Option<&'static Self> {
         CURRENT.load().filter(|device| device.0.require_own().is_ok())
+    }
+
+    /// What it reports itself as.
+    pub fn adapter(&self) -> Adapter {
+        self.0.settings.adapter
     }
 
     pub(crate) fn runtime(&self) -> Arc<Runtime> {

@@ -7,7 +7,7 @@ use libc::{FILE, mode_t, stat as Status};
 
 use crate::devices::{self, Device};
 use crate::next::{self, Next, c_name};
-use crate::paths::{gid_attribute, redirect};
+use crate::paths::{attribute, redirect};
 use crate::{fail, hooks, version};
 
 type Path = *const c_char;
@@ -45,9 +45,9 @@ unsafe fn opening(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     unsafe {
         match Device::at(path) {
             Some(device) => device.open(),
-            None => redirect(path, |path| {
-                gid_attribute(path).map_or_else(|| call(path), |it| it.open())
-            }),
+            None => {
+                redirect(path, |path| attribute(path).map_or_else(|| call(path), |it| it.open()))
+            }
         }
     }
 }
@@ -56,7 +56,7 @@ unsafe fn opening(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
 unsafe fn streaming(path: Path, call: impl FnOnce(Path) -> *mut FILE) -> *mut FILE {
     // SAFETY: as above.
     unsafe {
-        redirect(path, |path| match gid_attribute(path).map(|it| it.open()) {
+        redirect(path, |path| match attribute(path).map(|it| it.open()) {
             None => call(path),
             Some(..0) => null_mut(),
             Some(fd) => libc::fdopen(fd, c"r".as_ptr()),

@@ -1,21 +1,14 @@
-//! The port's GID table: the addresses of the process's network namespace, as sysfs shows them.
-//!
-//! libibverbs asks no provider for a GID, and the runtime directory is shared by all namespaces,
-//! so the table's files are made up as they are opened.
+//! The port's GID table: the addresses of the process's network namespace.
 
-use std::ffi::c_int;
-use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::panic::catch_unwind;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use control::GID_TABLE_LENGTH;
 use neigh::{IfIndex, Interface, Medium};
 
-use crate::fail;
+use crate::shield::shielded;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Entry {
@@ -98,77 +91,14 @@ fn known(index: u8) -> io::Result<Option<&'static Entry>> {
     }
 }
 
-/// One of the table's files, with its index.
-#[derive(Clone, Copy)]
-pub(crate) enum Attribute {
-    Gid(u8),
-    Type(u8),
-    Interface(u8),
+/// The GID at `index` as the table now is, which is all zeros for an empty entry.
+pub(crate) fn gid(index: u8) -> io::Result<Ipv6Addr> {
+    Ok(Table::refreshed()?.get(index).map_or(Ipv6Addr::UNSPECIFIED, Entry::gid))
 }
 
-impl Attribute {
-    /// `path` starts at the port's directory.
-    pub(crate) fn at(path: &[u8]) -> Option<Self> {
-        let (directory, index) = str::from_utf8(path).ok()?.rsplit_once('/')?;
-        let index = index.parse().ok().filter(|index| *index < GID_TABLE_LENGTH)?;
-        match directory {
-            "gids" => Some(Self::Gid(index)),
-            "gid_attrs/types" => Some(Self::Type(index)),
-            "gid_attrs/ndevs" => Some(Self::Interface(index)),
-            _ => None,
-        }
-    }
-
-    /// An empty entry has a GID of zeros and, as in the kernel, `EINVAL` for its other files.
-    fn text(self) -> io::Result<String> {
-        let filled = |index| known(index)?.ok_or(io::Error::from_raw_os_error(libc::EINVAL));
-        match self {
-            Self::Gid(index) => {
-                let gid = Table::refreshed()?.get(index).map_or(Ipv6Addr::UNSPECIFIED, Entry::gid);
-                Ok(gid.segments().map(|group| format!("{group:04x}")).join(":"))
-            }
-            // It is the one type whose GIDs are IP addresses.
-            Self::Type(index) => filled(index).map(|_| "RoCE v2".to_owned()),
-            Self::Interface(index) => filled(index).map(|entry| entry.name.clone()),
-        }
-    }
-
-    fn snapshot(self) -> io::Result<File> {
-        let text = self.text()?;
-        // SAFETY: the name is a C string, and nobody else knows of the new descriptor.
-        let mut file = match unsafe { libc::memfd_create(c"uwarp-gid".as_ptr(), libc::MFD_CLOEXEC) }
-        {
-            ..0 => return Err(io::Error::last_os_error()),
-            // SAFETY: as above.
-            fd => unsafe { File::from_raw_fd(fd) },
-        };
-        writeln!(file, "{text}").and_then(|()| file.rewind()).map(|()| file)
-    }
-
-    /// Returns a descriptor on the file's present text, or -1 with `errno` set.
-    #[cold]
-    pub(crate) fn open(self) -> c_int {
-        match shielded(|| self.snapshot()) {
-            Ok(file) => file.into_raw_fd(),
-            Err(error) => fail(error.raw_os_error().unwrap_or(libc::EIO)),
-        }
-    }
-}
-
-unsafe extern "C" {
-    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
-}
-
-/// Runs `work` so that neither a panic nor a cancellation unwinds out of it.
-fn shielded<T>(work: impl FnOnce() -> io::Result<T> + std::panic::UnwindSafe) -> io::Result<T> {
-    const PTHREAD_CANCEL_DISABLE: c_int = 1;
-    let mut state = 0;
-    // SAFETY: `state` has room for the old state.
-    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
-    let outcome = catch_unwind(work).unwrap_or(Err(io::ErrorKind::Other.into()));
-    // SAFETY: as above.
-    unsafe { pthread_setcancelstate(state, &raw mut state) };
-    outcome
+/// The name of an entry's interface. As in the kernel, an empty entry gives `EINVAL`.
+pub(crate) fn interface(index: u8) -> io::Result<&'static str> {
+    Ok(&known(index)?.ok_or(io::Error::from_raw_os_error(libc::EINVAL))?.name)
 }
 
 /// Gives the provider the GID at `index`. Returns its interface's number, or 0 for an empty entry.

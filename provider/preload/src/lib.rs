@@ -4,15 +4,17 @@
 //! This library hands those calls to the provider, and passes every other call on untouched. It
 //! is loaded into every child of `uwarp run`, so it links nothing of rdma-core and starts nothing.
 //! It also shows the provider the program's [`waits`] for completion events, leads the kernel's
-//! [`paths`] for RDMA to our tree, and serves the table of [`gids`].
+//! [`paths`] for RDMA to our tree, and makes up some [`attributes`] there.
 //!
 //! Each hook has the contract of the function that it is named after.
 
+mod attributes;
 mod devices;
 mod files;
 mod gids;
 mod next;
 mod paths;
+mod shield;
 mod version;
 mod waits;
 

@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
 
-use crate::gids::Attribute;
+use crate::attributes::Attribute;
 
 /// Read once, as libibverbs does, and at load, since programs clear their environment.
 pub(crate) static SYSFS: LazyLock<Option<CString>> =
@@ -56,16 +56,16 @@ fn with_joined<T>(parts: [&[u8]; 3], call: impl FnOnce(*const c_char) -> T) -> T
     call(joined.as_ptr().cast())
 }
 
-/// The file of the GID table that a path in our tree names.
+/// The made-up file that a path in our tree names.
 ///
 /// # Safety
 /// `path` is null or a C string.
-pub(crate) unsafe fn gid_attribute(path: *const c_char) -> Option<Attribute> {
+pub(crate) unsafe fn attribute(path: *const c_char) -> Option<Attribute> {
     // SAFETY: by the contract above.
     let name = unsafe { bytes(path) };
     // An allocator may open files as it starts, and the first use of `SYSFS` allocates.
-    name.last().filter(|last| last.is_ascii_digit())?;
-    let port = ["/class/infiniband/", control::DEVICE_NAME, "/ports/1/"];
+    name.last().filter(|last| last.is_ascii_digit() || name.ends_with(b"/node_type"))?;
+    let device = ["/class/infiniband/", control::DEVICE_NAME, "/"];
     let in_tree = name.strip_prefix(SYSFS.as_ref()?.as_bytes())?;
-    Attribute::at(port.iter().try_fold(in_tree, |rest, part| rest.strip_prefix(part.as_bytes()))?)
+    Attribute::at(device.iter().try_fold(in_tree, |rest, part| rest.strip_prefix(part.as_bytes()))?)
 }

@@ -18,6 +18,10 @@ fn entry(index: u8) -> Option<(Ipv6Addr, u32)> {
     (interface != 0).then_some((gid.into(), interface))
 }
 
+pub(crate) fn index_of(gid: Ipv6Addr) -> Option<u8> {
+    (0..control::GID_TABLE_LENGTH).find(|&index| entry(index).is_some_and(|it| it.0 == gid))
+}
+
 /// The hop limit is left to the host: programs give 1, which would stop at a router.
 pub(crate) fn address_vector(attr: &ibv_ah_attr) -> Result<AddressVector> {
     let (destination, index) = (Ipv6Addr::from(attr.grh.dgid), attr.grh.sgid_index);

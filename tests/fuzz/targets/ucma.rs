@@ -12,6 +12,9 @@ mod abi;
 mod boundary;
 #[path = "../../../provider/verbs/src/cm/mod.rs"]
 mod cm;
+#[allow(dead_code)]
+#[path = "../../../provider/verbs/src/gids.rs"]
+mod gids;
 #[path = "../../../provider/verbs/src/process.rs"]
 mod process;
 mod qp {

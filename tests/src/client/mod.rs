@@ -12,7 +12,6 @@ mod queues;
 pub mod transfer;
 mod work;
 
-use std::ffi::CStr;
 use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::{Duration, Instant};
@@ -85,12 +84,10 @@ pub fn zeroed<T>() -> T {
     ffi!(std::mem::zeroed())
 }
 
-/// The context that librdmacm uses for the one device, or for Soft-RoCE if the guest has added it.
+/// The context that librdmacm uses for the one device.
 pub fn context() -> *mut ibv_context {
     let list = Handle::new(ffi!(rdma_get_devices(std::ptr::null_mut()))).expect("a device list");
-    let all = || (0..).map(|index| ffi!(*list.raw().add(index))).take_while(|it| !it.is_null());
-    let name = |it: *mut ibv_context| ffi!(CStr::from_ptr(ibv_get_device_name((*it).device)));
-    all().find(|&it| name(it) == c"rxe0").or(all().next()).expect("a device")
+    Handle::new(ffi!(*list.raw())).expect("a device").raw()
 }
 
 /// The operations behind the `_ex` verbs. rdma-sys's own wrappers for them misread the marker

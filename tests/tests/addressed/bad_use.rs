@@ -81,7 +81,7 @@ fn a_peer_that_is_no_uwarp() -> Result<()> {
 
 #[test]
 fn a_port_that_a_kernel_socket_holds() -> Result<()> {
-    is_explained(uwarp(), "another socket has 7471", || {
+    is_explained(uwarp(), "TCP port 7471, which another socket has", || {
         let holder = TcpListener::bind((Pair::CLIENT.v4, PORT))?;
         assert_eq!(errno(Channel::new()?.listen(holder.local_addr()?)), libc::EADDRINUSE);
         Ok(())

@@ -4,6 +4,7 @@ mod bad_use;
 mod datagrams;
 mod hosts;
 mod reliable;
+mod roce;
 mod soft_roce;
 
 /// What every test here uses.
@@ -18,6 +19,14 @@ mod prelude {
     pub(crate) use uwarp_tests::{Pair, Roles, ffi, uwarp};
 
     pub(crate) type Contract = (&'static str, fn() -> Result<()>);
+
+    /// Checks each of `contracts` in this process.
+    pub(crate) fn keep(contracts: &[Contract]) -> Result<()> {
+        contracts.iter().try_for_each(|(name, contract)| {
+            println!("{name}");
+            contract()
+        })
+    }
 
     /// Waits for the next completion, and gives its id and status.
     pub(crate) fn outcome(cq: &Cq) -> Result<(u64, ibv_wc_status::Type)> {

@@ -18,6 +18,7 @@ contracts! {
     a_finite_rnr_retry_waits_for_its_time,
     a_queue_pair_serves_only_what_its_access_flags_allow,
     a_bad_remote_key_fails_both_ends,
+    a_bad_receive_fails_both_ends,
     a_query_gives_back_what_was_set,
 }
 
@@ -198,6 +199,16 @@ fn a_bad_remote_key_fails_both_ends() -> Result<()> {
     a.qp.post(Work::read(&[a.memory.sge(0..8)], nowhere).id(2))?;
     assert_eq!(outcome(&a.sent)?, (2, IBV_WC_REM_ACCESS_ERR));
     assert_eq!(outcome(&b.received)?, (1, IBV_WC_WR_FLUSH_ERR));
+    assert_eq!((a.qp.state()?, b.qp.state()?), (IBV_QPS_ERR, IBV_QPS_ERR));
+    Ok(())
+}
+
+fn a_bad_receive_fails_both_ends() -> Result<()> {
+    let (a, b) = paired()?;
+    b.qp.receive(1, &[ibv_sge { lkey: 0x1234_5600, ..b.memory.sge(0..8) }])?;
+    a.qp.post(Work::send(&[a.memory.sge(0..8)]).id(2))?;
+    assert_eq!(outcome(&a.sent)?, (2, IBV_WC_REM_OP_ERR));
+    assert!(matches!(outcome(&b.received)?, (1, status) if status != IBV_WC_SUCCESS));
     assert_eq!((a.qp.state()?, b.qp.state()?), (IBV_QPS_ERR, IBV_QPS_ERR));
     Ok(())
 }

@@ -1,22 +1,15 @@
 //! The contracts on the guest's Soft-RoCE, which is the reference where the manual is silent.
 
-use anyhow::Context;
 use uwarp_tests::Guest;
 
 use crate::prelude::*;
+use crate::{datagrams, reliable, roce};
 
 #[test]
 fn soft_roce_keeps_the_same_contracts() -> Result<()> {
-    let keep = || {
-        [crate::reliable::CONTRACTS, crate::datagrams::CONTRACTS].concat().into_iter().try_for_each(
-            |(name, contract)| {
-                println!("{name}");
-                contract().context(name)
-            },
-        )
-    };
-    let roles = Roles::new(&[("keep", &keep)]);
+    let all = [reliable::CONTRACTS, datagrams::CONTRACTS, roce::CONTRACTS].concat();
+    let roles = Roles::new(&[("keep", &|| keep(&all))]);
     let guest = Guest::take()?;
-    guest.add_soft_roce()?;
+    guest.switch_to_soft_roce()?;
     guest.run(&roles.line("keep")?).map(drop)
 }

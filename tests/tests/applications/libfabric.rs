@@ -33,3 +33,14 @@ fn connected_endpoints_verify_their_messages() -> Result<()> {
 fn reliable_datagram_endpoints_verify_their_messages() -> Result<()> {
     pingpong("-p 'verbs;ofi_rxm' -e rdm")
 }
+
+#[test]
+fn a_roce_adapter_also_has_datagram_endpoints() -> Result<()> {
+    for (options, size) in [("-p verbs -e dgram", 900), ("-p verbs -e msg", 4099)] {
+        let line = format!("fi_pingpong {options} -c -I 200 -S {size}");
+        let ends = [line.as_str(), &format!("{line} {SERVER}")];
+        let output = meet(&roce(), ends, CONTROL_PORT, [200 * size; 2])?;
+        assert!(output.contains(" =200 "), "{output}");
+    }
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! The RDMA programs that people have, unmodified, between namespaces.
 
 mod fio;
+mod frameworks;
 mod libfabric;
 mod loaders;
 mod mpi;
@@ -10,3 +11,4 @@ mod qperf;
 mod rdmacm;
 mod releases;
 mod support;
+mod ucx;

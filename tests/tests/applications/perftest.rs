@@ -102,6 +102,9 @@ fn the_bandwidth_tools_connect_by_gid() -> Result<()> {
     for tool in ["ib_write_bw", "ib_read_bw", "ib_write_bw -q 4 -b"] {
         by_gid(&uwarp(), tool, 4096, 400)?;
     }
+    // On an RNIC it uses credits, whose memory it forgets to free and which UD cannot carry.
+    by_gid(&roce(), "ib_send_bw", 4096, 400)?;
+    by_gid(&roce(), "ib_send_bw -c UD", 1024, 200)?;
     by_gid(&uwarp(), "ib_atomic_bw", 8, 10_000)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -20,10 +20,15 @@ pub(crate) struct Program(TempDir);
 
 impl Program {
     pub(crate) fn compile(name: &str, flags: &[String]) -> Result<Self> {
+        Self::compile_file(&source(name), &[&["-Wall".into(), "-Werror".into()], flags].concat())
+    }
+
+    /// Compiles any C or C++ file.
+    pub(crate) fn compile_file(file: &Path, flags: &[String]) -> Result<Self> {
         let dir = TempDir::new()?;
-        let mut cc = Command::new("cc");
-        cc.args(["-O2", "-Wall", "-Werror", "-o"]).arg(dir.path().join("program"));
-        cc.arg(source(name)).args(flags);
+        let is_c = file.extension().is_some_and(|extension| extension == "c");
+        let mut cc = Command::new(if is_c { "cc" } else { "c++" });
+        cc.args(["-O2", "-o"]).arg(dir.path().join("program")).arg(file).args(flags);
         Host::here().start(cc)?.succeed()?;
         Ok(Self(dir))
     }
@@ -32,6 +37,22 @@ impl Program {
     pub(crate) fn line(&self) -> String {
         format!("'{}/program'", self.0.path().display())
     }
+}
+
+/// The flags that build against a conda environment's `libraries`.
+pub(crate) fn linking(conda: &Conda, libraries: &str) -> Vec<String> {
+    let prefix = conda.prefix().display();
+    let paths = [
+        format!("-I{prefix}/include"),
+        format!("-L{prefix}/lib"),
+        format!("-Wl,-rpath,{prefix}/lib"),
+    ];
+    paths.into_iter().chain(libraries.split(' ').map(String::from)).collect()
+}
+
+/// A uwarp that reports itself as a RoCE adapter.
+pub(crate) fn roce() -> Uwarp {
+    uwarp().with("UWARP_AS", "roce")
 }
 
 /// Runs a client against a server in a new network, and returns the client's output.

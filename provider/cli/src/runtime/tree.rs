@@ -66,9 +66,9 @@ fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {
 }
 
 fn holds(path: &Path, bytes: &[u8]) -> bool {
-    // A placeholder must not be read: under the preload it has text.
-    fs::metadata(path).is_ok_and(|present| present.len() == bytes.len() as u64)
-        && (bytes.is_empty() || fs::read(path).is_ok_and(|present| present == bytes))
+    // This command may itself run under the preload, which makes up some files at their usual paths.
+    let unusual = path.with_file_name(".").join(path.file_name().unwrap_or_default());
+    fs::read(unusual).is_ok_and(|present| present == bytes)
 }
 
 pub(crate) fn ensure_file(path: &Path, bytes: &[u8]) -> Result<()> {

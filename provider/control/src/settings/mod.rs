@@ -12,6 +12,16 @@ use log::LevelFilter;
 
 const PREFIX: &str = "UWARP_";
 
+/// What the device tells programs that it is. The wire is the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Adapter {
+    /// An RNIC.
+    #[default]
+    Iwarp,
+    /// A channel adapter on Ethernet.
+    Roce,
+}
+
 /// Everything that a user can configure.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -31,6 +41,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// The networks that peers may be in; empty admits all.
     pub allow: Vec<IpNet>,
+    /// What the device reports itself as.
+    pub adapter: Adapter,
 }
 
 impl Default for Settings {
@@ -44,6 +56,7 @@ impl Default for Settings {
             notify_dst: false,
             timeout: Duration::from_secs(75),
             allow: Vec::new(),
+            adapter: Adapter::Iwarp,
         }
     }
 }
@@ -118,6 +131,13 @@ pub const SETTINGS: &[Setting] = &[
         default: "any",
         help: "The addresses that peers may have",
         apply: |settings, text| values::networks(text).map(|list| settings.allow = list),
+    },
+    Setting {
+        name: "UWARP_AS",
+        values: "iwarp or roce",
+        default: "iwarp",
+        help: "What the device reports itself as; it cannot talk to a real RoCE adapter",
+        apply: |settings, text| values::adapter(text).map(|adapter| settings.adapter = adapter),
     },
 ];
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use log::LevelFilter;
 
+use super::Adapter;
+
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(24);
 
 pub(super) fn switch(text: &str) -> Option<bool> {
@@ -28,6 +30,14 @@ pub(super) fn level(text: &str) -> Option<LevelFilter> {
 
 pub(super) fn notify(text: &str) -> Option<bool> {
     if text == "dst" { Some(true) } else { switch(text) }
+}
+
+pub(super) fn adapter(text: &str) -> Option<Adapter> {
+    match text {
+        "iwarp" => Some(Adapter::Iwarp),
+        "roce" => Some(Adapter::Roce),
+        _ => None,
+    }
 }
 
 /// A bare number counts seconds.

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
+use control::Adapter;
 use tcp_offload::port::GuardOptions;
 
 use super::address::{Endpoints, canonical, flow_between};
@@ -59,6 +60,7 @@ struct State {
     /// `None` leaves it to the host.
     v6_only: Option<bool>,
     tos: u8,
+    has_route: bool,
     /// An accepted connection's observer is with the connection.
     observer: Option<Arc<dyn CmObserver>>,
     /// The listener whose backlog this request counts toward.
@@ -112,6 +114,16 @@ impl CmId {
         self.lock().map(|state| state.endpoints).unwrap_or_default()
     }
 
+    /// Whether its route is resolved, as that of a request is from the start.
+    pub fn has_route(&self) -> bool {
+        self.lock().is_ok_and(|state| state.has_route)
+    }
+
+    /// Whether it has sent a request of its own.
+    pub fn has_dialled(&self) -> bool {
+        self.lock().is_ok_and(|it| matches!(it.stage, Stage::Connected(_)) && it.observer.is_some())
+    }
+
     /// Takes an address and port, or any port if it is 0, in the host's own port space.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         let network = self.runtime.network()?;
@@ -142,6 +154,7 @@ impl CmId {
             let state = State {
                 stage: Stage::Connected(connection),
                 endpoints: Endpoints { local: Some(local), remote: Some(remote) },
+                has_route: true,
                 unread_at: Some(listener),
                 ..State::default()
             };
@@ -181,8 +194,9 @@ impl CmId {
 
     /// Reports at once: in iWARP the route came with the address.
     pub fn resolve_route(&self) -> Result<()> {
-        let state = self.lock()?;
+        let mut state = self.lock()?;
         let (_, observer) = state.resolved(self.runtime.started_network())?;
+        state.has_route = true;
         observer.notify(CmEvent::RouteResolved);
         Ok(())
     }
@@ -195,7 +209,7 @@ impl CmId {
         let port = state.lease.ok_or(Error::Invalid("the id is not bound"))?.port;
         // The type of service may have been set since the resolution, and may change the route.
         let (tos, owner) = (state.tos, owner(observer));
-        let connection = join(network, qp, |attachment| {
+        let connection = self.join(network, qp, |attachment| {
             network.connections.connect(Dial {
                 local,
                 port,
@@ -217,7 +231,7 @@ impl CmId {
     /// Accepts this id's request for the queue pair numbered `qp`.
     pub fn accept(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
         let (network, connection) = self.connection()?;
-        join(network, qp, |attachment| {
+        self.join(network, qp, |attachment| {
             network.connections.accept(&connection, attachment, parameters).map(|()| connection)
         })?;
         read_answers(network);
@@ -236,6 +250,21 @@ impl CmId {
         network.connections.disconnect(&connection);
         read_answers(network);
         Ok(())
+    }
+
+    /// Joins the queue pair numbered `qp` to the connection that `start` sets going.
+    fn join(
+        &self,
+        network: &Network,
+        qp: QpNumber,
+        start: impl FnOnce(Option<Attachment>) -> Result<Arc<SharedConnection>>,
+    ) -> Result<Arc<SharedConnection>> {
+        match network.queue_pairs.get(qp).filter(|pair| pair.datagrams.is_none()) {
+            Some(pair) => pair.connect(&network.connections, |attachment| start(Some(attachment))),
+            // On RoCE the number is only passed on. UCX gives a dummy, and connects others by GID.
+            None if self.runtime.settings.adapter == Adapter::Roce => start(None),
+            None => Err(Error::Invalid("no reliable queue pair has that number")),
+        }
     }
 
     fn connection(&self) -> Result<(&Network, Arc<SharedConnection>)> {
@@ -275,11 +304,7 @@ impl State {
             let lease = endpoint.bind(bound, GuardOptions { reuse_address, v6_only }, now);
             let in_use = lease.as_ref().is_err_and(|error| error.errno() == libc::EADDRINUSE);
             if in_use && !endpoint.holds_port(bound.port()) {
-                explain!(
-                    "an RDMA port is a TCP port here, and another socket has {}: \
-                     `ss -tanp` shows which; use another port",
-                    bound.port()
-                );
+                explain_taken(bound.port(), network.settings().adapter);
             }
             lease
         })?;
@@ -315,15 +340,14 @@ impl State {
     }
 }
 
-/// Joins the queue pair numbered `qp` to the connection that `start` sets going.
-fn join(
-    network: &Network,
-    qp: QpNumber,
-    start: impl FnOnce(Option<Attachment>) -> Result<Arc<SharedConnection>>,
-) -> Result<Arc<SharedConnection>> {
-    let pair =
-        network.queue_pairs.get(qp).ok_or(Error::Invalid("no queue pair has that number"))?;
-    pair.connect(&network.connections, |attachment| start(Some(attachment)))
+fn explain_taken(port: u16, adapter: Adapter) {
+    let way_out = match adapter {
+        Adapter::Iwarp => "use another, or run both ends with `--as roce` to keep the two apart",
+        Adapter::Roce => "use another RDMA port",
+    };
+    explain!(
+        "the RDMA port needs TCP port {port}, which another socket has (`ss -tanp`): {way_out}"
+    );
 }
 
 fn owner(observer: Arc<dyn CmObserver>) -> Owner {

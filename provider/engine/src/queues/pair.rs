@@ -65,7 +65,7 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    /// Makes the queues in the init state, which stands for iWARP's Idle.
+    /// Makes the queues in the reset state.
     pub(crate) fn new(
         (number, pd): (QpNumber, PdId),
         (send_cq, capacity, signal_all): (Arc<CompletionQueue>, Capacity, bool),
@@ -73,7 +73,7 @@ impl Queues {
         observer: Arc<dyn Observer>,
     ) -> Self {
         let sends = Sends::new(number, send_cq, capacity, signal_all);
-        let (state, contact) = (QpState::Init.into(), Contact::NotYet.into());
+        let (state, contact) = (QpState::Reset.into(), Contact::NotYet.into());
         let (heard, reliability) = (Heard::default(), Reliability::IWARP.into());
         Self { number, pd, sends, receives, heard, state, contact, reliability, observer }
     }

@@ -18,7 +18,7 @@ use super::scheduler::Timeout;
 use crate::address::AddressVector;
 use crate::connection::{CmEvent, Notification, Parameters};
 use crate::endpoint::Timer;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::QpNumber;
 use crate::limits;
 use crate::logger::explain;
@@ -127,7 +127,7 @@ impl Link {
             self.next_attempt = Some(now + self.pause);
             self.pause = LONGEST_PAUSE.min(self.pause * 2);
             let dialled = self.dial(connections, queues);
-            *near_end = dialled.inspect_err(|error| log::warn!("cannot dial {self}: {error}")).ok();
+            *near_end = dialled.inspect_err(|error| self.report_failure(error)).ok();
         }
         let retry_at = self.next_attempt.filter(|_| wanted && near_end.is_none());
         let deadline = self.give_up_at.into_iter().chain(retry_at).min();
@@ -172,6 +172,13 @@ impl Link {
             refused.store(is_refusal, Ordering::Relaxed);
             data.scheduler.review_link(number);
         })
+    }
+
+    fn report_failure(&self, error: &Error) {
+        log::warn!("cannot dial {self}: {error}");
+        if error.errno() == libc::EMFILE {
+            explain!("each queue pair that dials its peer needs a descriptor: raise `ulimit -n`");
+        }
     }
 
     fn report_silence(&self, contact: Contact) {

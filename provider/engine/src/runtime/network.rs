@@ -102,6 +102,10 @@ impl Network {
         &self.connections.data.scheduler
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.connections.data.settings
+    }
+
     pub(crate) fn control(&self) -> &ControlPlane {
         &self.connections.control
     }
@@ -134,7 +138,7 @@ impl Network {
         let route = self.control().step(|endpoint, _| endpoint.source_for(&address.flow(peer)));
         match route {
             Ok(_) => {}
-            Err(_) if !self.connections.data.settings.allows(remote) => {
+            Err(_) if !self.settings().allows(remote) => {
                 explain!("the peer's GID is {remote}: add that to UWARP_ALLOW");
             }
             Err(ref error) => explain!(

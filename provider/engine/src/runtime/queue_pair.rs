@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use control::Adapter;
+
 use super::connection::SharedConnection;
 use super::connections::Connections;
 use super::datagrams::Datagrams;
@@ -60,7 +62,6 @@ impl QueuePair {
         connections: &Connections,
         start: impl FnOnce(Attachment) -> Result<Shared>,
     ) -> Result<Shared> {
-        self.require_reliable()?;
         let (mut peer, data) = (self.peer.lock(), &connections.data);
         // Programs for InfiniBand may fill in a path of their own as well.
         if peer.link.is_some() {
@@ -74,10 +75,6 @@ impl QueuePair {
         Ok(Arc::clone(peer.connection.insert(connection)))
     }
 
-    fn require_reliable(&self) -> Result<()> {
-        require(self.datagrams.is_none(), "a datagram queue pair cannot be connected")
-    }
-
     /// Whether the connection manager has given it a connection.
     pub(crate) fn is_managed(&self) -> bool {
         let peer = self.peer.lock();
@@ -86,13 +83,15 @@ impl QueuePair {
 
     /// Goes from init to ready-to-receive, and starts to look for the link's peer.
     pub(super) fn link(&self, connections: &Connections, link: Link) -> Result<()> {
-        self.require_reliable()?;
+        require(self.datagrams.is_none(), "a datagram queue pair cannot be connected")?;
         let mut peer = self.peer.lock();
         let is_free = self.queues.state() == QpState::Init && peer.connection.is_none();
         require(is_free, "a queue pair names its peer on its way from INIT to RTR")?;
         self.queues.advance(QpState::ReadyToReceive)?;
         // iWARP has no state that only receives, and programs that see an RNIC count on that.
-        self.queues.open_sends();
+        if connections.data.settings.adapter == Adapter::Iwarp {
+            self.queues.open_sends();
+        }
         peer.link = Some(link);
         self.review(&mut peer, connections);
         Ok(())

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use control::Adapter;
+
 use super::cq::Cq;
 use super::memory::Pd;
 use super::srq::Srq;
@@ -38,15 +40,15 @@ pub struct Qp {
 }
 
 impl Qp {
-    /// Makes a reliable queue pair in the init state, which stands for iWARP's Idle.
+    /// Makes a reliable queue pair in the init state, which stands for iWARP's Idle, or on a RoCE
+    /// adapter in the reset state.
     pub fn new(pd: &Pd, init: QpInit) -> Result<Self> {
         Self::of(Service::Connected, pd, init)
     }
 
     /// Makes a datagram queue pair in the reset state.
     pub fn new_datagram(pd: &Pd, init: QpInit) -> Result<Self> {
-        let qp = Self::of(Service::Datagram, pd, init)?;
-        qp.set_state(QpState::Reset).map(|()| qp)
+        Self::of(Service::Datagram, pd, init)
     }
 
     fn of(service: Service, pd: &Pd, init: QpInit) -> Result<Self> {
@@ -76,6 +78,9 @@ impl Qp {
         let pair = network.queue_pairs.add(&network.connections, service, |number| {
             Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
         })?;
+        if service == Service::Connected && runtime.settings.adapter == Adapter::Iwarp {
+            pair.queues.advance(QpState::Init)?;
+        }
         Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
     }
 

@@ -128,7 +128,16 @@ impl Parts<'_> {
                 if opcode.is_send()
                     || opcode.is_send_immediate() && self.requester.extension == Extension::On =>
             {
-                return self.receiver.send(opcode, untagged, host).map(Outcome::Delivered);
+                let extended = self.requester.extension == Extension::On;
+                // Only DDP's cause echoes the header, which lets the sender fail the right request.
+                let blamed = |cause| {
+                    if extended && cause == Cause::LOCAL { Cause::DDP_LOCAL } else { cause }
+                };
+                return self
+                    .receiver
+                    .send(opcode, untagged, host)
+                    .map(Outcome::Delivered)
+                    .map_err(blamed);
             }
             (Queue::Send, Opcode::Immediate | Opcode::ImmediateSolicited) => {
                 return self.receiver.immediate(opcode, untagged, host).map(Outcome::Delivered);

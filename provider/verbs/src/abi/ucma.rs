@@ -74,9 +74,14 @@ c_structs! {
     struct ib_user_path_rec {
         dgid: [u8; 16],
         sgid: [u8; 16],
-        _infiniband: [u32; 5],
+        _infiniband: [u32; 3],
+        reversible: u32,
+        mtu: u32,
         pkey: u16,
-        _selectors: [u8; 10],
+        hop_limit: u8,
+        traffic_class: u8,
+        numb_path: u8,
+        _selectors: [u8; 7],
     }
 
     #[derive(FromBytes, IntoBytes, Immutable)]
@@ -135,12 +140,34 @@ c_structs! {
     }
 
     #[derive(IntoBytes, Immutable)]
+    struct ib_uverbs_global_route {
+        dgid: [u8; 16],
+        flow_label: u32,
+        sgid_index: u8,
+        hop_limit: u8,
+        traffic_class: u8,
+        reserved: u8,
+    }
+
+    #[derive(IntoBytes, Immutable)]
+    struct ib_uverbs_ah_attr {
+        grh: ib_uverbs_global_route,
+        _infiniband: [u8; 5],
+        is_global: u8,
+        port_num: u8,
+        reserved: u8,
+    }
+
+    #[derive(IntoBytes, Immutable)]
     struct ib_uverbs_qp_attr {
         qp_attr_mask: u32,
         qp_state: u32,
-        _infiniband: [u32; 7],
+        cur_qp_state: u32,
+        path_mtu: u32,
+        _infiniband: [u32; 5],
         qp_access_flags: u32,
-        _paths_and_limits: [u8; 93],
+        ah_attr: ib_uverbs_ah_attr,
+        _limits: [u8; 61],
         port_num: u8,
         _timers: [u8; 10],
     }

@@ -4,6 +4,7 @@ use std::net::{SocketAddr, SocketAddrV6};
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, transmute};
 
+use super::roce;
 use crate::abi::ucma::Sockaddr;
 use crate::boundary::{Result, refusal};
 
@@ -18,10 +19,15 @@ struct Fields {
     scope: u32,
 }
 
+/// Turns the program's port into TCP's, or back.
+fn translate(port: u16) -> u16 {
+    if roce::is_reported() { roce::counterpart(port) } else { port }
+}
+
 /// Gives `None` for an address that was left empty.
 pub(super) fn from_c(address: Sockaddr) -> Result<Option<SocketAddr>> {
     let Fields { family, port, flow_or_v4, v6, scope } = transmute!(address);
-    let port = u16::from_be_bytes(port);
+    let port = translate(u16::from_be_bytes(port));
     match i32::from(family) {
         libc::AF_UNSPEC => Ok(None),
         libc::AF_INET => Ok(Some((flow_or_v4, port).into())),
@@ -31,7 +37,7 @@ pub(super) fn from_c(address: Sockaddr) -> Result<Option<SocketAddr>> {
 }
 
 pub(super) fn to_c(address: Option<SocketAddr>) -> Sockaddr {
-    let port = address.map_or(0, |address| address.port()).to_be_bytes();
+    let port = address.map_or(0, |address| translate(address.port())).to_be_bytes();
     let empty = Fields { port, ..Fields::new_zeroed() };
     transmute!(match address {
         None => empty,

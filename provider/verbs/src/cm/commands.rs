@@ -8,10 +8,10 @@ use std::time::Duration;
 use engine::{CmId, CmOption, Device, Parameters, QpNumber};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::address;
 use super::event::Event;
 use super::last_id::Grace;
 use super::registry::{self, Channel, Handle};
+use super::{address, roce};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::ucma::*;
@@ -205,7 +205,8 @@ impl<'a> Request<'a> {
     fn query_route(&self, command: rdma_ucm_query) -> Result<()> {
         let least = std::mem::offset_of!(rdma_ucm_query_route_resp, ibdev_index);
         let response = self.response(command.response, least)?;
-        let endpoints = self.id(command.id)?.endpoints();
+        let id = self.id(command.id)?;
+        let endpoints = id.endpoints();
         let mut route = rdma_ucm_query_route_resp {
             src_addr: address::to_c(endpoints.local),
             dst_addr: address::to_c(endpoints.remote),
@@ -219,6 +220,10 @@ impl<'a> Request<'a> {
         if endpoints.remote.is_some() || endpoints.local.is_some_and(|at| picks_device(at.ip())) {
             (route.node_guid, route.port_num) = (control::NODE_GUID.to_be(), PORT);
             route.ib_route[0].pkey = u16::MAX;
+            if roce::is_reported() {
+                (route.ib_route[0], route.num_paths) =
+                    (roce::path(endpoints), id.has_route().into());
+            }
         }
         response.send(&route);
         Ok(())
@@ -227,19 +232,27 @@ impl<'a> Request<'a> {
     /// The connection itself moves the queue pair to RTS, so that step changes no state.
     fn init_qp_attr(&self, command: rdma_ucm_init_qp_attr) -> Result<()> {
         let response = self.response(command.response, size_of::<ib_uverbs_qp_attr>())?;
-        self.id(command.id)?;
+        let (id, is_roce) = (self.id(command.id)?, roce::is_reported());
         let qp_attr_mask = match command.qp_state {
+            // These steps follow the reply, by when the connection may already have ended.
+            IBV_QPS_INIT | IBV_QPS_RTR if is_roce && id.has_dialled() => IBV_QP_PORT,
             IBV_QPS_INIT | IBV_QPS_RTR => IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT,
             IBV_QPS_RTS => IBV_QP_PORT,
             _ => return require(false, "that state is not on the way to a connection"),
         };
-        response.send(&ib_uverbs_qp_attr {
+        let mut attributes = ib_uverbs_qp_attr {
             qp_attr_mask,
             qp_state: command.qp_state,
             qp_access_flags: qp::ACCESS.bits(),
             port_num: PORT,
             ..Zeroed::zeroed()
-        });
+        };
+        // The mask leaves the path out, since it is only for the program to read.
+        if is_roce && command.qp_state == IBV_QPS_RTR {
+            (attributes.ah_attr, attributes.path_mtu) =
+                (roce::address(id.endpoints()), IBV_MTU_1024);
+        }
+        response.send(&attributes);
         Ok(())
     }
 

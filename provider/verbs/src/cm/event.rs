@@ -5,6 +5,7 @@ use std::sync::Arc;
 use engine::{CmEvent, CmId, CmObserver, Parameters};
 
 use super::registry::{self, Handle};
+use super::roce;
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::ucma::rdma_ucm_event_resp;
@@ -32,12 +33,16 @@ impl Event {
     }
 
     /// `uid` is librdmacm's name for `owner`. A request has the listener's uid and the child's id.
-    pub(super) fn into_c(self, owner: Handle, uid: u64) -> rdma_ucm_event_resp {
+    pub(super) fn into_c(self, owner: Handle, uid: u64, is_passive: bool) -> rdma_ucm_event_resp {
         let id = self.child().unwrap_or(owner).0;
+        let is_roce = roce::is_reported();
         let bare = |kind, errno: i32| (kind, -errno, Parameters::default());
         let data = |private_data| Parameters { private_data, ..Parameters::default() };
         let (event, status, parameters) = match self {
             Self::Request { parameters, .. } => (RDMA_CM_EVENT_CONNECT_REQUEST, 0, parameters),
+            Self::Rejection(peer) if is_roce => {
+                (RDMA_CM_EVENT_REJECTED, roce::REJECTED_BY_PROGRAM, peer)
+            }
             Self::Rejection(peer) => (RDMA_CM_EVENT_REJECTED, -libc::ECONNREFUSED, peer),
             Self::Written { kind, status, argument } => {
                 let mut record =
@@ -51,8 +56,15 @@ impl Event {
                 CmEvent::RouteResolved => bare(RDMA_CM_EVENT_ROUTE_RESOLVED, 0),
                 CmEvent::ConnectError { errno } => bare(RDMA_CM_EVENT_CONNECT_ERROR, errno),
                 CmEvent::Unreachable { errno } => bare(RDMA_CM_EVENT_UNREACHABLE, errno),
+                CmEvent::Rejected { errno: libc::ECONNREFUSED, .. } if is_roce => {
+                    (RDMA_CM_EVENT_REJECTED, roce::NO_LISTENER, Parameters::default())
+                }
                 CmEvent::Rejected { errno, private_data } => {
                     (RDMA_CM_EVENT_REJECTED, -errno, data(private_data))
+                }
+                // librdmacm makes it an ESTABLISHED if the id has a queue pair.
+                CmEvent::Established(parameters) if is_roce && !is_passive => {
+                    (RDMA_CM_EVENT_CONNECT_RESPONSE, 0, parameters)
                 }
                 CmEvent::Established(parameters) => (RDMA_CM_EVENT_ESTABLISHED, 0, parameters),
                 CmEvent::Disconnected => bare(RDMA_CM_EVENT_DISCONNECTED, 0),

@@ -5,6 +5,7 @@ mod commands;
 mod event;
 mod last_id;
 mod registry;
+mod roce;
 mod thread;
 
 use std::ffi::c_int;

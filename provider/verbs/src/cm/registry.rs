@@ -98,6 +98,8 @@ struct Entry {
     channel: Option<Inode>,
     /// Events read, all of which librdmacm waits to see acknowledged before it frees the id.
     reported: u32,
+    /// It was made for a peer's request.
+    is_passive: bool,
 }
 
 pub(super) struct Backlog {
@@ -261,6 +263,7 @@ impl Registry {
             uid: Some(uid),
             channel: Some(channel.inode),
             reported: 0,
+            is_passive: false,
         });
         Ok(handle)
     }
@@ -293,9 +296,8 @@ impl Registry {
         parameters: Parameters,
     ) -> Option<Handle> {
         self.mailbox_of(listener)?;
-        let child =
-            Handle(self.ids.insert(Entry { id: Some(id), uid: None, channel: None, reported: 0 })
-                as u32);
+        let entry = Entry { id: Some(id), uid: None, channel: None, reported: 0, is_passive: true };
+        let child = Handle(self.ids.insert(entry) as u32);
         self.push(listener, Event::Request { child, parameters });
         Some(child)
     }
@@ -314,7 +316,7 @@ impl Registry {
             });
         let entry = self.entry(channel, owner)?;
         entry.reported = entry.reported.wrapping_add(1);
-        Ok((event.into_c(owner, entry.uid.unwrap_or_default()), child))
+        Ok((event.into_c(owner, entry.uid.unwrap_or_default(), entry.is_passive), child))
     }
 
     /// What the channel's event thread has left to do, if it has one and that is away from its wait.
