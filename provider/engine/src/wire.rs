@@ -29,6 +29,10 @@ impl Greeting {
     }
 }
 
+/// How many datagrams a queue pair has sent to one slot. It goes round.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Mark(pub(crate) u32);
+
 /// What comes before a datagram's payload in its UDP packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct DatagramHeader {
@@ -37,13 +41,16 @@ pub(crate) struct DatagramHeader {
     pub(crate) qkey: u32,
     pub(crate) solicited: bool,
     pub(crate) immediate: Option<[u8; 4]>,
+    /// The sender wants this back in a [`Receipt`].
+    pub(crate) mark: Option<Mark>,
 }
 
 impl DatagramHeader {
-    pub(crate) const LENGTH: usize = 24;
+    pub(crate) const LENGTH: usize = 28;
     const MAGIC: [u8; 3] = *b"uwD";
     const SOLICITED: u32 = 1;
     const IMMEDIATE: u32 = 2;
+    const MARKED: u32 = 4;
 
     /// Splits a packet into its header and payload.
     pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
@@ -52,17 +59,47 @@ impl DatagramHeader {
         let (to, from) = (number(words.next()?)?, number(words.next()?)?);
         let [qkey, flags] = [words.next()?, words.next()?].map(u32::from_be_bytes);
         let immediate = words.next().filter(|_| flags & Self::IMMEDIATE != 0);
-        Some((Self { to, from, qkey, solicited: flags & Self::SOLICITED != 0, immediate }, payload))
+        let mark =
+            words.next().filter(|_| flags & Self::MARKED != 0).map(u32::from_be_bytes).map(Mark);
+        let solicited = flags & Self::SOLICITED != 0;
+        Some((Self { to, from, qkey, solicited, immediate, mark }, payload))
     }
 
     pub(crate) fn to_bytes(self) -> [u8; Self::LENGTH] {
         let flags = if self.solicited { Self::SOLICITED } else { 0 }
-            | self.immediate.map_or(0, |_| Self::IMMEDIATE);
-        let [to, from, qkey, flags] =
-            [self.to.0, self.from.0, self.qkey, flags].map(u32::to_be_bytes);
+            | self.immediate.map_or(0, |_| Self::IMMEDIATE)
+            | self.mark.map_or(0, |_| Self::MARKED);
+        let [to, from, qkey, flags, mark] =
+            [self.to.0, self.from.0, self.qkey, flags, self.mark.unwrap_or_default().0]
+                .map(u32::to_be_bytes);
         let words =
-            [opening(Self::MAGIC), to, from, qkey, flags, self.immediate.unwrap_or_default()];
+            [opening(Self::MAGIC), to, from, qkey, flags, self.immediate.unwrap_or_default(), mark];
         std::array::from_fn(|index| words.as_flattened()[index])
+    }
+
+    /// The answer that it asks for.
+    pub(crate) fn receipt(self) -> Option<Receipt> {
+        self.mark.map(|mark| Receipt { to: self.from, mark })
+    }
+}
+
+/// Tells a sender that a marked datagram has been read, whether or not a receive took it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Receipt {
+    pub(crate) to: QpNumber,
+    pub(crate) mark: Mark,
+}
+
+impl Receipt {
+    const MAGIC: [u8; 3] = *b"uwR";
+
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut words = words_after(Self::MAGIC, bytes)?;
+        Some(Self { to: number(words.next()?)?, mark: Mark(u32::from_be_bytes(words.next()?)) })
+    }
+
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        [opening(Self::MAGIC), self.to.0.to_be_bytes(), self.mark.0.to_be_bytes()].concat()
     }
 }
 

@@ -9,7 +9,7 @@ mod ids {
     pub(crate) use engine::QpNumber;
 }
 
-use wire::{DatagramHeader, Greeting};
+use wire::{DatagramHeader, Greeting, Receipt};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(greeting) = Greeting::parse(bytes) {
@@ -21,5 +21,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let again = [&header.to_bytes(), payload].concat();
         assert_eq!(DatagramHeader::parse(&again), Some((header, payload)));
         assert_eq!((again.len(), &again[..16]), (bytes.len(), &bytes[..16]));
+        assert!(header.receipt().is_none_or(|receipt| receipt.to_bytes().len() < bytes.len()));
+    }
+    if let Some(receipt) = Receipt::parse(bytes) {
+        assert!(bytes.starts_with(&receipt.to_bytes()));
     }
 });

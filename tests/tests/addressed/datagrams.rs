@@ -22,10 +22,13 @@ const GRH: usize = 40;
 const SENDS: u64 = 0b1100;
 
 fn ready() -> Result<End> {
+    ready_with(Setup::default())
+}
+
+fn ready_with(setup: Setup<'_>) -> Result<End> {
     let addressed = Some(ibv_qp_type::IBV_QPT_UD);
-    let end = End::new(Setup { addressed, send_ops: Some(SENDS), ..Setup::default() })?;
+    let end = End::new(Setup { addressed, send_ops: Some(SENDS), ..setup })?;
     let init = Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_QKEY;
-    assert_eq!(end.qp.state()?, IBV_QPS_RESET);
     for (qp_state, mask) in
         [(IBV_QPS_INIT, init), (IBV_QPS_RTR, Mask(0)), (IBV_QPS_RTS, Mask::IBV_QP_SQ_PSN)]
     {
@@ -198,6 +201,56 @@ fn a_host_answers_over_each_kind_of_gid_that_it_allows() -> Result<()> {
     net.server.ip("address add fe80::2/64 dev eth0 nodad")?;
     let mut echo = roles.spawn(&uwarp.clone().with("UWARP_ALLOW", "::/0"), &net.server, "echo")?;
     roles.spawn(&uwarp, &net.client, "ask")?.succeed_with(&mut echo).map(drop)
+}
+
+#[test]
+fn a_burst_that_is_longer_than_the_ring_arrives_whole_and_in_order() -> Result<()> {
+    const BURST: u32 = 3000;
+    let deep = || ready_with(Setup { depth: BURST, cq_depth: BURST as i32, ..Setup::default() });
+    let reader = || {
+        let end = deep()?;
+        (0..BURST).try_for_each(|_| end.qp.receive(0, &[end.memory.sge(0..2000)]))?;
+        announce("reader", end.qp.number())?;
+        for index in 0..BURST {
+            assert_eq!(immediate(&end.received.success()?), Some(index));
+        }
+        Ok(())
+    };
+    let writer = || {
+        let (end, number) = (deep()?, learn("reader")?);
+        let ah = handle(&end.pd, Pair::SERVER.v4.into())?;
+        for index in 0..BURST {
+            let work = Work::new(IBV_WR_SEND_WITH_IMM, &[end.memory.sge(0..1024)]);
+            end.qp.post(addressed(work.carrying(index), ah, number, QKEY))?;
+        }
+        (0..BURST).try_for_each(|_| end.sent.success().map(drop))
+    };
+    let roles = Roles::new(&[("reader", &reader), ("writer", &writer)]);
+    let ((_dir, uwarp), net) = (board()?, Pair::new()?);
+    let mut reader = roles.spawn(&uwarp, &net.server, "reader")?;
+    roles.spawn(&uwarp, &net.client, "writer")?.succeed_with(&mut reader).map(drop)
+}
+
+#[test]
+fn datagrams_that_nobody_reads_fill_the_queue_and_then_complete_in_order() -> Result<()> {
+    alone(|| {
+        for last in [IBV_WC_SUCCESS, IBV_WC_WR_FLUSH_ERR] {
+            let end = ready_with(Setup { depth: 8, ..Setup::default() })?;
+            let own = end.qp.name()?;
+            let nobody = Name { number: own.number ^ 0x80_0000, ..own };
+            let post = |id| end.qp.post(send(&end, nobody, 8).expect("it has a handle").id(id));
+            (0..64 + 8).try_for_each(post)?;
+            assert_eq!(errno(post(0)), libc::ENOMEM);
+            if last == IBV_WC_WR_FLUSH_ERR {
+                let attr = ibv_qp_attr { qp_state: IBV_QPS_ERR, ..zeroed() };
+                end.qp.modify(attr, Mask::IBV_QP_STATE)?;
+            }
+            for id in 0..64 + 8 {
+                assert_eq!(outcome(&end.sent)?, (id, if id < 64 { IBV_WC_SUCCESS } else { last }));
+            }
+        }
+        Ok(())
+    })
 }
 
 #[test]

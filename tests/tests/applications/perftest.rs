@@ -104,7 +104,7 @@ fn the_bandwidth_tools_connect_by_gid() -> Result<()> {
     }
     // On an RNIC it uses credits, whose memory it forgets to free and which UD cannot carry.
     by_gid(&roce(), "ib_send_bw", 4096, 400)?;
-    by_gid(&roce(), "ib_send_bw -c UD", 1024, 200)?;
+    by_gid(&roce(), "ib_send_bw -c UD", 1024, 500)?;
     by_gid(&uwarp(), "ib_atomic_bw", 8, 10_000)
 }
 

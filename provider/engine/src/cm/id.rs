@@ -259,7 +259,7 @@ impl CmId {
         qp: QpNumber,
         start: impl FnOnce(Option<Attachment>) -> Result<Arc<SharedConnection>>,
     ) -> Result<Arc<SharedConnection>> {
-        match network.queue_pairs.get(qp).filter(|pair| pair.datagrams.is_none()) {
+        match network.queue_pairs.get(qp).filter(|pair| pair.is_reliable()) {
             Some(pair) => pair.connect(&network.connections, |attachment| start(Some(attachment))),
             // On RoCE the number is only passed on. UCX gives a dummy, and connects others by GID.
             None if self.runtime.settings.adapter == Adapter::Roce => start(None),

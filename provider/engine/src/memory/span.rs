@@ -38,7 +38,7 @@ impl Span {
         let is_usable = match length {
             0 => return Ok(Self { start: ptr::dangling_mut(), length, on_demand: false }),
             _ if on_demand => true,
-            ..=LONGEST_POPULATED => populate(start, length, writable)?,
+            1..=LONGEST_POPULATED => populate(start, length, writable)?,
             _ => is_mapped(&maps()?, start.addr()..end, writable),
         };
         is_usable.then_some(Self { start, length, on_demand }).ok_or(Error::Unmapped)

@@ -27,6 +27,15 @@ impl Grh {
     }
 }
 
+/// What a datagram's request completes with.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    pub(crate) id: WorkId,
+    pub(crate) flags: SendFlags,
+    pub(crate) length: usize,
+    pub(crate) status: Status,
+}
+
 impl Queues {
     /// Refuses what a NIC would refuse at the post.
     pub(crate) fn check_datagram(&self, request: &SendRequest<'_>) -> Result<()> {
@@ -66,11 +75,10 @@ impl Queues {
         copied.map_or(Status::LocalProtection, |()| Status::Success)
     }
 
-    /// Completes a datagram of `length` bytes, which never waits in the send queue.
-    pub(crate) fn datagram_sent(&self, request: &SendRequest<'_>, length: usize, status: Status) {
-        let signalled = self.sends.signal_all || request.flags.contains(SendFlags::SIGNALED);
+    pub(crate) fn datagram_sent(&self, Outcome { id, flags, length, status }: Outcome) {
+        let signalled = self.sends.signal_all || flags.contains(SendFlags::SIGNALED);
         if signalled || status != Status::Success {
-            let (id, qp, kind, length) = (request.id, self.number, Completed::Send, length as u32);
+            let (qp, kind, length) = (self.number, Completed::Send, length as u32);
             let pushed = self.sends.cq.push(Completion { id, qp, kind, status, length }, false);
             self.fail_unless(pushed.is_ok() && status == Status::Success);
         }

@@ -13,13 +13,14 @@ mod receive;
 mod reliability;
 mod send;
 mod translate;
+mod window;
 mod work;
 
 pub(crate) use attachment::{Attachment, Bond};
 pub(crate) use bursts::Poller;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
-pub(crate) use datagram::Grh;
+pub(crate) use datagram::{Grh, Outcome};
 pub use event::{Event, Observer};
 pub(crate) use host::Host;
 pub use iwarp::Status;
@@ -30,6 +31,7 @@ pub(crate) use receive::{Posted, ReceiveQueue};
 pub use reliability::Reliability;
 pub use send::SendQueue;
 pub(crate) use send::{Doorbell, RequestCount};
+pub(crate) use window::Window;
 pub use work::{
     Capacity, Completed, Completion, Operation, Payload, Remote, SendFlags, SendRequest, Sge,
     WorkId,

@@ -1,100 +1,181 @@
 //! Sends and receives for a datagram queue pair.
 
-use std::sync::{Arc, MutexGuard};
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::connection::Data;
-use crate::address::Destination;
-use crate::endpoint::DatagramSocket;
-use crate::error::Result;
+use super::scheduler::Timeout;
+use crate::address::{AddressVector, Destination};
+use crate::endpoint::{DatagramSocket, Timer};
+use crate::error::{Error, Result};
 use crate::limits;
 use crate::logger::explain;
-use crate::queues::{Grh, Operation, QpState, Queues, SendFlags, SendRequest, Status};
-use crate::sync::Mutex;
-use crate::wire::DatagramHeader;
+use crate::queues::{
+    Grh, Operation, Outcome, QpState, Queues, SendFlags, SendRequest, Status, Window,
+};
+use crate::wire::{DatagramHeader, Mark};
 
+/// How long datagrams wait for a receipt. Their reader may have no core, or may be gone.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// A slot's host and port.
+type Reader = (IpAddr, u16);
+
+/// Whoever holds it also keeps the queues as they are while a datagram comes or goes.
 pub(crate) struct Datagrams {
     socket: Arc<dyn DatagramSocket>,
-    /// Its lock also keeps the queues as they are while a datagram comes or goes.
-    qkey: Mutex<u32>,
+    pub(crate) qkey: u32,
+    windows: HashMap<Reader, Window>,
+    /// The send queue. The first waits for a receipt, and the others for their turn.
+    waiting: VecDeque<Outgoing>,
+    /// When the first stops waiting.
+    timer: Option<Timer>,
+}
+
+struct Outgoing {
+    address: AddressVector,
+    header: DatagramHeader,
+    /// The payload, behind room for the header. It is missing if there is nothing to send.
+    packet: Option<Vec<u8>>,
+    outcome: Outcome,
+}
+
+impl Outgoing {
+    fn reader(&self) -> Reader {
+        (self.address.remote, self.header.to.port())
+    }
 }
 
 impl Datagrams {
     pub(super) fn new(socket: Arc<dyn DatagramSocket>) -> Self {
-        Self { socket, qkey: Mutex::default() }
+        let (qkey, windows, waiting, timer) = Default::default();
+        Self { socket, qkey, windows, waiting, timer }
     }
 
-    pub(crate) fn set_qkey(&self, qkey: u32) {
-        *self.qkey.lock() = qkey;
+    /// Refuses unless there is room for so many requests.
+    pub(crate) fn reserve(&self, queues: &Queues, requests: usize) -> Result<()> {
+        if self.waiting.len() + requests > queues.capacity().sends {
+            return Err(Error::Full("the send queue is full"));
+        }
+        Ok(())
     }
 
-    /// Keeps datagrams out for as long as the guard lives.
-    pub(super) fn pause(&self) -> MutexGuard<'_, u32> {
-        self.qkey.lock()
-    }
-
-    /// The request completes at once, and succeeds even if the packet is lost.
+    /// The request completes when its packet leaves, and succeeds even if that is lost.
     pub(super) fn send(
-        &self,
+        &mut self,
         data: &Data,
         queues: &Queues,
         request: &SendRequest<'_>,
         to: &Destination,
     ) -> Result<()> {
-        let own_qkey = self.qkey.lock();
         queues.check_datagram(request)?;
-        let (mut packet, length) =
-            ([0; DatagramHeader::LENGTH + limits::DATAGRAM], request.payload.length());
-        let (header, room) = packet.split_at_mut(DatagramHeader::LENGTH);
-        let status = match queues.state() {
-            QpState::Error => Status::Flushed,
-            _ if length > limits::DATAGRAM => Status::Success,
-            _ => queues.gather(&data.regions.read(), request.payload, room),
-        };
-        header.copy_from_slice(&header_for(queues, request, to, *own_qkey).to_bytes());
-        match packet.get(..DatagramHeader::LENGTH + length) {
-            _ if status != Status::Success => {}
-            Some(packet) => self.transmit(data, to, packet),
-            None => {
-                explain!("a datagram of {length} bytes is dropped: keep to {}", limits::DATAGRAM)
-            }
+        self.reserve(queues, 1)?;
+        let (length, remote) = (request.payload.length(), to.address.remote);
+        let (mut packet, mut status) = (None, Status::Success);
+        if length > limits::DATAGRAM {
+            explain!("a datagram of {length} bytes is dropped: keep to {}", limits::DATAGRAM);
+        } else if !data.settings.allows(remote) {
+            explain!("datagrams to the GID {remote} are dropped: add that to UWARP_ALLOW");
+        } else {
+            let mut bytes = vec![0; DatagramHeader::LENGTH + length];
+            let room = &mut bytes[DatagramHeader::LENGTH..];
+            status = queues.gather(&data.regions.read(), request.payload, room);
+            packet = (status == Status::Success).then_some(bytes);
         }
-        queues.datagram_sent(request, length, status);
+        let header = header_for(queues, request, to, self.qkey);
+        let outcome = Outcome { id: request.id, flags: request.flags, length, status };
+        self.waiting.push_back(Outgoing { address: to.address, header, packet, outcome });
+        self.advance(data, queues);
         Ok(())
     }
 
-    fn transmit(
-        &self,
-        data: &Data,
-        &Destination { address, number, .. }: &Destination,
-        packet: &[u8],
-    ) {
-        let (local, remote) = (address.local, address.remote);
-        if !data.settings.allows(remote) {
-            return explain!("datagrams to the GID {remote} are dropped: add that to UWARP_ALLOW");
-        }
-        match self.socket.send(local, address.destination(number), address.tos, packet) {
-            Ok(()) => {}
-            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {}
-            Err(error) => explain!(
-                "datagrams from the GID {local} to {remote} are dropped: {error}; \
-                 pass other GID indexes, which `ibv_devinfo -v` lists"
-            ),
+    /// Sends as many as the windows allow, or flushes all if the queue pair has failed.
+    pub(super) fn advance(&mut self, data: &Data, queues: &Queues) {
+        let Self { socket, windows, waiting, timer, .. } = self;
+        while let Some(next) = waiting.front_mut() {
+            let reader = next.reader();
+            if queues.state() == QpState::Error {
+                next.outcome.status = Status::Flushed;
+            } else if let Some(packet) = &mut next.packet {
+                let window = windows.entry(reader).or_default();
+                if !window.is_open() {
+                    let deadline = Some(data.scheduler.now() + PATIENCE);
+                    let whose = Timeout::QueuePair(queues.number);
+                    return data.scheduler.advance_timer(timer, deadline, whose);
+                }
+                let header = DatagramHeader { mark: window.send(), ..next.header };
+                packet[..DatagramHeader::LENGTH].copy_from_slice(&header.to_bytes());
+                transmit(&**socket, next.address, header, packet);
+            }
+            data.scheduler.cancel_timer(timer);
+            queues.datagram_sent(next.outcome);
+            waiting.pop_front();
         }
     }
 
+    pub(super) fn handle_receipt(
+        &mut self,
+        data: &Data,
+        queues: &Queues,
+        from: Reader,
+        mark: Mark,
+    ) {
+        if let Some(window) = self.windows.get_mut(&from) {
+            window.handle_receipt(mark);
+            self.advance(data, queues);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, data: &Data, queues: &Queues) {
+        if self.timer.take_if(|timer| timer.at <= data.scheduler.now()).is_some()
+            && let Some(reader) = self.waiting.front().map(Outgoing::reader)
+        {
+            log::debug!("queue pair {} gets no receipt from {}", queues.number, reader.0);
+            self.windows.entry(reader).or_default().give_up();
+            self.advance(data, queues);
+        }
+    }
+
+    /// Drops the requests that wait, with no completion.
+    pub(super) fn reset(&mut self, data: &Data) {
+        self.waiting.clear();
+        self.windows.clear();
+        data.scheduler.cancel_timer(&mut self.timer);
+    }
+
     pub(super) fn receive(
-        &self,
+        &mut self,
         data: &Data,
         queues: &Queues,
         headers @ (_, header): (Grh, DatagramHeader),
         payload: &[u8],
     ) {
-        let qkey = self.qkey.lock();
-        if header.qkey != *qkey {
+        if header.qkey != self.qkey {
             log::debug!("queue pair {} drops a datagram with another Q_Key", header.to);
         } else if !queues.receive_datagram(&data.regions.read(), headers, payload) {
             log::debug!("queue pair {} drops a datagram that no receive has room for", header.to);
         }
+        // A bad receive has failed the queue pair.
+        self.advance(data, queues);
+    }
+}
+
+fn transmit(
+    socket: &dyn DatagramSocket,
+    address: AddressVector,
+    header: DatagramHeader,
+    packet: &[u8],
+) {
+    let AddressVector { local, remote, tos, .. } = address;
+    match socket.send(local, address.destination(header.to), tos, packet) {
+        Ok(()) => {}
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::ENOBUFS)) => {}
+        Err(error) => explain!(
+            "datagrams from the GID {local} to {remote} are dropped: {error}; \
+             pass other GID indexes, which `ibv_devinfo -v` lists"
+        ),
     }
 }
 
@@ -113,5 +194,6 @@ fn header_for(
             Operation::SendImmediate(immediate) => Some(immediate),
             _ => None,
         },
+        mark: None,
     }
 }

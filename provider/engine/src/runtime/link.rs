@@ -132,7 +132,7 @@ impl Link {
         let retry_at = self.next_attempt.filter(|_| wanted && near_end.is_none());
         let deadline = self.give_up_at.into_iter().chain(retry_at).min();
         scheduler.cancel_timer(&mut self.timer);
-        scheduler.advance_timer(&mut self.timer, deadline, Timeout::Link(queues.number));
+        scheduler.advance_timer(&mut self.timer, deadline, Timeout::QueuePair(queues.number));
         true
     }
 

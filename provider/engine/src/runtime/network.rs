@@ -355,7 +355,7 @@ impl Network {
         match self.scheduler().pop_due_timer(now) {
             Some(Timeout::Connection(id)) => self.connections.handle_timeout(id, now),
             Some(Timeout::Endpoint) => self.control().handle_timeout(),
-            Some(Timeout::Link(number)) => {
+            Some(Timeout::QueuePair(number)) => {
                 self.queue_pairs.get(number).inspect(|pair| pair.handle_timeout(&self.connections));
             }
             Some(Timeout::Task(task)) => self.scheduler().run_task(task),

@@ -1,6 +1,6 @@
 //! A queue pair's queues joined to its connection.
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use control::Adapter;
 
@@ -24,7 +24,7 @@ type Shared = Arc<SharedConnection>;
 pub(crate) struct QueuePair {
     pub(crate) queues: Arc<Queues>,
     /// A datagram queue pair has this, and never a peer.
-    pub(crate) datagrams: Option<Datagrams>,
+    datagrams: Option<Mutex<Datagrams>>,
     peer: Mutex<Peer>,
     /// Requests that have yet to reach `peer`, whose lock their thread could not take.
     pub(super) arrivals: Mutex<Vec<Caller>>,
@@ -50,7 +50,7 @@ impl QueuePair {
     pub(super) fn new(queues: Queues, datagrams: Option<Datagrams>) -> Self {
         Self {
             queues: Arc::new(queues),
-            datagrams,
+            datagrams: datagrams.map(Mutex::new),
             peer: Mutex::default(),
             arrivals: Mutex::default(),
         }
@@ -83,7 +83,7 @@ impl QueuePair {
 
     /// Goes from init to ready-to-receive, and starts to look for the link's peer.
     pub(super) fn link(&self, connections: &Connections, link: Link) -> Result<()> {
-        require(self.datagrams.is_none(), "a datagram queue pair cannot be connected")?;
+        require(self.is_reliable(), "a datagram queue pair cannot be connected")?;
         let mut peer = self.peer.lock();
         let is_free = self.queues.state() == QpState::Init && peer.connection.is_none();
         require(is_free, "a queue pair names its peer on its way from INIT to RTR")?;
@@ -117,18 +117,22 @@ impl QueuePair {
 
     pub(crate) fn set_state(&self, connections: &Connections, to: QpState) -> Result<()> {
         let mut peer = self.peer.lock();
-        let paused = self.datagrams.as_ref().map(Datagrams::pause);
+        let datagrams = self.datagrams.as_ref().map(Mutex::lock);
         match to {
-            QpState::Closing if peer.link.is_some() || paused.is_some() => {
+            QpState::Closing if peer.link.is_some() || datagrams.is_some() => {
                 return Err(Error::os(libc::EOPNOTSUPP));
             }
             QpState::Closing | QpState::Error => {
                 peer.disconnect(connections);
                 self.queues.fail(None);
+                datagrams
+                    .into_iter()
+                    .for_each(|mut it| it.advance(&connections.data, &self.queues));
             }
             QpState::Reset => {
                 peer.disconnect(connections);
                 self.queues.reset();
+                datagrams.into_iter().for_each(|mut it| it.reset(&connections.data));
             }
             _ => {
                 // A program that moves its own queue pair may do so after the connection has.
@@ -159,15 +163,21 @@ impl QueuePair {
         outcome
     }
 
+    pub(crate) fn is_reliable(&self) -> bool {
+        self.datagrams.is_none()
+    }
+
+    pub(crate) fn datagrams(&self) -> Result<MutexGuard<'_, Datagrams>> {
+        self.datagrams.as_ref().map(Mutex::lock).ok_or(Error::Invalid("the queue pair is reliable"))
+    }
+
     pub(crate) fn post_datagram(
         &self,
         connections: &Connections,
         request: &SendRequest<'_>,
         to: &Destination,
     ) -> Result<()> {
-        let datagrams =
-            self.datagrams.as_ref().ok_or(Error::Invalid("the queue pair is reliable"))?;
-        datagrams.send(&connections.data, &self.queues, request, to)
+        self.datagrams()?.send(&connections.data, &self.queues, request, to)
     }
 
     fn ring(&self, connections: &Connections, doorbell: Doorbell) {
@@ -186,6 +196,9 @@ impl QueuePair {
     }
 
     pub(super) fn handle_timeout(&self, connections: &Connections) {
+        if let Some(datagrams) = &self.datagrams {
+            datagrams.lock().handle_timeout(&connections.data, &self.queues);
+        }
         self.review(&mut self.peer.lock(), connections);
     }
 

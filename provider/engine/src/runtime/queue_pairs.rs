@@ -10,6 +10,7 @@ use super::control::Acceptor;
 use super::datagrams::Datagrams;
 use super::link::Caller;
 use super::queue_pair::QueuePair;
+use crate::address::AddressVector;
 use crate::endpoint::{Request, Service};
 use crate::error::Result;
 use crate::ids::QpNumber;
@@ -17,7 +18,7 @@ use crate::logger::explain;
 use crate::queues::{Grh, Queues};
 use crate::sync::Mutex;
 use crate::transport::Frame;
-use crate::wire::{DatagramHeader, Greeting};
+use crate::wire::{DatagramHeader, Greeting, Receipt};
 
 #[derive(Default)]
 pub(crate) struct QueuePairs(Mutex<HashMap<QpNumber, Arc<QueuePair>>>);
@@ -63,22 +64,32 @@ impl QueuePairs {
         Datagram { tuple, payload }: Datagram<'_>,
     ) -> Option<()> {
         const ETHERNET_HEADER: usize = 14;
-        let (header, payload) = DatagramHeader::parse(payload)?;
-        let pair = self.get(header.to).filter(|_| header.to.port() == tuple.local.port())?;
-        let ip = frame.bytes.get(ETHERNET_HEADER..)?;
-        let grh = if tuple.local.is_ipv4() {
-            Grh::V4(*ip.first_chunk()?)
-        } else {
-            Grh::V6(*ip.first_chunk()?)
+        let (local, remote) = (tuple.local.ip(), tuple.remote.ip());
+        let admit = |to: QpNumber| {
+            let is_right = to.port() == tuple.local.port() && data.settings.allows(remote);
+            control.step(|endpoint, _| {
+                let is_ours = is_right && endpoint.is_for_this_host(tuple, frame.interface);
+                is_ours.then(|| endpoint.socket(to)).flatten()
+            })
         };
-        let admitted = data.settings.allows(tuple.remote.ip())
-            && control.step(|endpoint, _| endpoint.is_for_this_host(tuple, frame.interface));
-        pair.datagrams.as_ref().filter(|_| admitted)?.receive(
-            data,
-            &pair.queues,
-            (grh, header),
-            payload,
-        );
+        if let Some(Receipt { to, mark }) = Receipt::parse(payload) {
+            let (pair, from) =
+                (admit(to).and_then(|_| self.get(to))?, (remote, tuple.remote.port()));
+            pair.datagrams().ok()?.handle_receipt(data, &pair.queues, from, mark);
+            return Some(());
+        }
+        let (header, payload) = DatagramHeader::parse(payload)?;
+        let socket = admit(header.to)?;
+        if let Some(receipt) = header.receipt() {
+            let back = AddressVector { local, remote, interface: frame.interface, tos: 0 };
+            // Its sender gets over a lost one.
+            let _ = socket.send(local, back.destination(receipt.to), back.tos, &receipt.to_bytes());
+        }
+        let ip = frame.bytes.get(ETHERNET_HEADER..)?;
+        let grh =
+            if local.is_ipv4() { Grh::V4(*ip.first_chunk()?) } else { Grh::V6(*ip.first_chunk()?) };
+        let pair = self.get(header.to)?;
+        pair.datagrams().ok()?.receive(data, &pair.queues, (grh, header), payload);
         Some(())
     }
 

@@ -40,7 +40,7 @@ pub(super) enum Timeout {
     Connection(ConnectionId),
     Endpoint,
     /// That of a queue pair which has named its peer.
-    Link(QpNumber),
+    QueuePair(QpNumber),
     /// The program's, for [`Scheduler::call_soon`].
     Task(fn()),
 }
@@ -119,7 +119,7 @@ impl<C> Scheduler<C> {
 
     /// Has a queue pair's link looked at soon, by a thread that holds no lock.
     pub(super) fn review_link(&self, number: QpNumber) {
-        self.advance_timer(&mut None, Some(self.now()), Timeout::Link(number));
+        self.advance_timer(&mut None, Some(self.now()), Timeout::QueuePair(number));
     }
 
     /// Sets a timer for `task`, unless one is set.

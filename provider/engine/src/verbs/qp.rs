@@ -46,7 +46,7 @@ impl Qp {
         Self::of(Service::Connected, pd, init)
     }
 
-    /// Makes a datagram queue pair in the reset state.
+    /// Makes a datagram queue pair, in the same state as a reliable one.
     pub fn new_datagram(pd: &Pd, init: QpInit) -> Result<Self> {
         Self::of(Service::Datagram, pd, init)
     }
@@ -78,7 +78,7 @@ impl Qp {
         let pair = network.queue_pairs.add(&network.connections, service, |number| {
             Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
         })?;
-        if service == Service::Connected && runtime.settings.adapter == Adapter::Iwarp {
+        if runtime.settings.adapter == Adapter::Iwarp {
             pair.queues.advance(QpState::Init)?;
         }
         Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
@@ -147,16 +147,21 @@ impl Qp {
     /// Sets the key that a datagram must have to be received.
     pub fn set_qkey(&self, qkey: u32) -> Result<()> {
         self.runtime.require_own()?;
-        self.pair.datagrams.as_ref().inspect(|datagrams| datagrams.set_qkey(qkey));
+        self.pair.datagrams().into_iter().for_each(|mut datagrams| datagrams.qkey = qkey);
         Ok(())
     }
 
-    /// Refuses a request that [`post_datagram`](Self::post_datagram) would refuse.
-    pub fn check_datagram(&self, request: &SendRequest<'_>) -> Result<()> {
-        self.pair.queues.check_datagram(request)
+    /// Refuses requests of which [`post_datagram`](Self::post_datagram) would refuse one.
+    pub fn check_datagrams<'a>(
+        &self,
+        mut requests: impl ExactSizeIterator<Item = SendRequest<'a>>,
+    ) -> Result<()> {
+        self.runtime.require_own()?;
+        self.pair.datagrams()?.reserve(&self.pair.queues, requests.len())?;
+        requests.try_for_each(|request| self.pair.queues.check_datagram(&request))
     }
 
-    /// Sends a datagram, and completes the request.
+    /// Queues a datagram, which mostly leaves and completes at once.
     pub fn post_datagram(&self, request: &SendRequest<'_>, to: &Destination) -> Result<()> {
         self.pair.post_datagram(&self.network()?.connections, request, to)
     }

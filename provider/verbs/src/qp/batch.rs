@@ -112,7 +112,7 @@ impl Batch {
         // All of a batch is posted, or none.
         if qp.is_datagram {
             require(self.destinations.len() == requests.len(), "each request needs one address")?;
-            requests.clone().try_for_each(|request| qp.pair.check_datagram(&request))?;
+            qp.pair.check_datagrams(requests.clone())?;
             let mut datagrams = requests.zip(&self.destinations);
             return Ok(datagrams.try_for_each(|(request, to)| qp.pair.post_datagram(&request, to))?);
         }

@@ -110,7 +110,7 @@ impl Queue for SendQueue<'_> {
 /// A datagram queue pair, and where its next request goes.
 impl Queue for (&engine::Qp, Destination) {
     fn check(&self, request: &SendRequest<'_>) -> engine::Result<()> {
-        self.0.check_datagram(request)
+        self.0.check_datagrams([*request].into_iter())
     }
 
     fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()> {
