@@ -18,6 +18,9 @@ use crate::error::{Error, Result};
 /// A firewall may drop the SYN, or a TCP service that has the port may ignore our request.
 const SILENCE: Nanos = Nanos::millis(100);
 
+/// How long the other gateways get, once one has called the peer unreachable.
+const TIME_FOR_TRIALS: Nanos = Nanos::millis(1000);
+
 /// Why the port mapper is asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Occasion {
@@ -33,6 +36,7 @@ pub(super) struct Dialing {
     /// The peer is on another host, and has not yet sent us to another port.
     may_move: bool,
     silent_at: Option<Instant>,
+    unreachable_at: Option<Instant>,
     question: Option<Occasion>,
     failure: Option<End>,
 }
@@ -41,7 +45,15 @@ impl Dialing {
     pub(super) fn new(profile: Profile, offer: Offer, route: &Route, now: Instant) -> Self {
         let may_move = !route.last_known().local;
         let silent_at = may_move.then_some(now + SILENCE);
-        Self { profile, offer, may_move, silent_at, question: None, failure: None }
+        Self {
+            profile,
+            offer,
+            may_move,
+            silent_at,
+            unreachable_at: None,
+            question: None,
+            failure: None,
+        }
     }
 
     /// Starts an attempt, in the profile's revision of MPA unless another is given.
@@ -63,7 +75,18 @@ impl Dialing {
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {
-        self.silent_at
+        self.silent_at.into_iter().chain(self.unreachable_at).min()
+    }
+
+    /// One gateway has called the peer unreachable. Routers limit such reports, so there may be no
+    /// second one however often the SYN is sent.
+    pub(super) fn note_unreachable(&mut self, now: Instant) {
+        self.unreachable_at.get_or_insert(now + TIME_FOR_TRIALS);
+    }
+
+    /// Says, once, that the other gateways have had their time since that report.
+    pub(super) fn take_unreachable(&mut self, now: Instant) -> bool {
+        self.unreachable_at.take_if(|at| *at <= now).is_some()
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {

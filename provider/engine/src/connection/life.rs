@@ -226,12 +226,14 @@ impl Connection {
         host: &mut impl Host,
         now: Instant,
     ) {
-        let tentative = self.tcp().is_dst_tentative(now);
-        if self.tcp().state() == State::SynSent
-            && (!has_other_gateways || self.route.stays_unreachable(tentative, now))
-        {
+        if self.tcp().state() != State::SynSent {
+            return;
+        }
+        if !has_other_gateways {
             self.session.abort(End::Unreachable, host, now);
             self.advance(now);
+        } else if !self.tcp().is_dst_tentative(now) {
+            self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.note_unreachable(now));
         }
     }
 
@@ -353,6 +355,11 @@ impl Connection {
         self.timed_out = self.tcp().poll_timeout().is_some_and(|at| at <= now);
         self.session.carrier.handle_timeout(awaits_ack, now);
         self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.handle_timeout(now));
+        if self.stage.dialing_mut().is_some_and(|dialing| dialing.take_unreachable(now))
+            && self.tcp().state() == State::SynSent
+        {
+            self.session.abort(End::Unreachable, host, now);
+        }
         self.session.handle_timeout(host, now);
         self.advance(now);
     }
