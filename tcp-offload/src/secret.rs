@@ -55,7 +55,9 @@ impl Secret {
 
     /// Both values grow from one use of a tuple to the next, which lets a peer leave TIME-WAIT.
     pub(crate) fn origins(&self, tuple: Tuple, now: Instant) -> (SeqNumber, TimestampClock) {
-        let ticks = ((now - self.sequence.epoch).as_micros() / 4) as u32;
+        // RFC 9293's 4 µs would fall behind a handshake's bytes when a tuple is reused at once.
+        const STEP: Nanos = Nanos(64);
+        let ticks = (now.since(self.sequence.epoch).0 / STEP.0) as u32;
         (SeqNumber((self.sequence.hash(tuple) as u32).wrapping_add(ticks)), self.clock(tuple))
     }
 

@@ -205,7 +205,7 @@ impl Connection {
                 self.handshake.due |= self.handshake.attempts == 1;
             }
         } else if segment.is_reset() {
-            if has_ack && !self.reachability.is_tentative(now) {
+            if has_ack && self.reachability.believes_reset(true, now) {
                 self.fail(Error::Refused);
             }
         } else if segment.flags.contains(Flags::SYN) {

@@ -69,8 +69,9 @@ impl Connection {
     fn handle_reset(&mut self, segment: &Segment, now: Instant) {
         let ahead = segment.seq.since(self.receiver.next_seq());
         if ahead == 0 || segment.seq == self.receiver.acknowledged_seq() {
+            let is_believed = self.reachability.believes_reset(self.receiver.received() == 0, now);
             match self.state {
-                _ if self.reachability.is_tentative(now) => self.reachability.reset_ignored(now),
+                _ if !is_believed => self.reachability.reset_ignored(now),
                 State::SynReceived => self.fail(Error::Refused),
                 State::TimeWait => self.state = State::Closed,
                 _ => self.fail(Error::Reset),

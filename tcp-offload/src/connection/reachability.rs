@@ -49,6 +49,8 @@ pub(super) struct Reachability {
     trial: Option<Trial>,
     /// Until then, an error may come from a path that we only guessed at.
     tentative_until: Option<Instant>,
+    /// When such a path first drew a RST, since the peer last answered.
+    first_reset: Option<Instant>,
     report_stall: bool,
     report_confirmation: bool,
 }
@@ -86,7 +88,7 @@ impl Reachability {
     /// Ends a stall or a trial, if there is one.
     pub(super) fn confirm(&mut self) {
         if self.is_in_doubt() {
-            (self.doubted_at, self.trial) = (None, None);
+            (self.doubted_at, self.trial, self.first_reset) = (None, None, None);
             (self.report_stall, self.report_confirmation) = (false, true);
         }
     }
@@ -127,6 +129,13 @@ impl Reachability {
 
     pub(super) fn is_tentative(&self, now: Instant) -> bool {
         self.tentative_until.is_some_and(|until| now < until)
+    }
+
+    /// Whether to believe a RST. One on a tentative path may be a firewall's. But if the usual path
+    /// stays silent, a connection that `has_no_data` loses less by failing than by waiting.
+    pub(super) fn believes_reset(&mut self, has_no_data: bool, now: Instant) -> bool {
+        !self.is_tentative(now)
+            || has_no_data && now >= *self.first_reset.get_or_insert(now) + TENTATIVE_FOR
     }
 
     /// A RST was ignored. If it was the peer's, probes will draw another.

@@ -11,6 +11,8 @@ pub(super) struct Tap {
     /// How much of the stream the other end has said that it has.
     pub(super) acknowledged: u64,
     stream: Vec<u8>,
+    /// What was sent beyond bytes that never left, since the link was down. Each has its offset.
+    ahead: Vec<(usize, Vec<u8>)>,
     /// How far the FPDUs have been read, not counting markers.
     parsed: usize,
     /// The end of each Send, Write and immediate message that a request stands behind.
@@ -23,10 +25,16 @@ impl Tap {
     }
 
     pub(super) fn record(&mut self, start: usize, payload: &[u8]) {
-        let known = self.stream.get(start..).expect("a gap in the stream");
+        let Some(known) = self.stream.get(start..) else {
+            return self.ahead.push((start, payload.to_vec()));
+        };
         let (again, new) = payload.split_at(known.len().min(payload.len()));
         assert!(known.starts_with(again), "the bytes from {start} changed when they were resent");
         self.stream.extend_from_slice(new);
+        if let Some(index) = self.ahead.iter().position(|(start, _)| *start <= self.stream.len()) {
+            let (start, payload) = self.ahead.swap_remove(index);
+            self.record(start, &payload);
+        }
     }
 
     /// The length of the MPA request or reply, once that is known.

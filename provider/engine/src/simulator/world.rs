@@ -288,8 +288,11 @@ impl World {
         let ledgers = self.ledgers.each_ref().map(|ledger| ledger.borrow());
         let completions =
             ledgers.iter().map(|it| it.completions.len() + it.receive_completions.len());
-        let count = completions.chain(ended.map(usize::from)).sum();
-        if count > self.progress.0 {
+        // On the worst paths one large message takes minutes.
+        let taps = self.directions.iter().flat_map(|direction| direction.taps.values());
+        let delivered = taps.map(|tap| tap.acknowledged as usize);
+        let count = completions.chain(ended.map(usize::from)).chain(delivered).sum();
+        if count != self.progress.0 {
             self.progress = (count, self.now);
         }
         let waited = self.now - self.progress.1;

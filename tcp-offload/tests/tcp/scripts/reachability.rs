@@ -184,3 +184,29 @@ fn a_repeat_that_shuts_the_window_is_no_answer() {
         feedback Stalled",
     );
 }
+
+#[test]
+fn refusals_that_keep_coming_on_tentative_paths_are_believed_after_a_second() {
+    let mut script = Script::new().run(
+        "
+        connect
+        > SEW 0
+        guess
+        > SEW 0
+        < R. 0 ack 1",
+    );
+    script.pause(999);
+    let mut script = script.run(
+        "
+        guess
+        > SEW 0
+        < R. 0 ack 1
+        error none",
+    );
+    script.pause(1);
+    script.run(
+        "
+        < R. 0 ack 1
+        error Refused",
+    );
+}
