@@ -5,7 +5,7 @@ use lab::perftest::{bandwidths, latencies};
 
 use super::{Course, MIB, Running, Throughput};
 
-/// Connects through the connection manager, as iWARP must, and allows a scaling CPU clock.
+/// Connects through the connection manager, and allows a scaling CPU clock.
 pub(crate) const FLAGS: &str = "-R -F";
 
 /// In microseconds: half a round trip, or a whole one for a Read.
