@@ -66,7 +66,8 @@ fn against_soft_roce() -> Result<Table> {
         row("Send latency, 64 B", "ib_send_lat -s 64 -n 1000", Unit::MICROSECONDS, |it| {
             latency(it).map(|latency| latency.median)
         }),
-        row("Write rate, 64 B", "ib_write_bw -N -s 64 -n 10000", rate, |it| {
+        // A timed run leaves out its start, in which the queue pairs are still connecting.
+        row("Write rate, 64 B", "ib_write_bw -N -s 64 -D 4", rate, |it| {
             throughput(it).map(|rate| rate.thousand_messages())
         }),
         row("Bulk Writes, 1 MiB", "ib_write_bw -N -s 1048576 -n 30", bulk, |it| {

@@ -29,7 +29,8 @@ pub(crate) fn parse(line: &str) -> Result<Command> {
     let words = shlex::split(line).with_context(|| format!("unbalanced quotes in `{line}`"))?;
     let (program, arguments) = words.split_first().context("an empty command line")?;
     let mut command = Command::new(program);
-    command.args(arguments);
+    // A backtrace would push an error's message out of the lines that a failure shows.
+    command.args(arguments).env("RUST_LIB_BACKTRACE", "0");
     Ok(command)
 }
 

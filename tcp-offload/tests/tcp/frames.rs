@@ -227,7 +227,7 @@ fn initial_numbers_depend_on_the_key_and_the_tuple_and_grow_with_time() {
     };
     assert_ne!(initial(1, v4(), 0), initial(2, v4(), 0));
     assert_ne!(initial(1, v4(), 0), initial(1, v6(), 0));
-    assert_eq!(initial(1, v4(), 4), initial(1, v4(), 0).wrapping_add(1000));
+    assert_eq!(initial(1, v4(), 4), initial(1, v4(), 0).wrapping_add(4_000_000 / 64));
 }
 
 #[test]
