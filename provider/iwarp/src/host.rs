@@ -139,6 +139,7 @@ pub(crate) fn scatter(
 }
 
 /// The bytes of `piece`.
+#[inline(always)]
 pub(crate) fn read(host: &impl Host, piece: Sge, by: Reader) -> Result<Volatile<'_>, Fault> {
     if piece.length == 0 {
         return Ok(Volatile::default());

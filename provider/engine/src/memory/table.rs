@@ -188,7 +188,7 @@ impl Regions {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(
         &self,
         by: Accessor,

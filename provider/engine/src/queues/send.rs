@@ -1,7 +1,6 @@
 //! A queue pair's send queue. The program posts to it, and a connection fetches from it.
 
 use std::collections::VecDeque;
-use std::iter::once_with;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
@@ -99,7 +98,7 @@ impl SendQueue<'_> {
     }
 
     /// Queues a request, or flushes it if the queue pair has failed.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, request: &SendRequest<'_>) -> Result<()> {
         self.check(request)?;
         self.reserve(1)?;
@@ -112,8 +111,7 @@ impl SendQueue<'_> {
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
             self.state.local.push_back(request.operation);
         }
-        // This builds the request in its place. Moving one that was just written stalls the processor.
-        self.state.waiting.extend(once_with(|| translate::work_request(request, signalled)));
+        translate::enqueue(request, signalled, &mut self.state.waiting);
         self.state.posted = self.state.posted.wrapping_add(1);
         Ok(())
     }

@@ -1,5 +1,8 @@
 //! Turns the verbs' requests into the stream's, and its completions back.
 
+use std::collections::VecDeque;
+use std::iter::once_with;
+
 use iwarp::{Arrival, Atomic, Kind, Stag, WorkRequest};
 
 use super::work::{
@@ -14,9 +17,12 @@ const BIND: u64 = 0;
 const INVALIDATE: u64 = 1;
 
 #[inline]
+fn sge(sge: &Sge) -> iwarp::Sge {
+    iwarp::Sge { stag: Stag(sge.key.0), address: sge.address, length: sge.length }
+}
+
+#[inline]
 fn sges(sges: &[Sge]) -> iwarp::Sges {
-    let sge =
-        |sge: &Sge| iwarp::Sge { stag: Stag(sge.key.0), address: sge.address, length: sge.length };
     match sges {
         // The usual case, built in place.
         [only] => iwarp::Sges::from_buf_and_len([sge(only); 2], 1),
@@ -45,8 +51,14 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
     )
 }
 
+/// Adds the request to `queue`. It is filled in there, since the processor stalls on moving one
+/// that has just been written.
 #[inline(always)]
-pub(super) fn work_request(request: &SendRequest<'_>, signalled: bool) -> WorkRequest {
+pub(super) fn enqueue(
+    request: &SendRequest<'_>,
+    signalled: bool,
+    queue: &mut VecDeque<WorkRequest>,
+) {
     use iwarp::Operation as Wire;
     let remote = |Remote { address, key }| iwarp::Remote { stag: Stag(key.0), address };
     let solicited = request.flags.contains(SendFlags::SOLICITED);
@@ -73,15 +85,24 @@ pub(super) fn work_request(request: &SendRequest<'_>, signalled: bool) -> WorkRe
         Operation::Bind(_) => Wire::Local(BIND),
         Operation::Invalidate(_) => Wire::Local(INVALIDATE),
     };
-    WorkRequest {
+    queue.extend(once_with(|| WorkRequest {
         id: request.id.0,
-        operation,
-        payload: match request.payload {
-            Payload::Registered(list) => iwarp::Payload::Sges(sges(list)),
-            Payload::Inline(bytes) => iwarp::Payload::inline(bytes),
-        },
+        operation: Wire::Local(0),
+        payload: iwarp::Payload::default(),
         signalled,
         fence: request.flags.contains(SendFlags::FENCE),
+    }));
+    let Some(queued) = queue.back_mut() else { return };
+    queued.operation = operation;
+    if let Payload::Inline(_) = request.payload {
+        queued.payload = iwarp::Payload::inline(&[]);
+    }
+    match (request.payload, &mut queued.payload) {
+        (Payload::Inline(bytes), iwarp::Payload::Inline(room)) => room.extend_from_slice(bytes),
+        (Payload::Registered(list), iwarp::Payload::Sges(room)) => {
+            list.iter().for_each(|entry| room.push(sge(entry)));
+        }
+        _ => {}
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Remote {
 
 /// What a send queue request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Rust would pack bytes in beside a small tag, and copying those stalls the processor.
+#[repr(u64)]
 pub enum Operation {
     /// Fills the peer's next receive, and may invalidate one of its windows.
     Send { invalidate: Option<Key> },

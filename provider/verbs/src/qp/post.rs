@@ -48,7 +48,7 @@ pub(super) unsafe fn binding(
 }
 
 /// Reads only the fields that the opcode uses, since programs leave the rest uninitialised.
-#[inline]
+#[inline(always)]
 unsafe fn operation(wr: *const ibv_send_wr) -> Result<Operation> {
     // SAFETY: the verb's contract; the opcode says which members of the unions are set.
     unsafe {
@@ -101,7 +101,7 @@ impl Queue for SendQueue<'_> {
         SendQueue::check(self, request)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()> {
         SendQueue::push(self, request)
     }
@@ -118,7 +118,7 @@ impl Queue for (&engine::Qp, Destination) {
     }
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn post_one(queue: &mut impl Queue, wr: *const ibv_send_wr) -> Result<()> {
     // SAFETY: the verb's contract.
     unsafe {
