@@ -10,6 +10,7 @@ pub mod client;
 mod conda;
 mod guest;
 mod product;
+mod program;
 mod roles;
 pub mod stock;
 mod usage;
@@ -23,5 +24,6 @@ pub use lab::{
     Transfer, Uwarp, perftest, wait_until,
 };
 pub use product::{BUILT, repository, uwarp};
+pub use program::Program;
 pub use roles::Roles;
 pub use usage::Usage;

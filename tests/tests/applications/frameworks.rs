@@ -31,7 +31,7 @@ fn python(environment: &str, script: &str) -> Result<String> {
 
 #[test]
 fn gloo_reduces_over_its_ibverbs_transport() -> Result<()> {
-    let program = Program::compile_file(&source("allreduce.cc"), &["-lgloo".into()])?;
+    let program = Program::compile(&source("allreduce.cc"), &["-lgloo".into()])?;
     two_ranks(&program.line())
 }
 

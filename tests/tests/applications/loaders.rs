@@ -14,7 +14,7 @@ fn a_pyverbs_program_sends_writes_and_reads() -> Result<()> {
 
 #[test]
 fn a_program_that_uses_dlopen_echoes_before_and_after_dlclose() -> Result<()> {
-    let program = Program::compile("late_echo.c", &["-ldl".to_owned()])?;
+    let program = compile("late_echo.c", &["-ldl".to_owned()])?;
     let line = |side| format!("{} {side} {SERVER}", program.line());
     assert_eq!(exchange(&line("server"), &line("client"))?, "uwarp0: first\nuwarp0: second\n");
     Ok(())

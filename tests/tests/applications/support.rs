@@ -2,10 +2,8 @@
 
 use std::fs;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use tempfile::TempDir;
 use uwarp_tests::*;
 
 pub(crate) const SERVER: Ipv4Addr = Pair::SERVER.v4;
@@ -16,27 +14,8 @@ pub(crate) fn source(name: &str) -> PathBuf {
 }
 
 /// One of the C programs, compiled.
-pub(crate) struct Program(TempDir);
-
-impl Program {
-    pub(crate) fn compile(name: &str, flags: &[String]) -> Result<Self> {
-        Self::compile_file(&source(name), &[&["-Wall".into(), "-Werror".into()], flags].concat())
-    }
-
-    /// Compiles any C or C++ file.
-    pub(crate) fn compile_file(file: &Path, flags: &[String]) -> Result<Self> {
-        let dir = TempDir::new()?;
-        let is_c = file.extension().is_some_and(|extension| extension == "c");
-        let mut cc = Command::new(if is_c { "cc" } else { "c++" });
-        cc.args(["-O2", "-o"]).arg(dir.path().join("program")).arg(file).args(flags);
-        Host::here().start(cc)?.succeed()?;
-        Ok(Self(dir))
-    }
-
-    /// The command line that runs it.
-    pub(crate) fn line(&self) -> String {
-        format!("'{}/program'", self.0.path().display())
-    }
+pub(crate) fn compile(name: &str, flags: &[String]) -> Result<Program> {
+    Program::compile(&source(name), &[&["-Wall".into(), "-Werror".into()], flags].concat())
 }
 
 /// The flags that build against a conda environment's `libraries`.

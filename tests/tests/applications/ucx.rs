@@ -42,7 +42,7 @@ fn conda_forges_perftest_runs() -> Result<()> {
 /// UCX's own example, whose listener takes one port number in both RDMA's space and TCP's.
 fn client_and_server(source: &Path, flags: &[String]) -> Result<()> {
     const SIZE: u64 = 100_000;
-    let (program, net) = (Program::compile_file(source, flags)?, Pair::new()?);
+    let (program, net) = (Program::compile(source, flags)?, Pair::new()?);
     let line = format!("stdbuf -oL {} -c tag -i 3 -s {SIZE}", program.line());
     let server = over_verbs().spawn(&net.server, &line)?;
     server.wait_for_output("server is listening")?;

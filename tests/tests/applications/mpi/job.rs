@@ -30,7 +30,7 @@ struct Files {
 
 impl Files {
     fn new(conda: &Conda) -> Result<Self> {
-        let program = Program::compile("rounds.c", &linking(conda, "-lmpi"))?;
+        let program = compile("rounds.c", &linking(conda, "-lmpi"))?;
         Ok(Self { program, dir: TempDir::new()? })
     }
 
