@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::waits::Hooks;
-use crate::{fail, next};
+use crate::{errno, fail, next};
 
 /// Linux's default ceiling on descriptor numbers (`fs.nr_open`).
 const MAX_DESCRIPTORS: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub(crate) struct Opening {
     inode: libc::ino_t,
 }
 
-/// How the provider serves one device. Both functions return a negated errno on failure.
+/// How the provider serves one device. The first two functions return a negated errno on failure.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Driver {
@@ -38,6 +38,8 @@ pub(crate) struct Driver {
         command: *const c_void,
         len: usize,
     ) -> isize,
+    /// Says whether a socket that refuses writes is a duplicate of one that `open` returned.
+    claim: Option<extern "C" fn(fd: c_int, inode: libc::ino_t) -> bool>,
 }
 
 struct Provider {
@@ -87,6 +89,15 @@ fn mark(fd: c_int, device: Device) -> Option<u64> {
     (status.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(status.st_ino << 1 | device as u64)
 }
 
+fn is_seqpacket(fd: c_int) -> bool {
+    let (mut kind, mut size) = (0, size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: `kind` has that size.
+    unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_TYPE, (&raw mut kind).cast(), &raw mut size)
+    };
+    kind == libc::SOCK_SEQPACKET
+}
+
 impl Device {
     /// # Safety
     /// `path` is null or a C string.
@@ -103,6 +114,8 @@ impl Device {
     }
 
     pub(crate) fn open(self) -> c_int {
+        // SAFETY: no frame of ours has a destructor.
+        unsafe { pthread_testcancel() };
         let Some(provider) = PROVIDER.get() else { return fail(libc::ENODEV) };
         let fd = (provider.drivers[self as usize].open)();
         let Ok(index) = usize::try_from(fd) else { return fail(-fd) };
@@ -132,6 +145,18 @@ impl Opening {
         None
     }
 
+    /// For a descriptor on which a write has just failed with `EPIPE`. However a channel is
+    /// duplicated, its first command comes here.
+    #[cold]
+    pub(crate) fn duplicate_at(fd: c_int) -> Option<Self> {
+        let (provider, device) = (PROVIDER.get()?, Device::Cm);
+        let (entry, mark) = (provider.marks.get(usize::try_from(fd).ok()?)?, mark(fd, device)?);
+        // The provider takes a lock, which a signal handler's write to a plain socket must not meet.
+        let claim = provider.drivers[device as usize].claim.filter(|_| is_seqpacket(fd))?;
+        claim(fd, mark >> 1).then(|| entry.store(mark, Ordering::Release))?;
+        Some(Self { device, fd, inode: mark >> 1 })
+    }
+
     fn is_closed(self) -> bool {
         Self::at(self.fd).is_none_or(|now| now.inode != self.inode)
     }
@@ -148,13 +173,15 @@ impl Opening {
         let Some(provider) = PROVIDER.get() else { return fail(libc::ENODEV) };
         // SAFETY: by the contract above.
         let run = || unsafe { (provider.drivers[device as usize].write)(fd, inode, command, len) };
+        // SAFETY: no frame of ours has a destructor.
+        unsafe { pthread_testcancel() };
         let mut result = run();
         while result == WAIT {
             result = match self.await_ring() {
                 Ok(()) if !self.is_closed() => run(),
                 Ok(()) => -(libc::EBADF as isize),
                 Err(libc::EINTR) => return fail(libc::EINTR),
-                Err(errno) => -(errno as isize),
+                Err(error) => -(error as isize),
             };
             if result < 0 && self.is_closed() {
                 // The kernel holds the file for the whole call, so a `close` ends no wait there.
@@ -167,10 +194,10 @@ impl Opening {
 
     fn await_ring(self) -> Result<(), c_int> {
         let (recv, mut byte) = (next::RECV.get().ok_or(libc::ENODEV)?, 0u8);
-        // SAFETY: `byte` has room for one byte, and every thread has an errno.
+        // SAFETY: `byte` has room for one byte.
         unsafe {
             match recv(self.fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) {
-                ..0 => Err(*libc::__errno_location()),
+                ..0 => Err(errno()),
                 0 => Err(libc::ENODEV),
                 1.. => Ok(()),
             }
@@ -178,7 +205,8 @@ impl Opening {
     }
 }
 
-// `pthread_cancel` unwinds out of it, which the declaration in `libc` does not allow.
+// `pthread_cancel` unwinds out of them, which the declarations in `libc` do not allow.
 unsafe extern "C-unwind" {
     fn pause() -> c_int;
+    fn pthread_testcancel();
 }

@@ -23,6 +23,11 @@ use std::ffi::{c_int, c_void};
 use devices::Opening;
 use next::Next;
 
+fn errno() -> c_int {
+    // SAFETY: every thread has an errno.
+    unsafe { *libc::__errno_location() }
+}
+
 /// Sets `errno` and returns the -1 that goes with it.
 fn fail<T: From<i8>>(errno: c_int) -> T {
     // SAFETY: every thread has an errno.
@@ -38,6 +43,25 @@ unsafe fn fstat_with(next: &Next<next::Fstat>, fd: c_int, out: *mut libc::stat) 
             None => fstat(fd, out),
             Some(_) => next::bare_stat(files::STAND_IN.as_ptr(), out),
         }
+    }
+}
+
+unsafe fn write_any(fd: c_int, bytes: *const c_void, len: usize) -> isize {
+    // SAFETY: the caller keeps the contract of `write`.
+    unsafe {
+        if let Some(opening) = Opening::at(fd) {
+            return opening.write(bytes, len);
+        }
+        let (Some(write), earlier) = (next::WRITE.get(), errno()) else {
+            return fail(libc::ENOSYS);
+        };
+        let written = write(fd, bytes, len);
+        if written >= 0 || errno() != libc::EPIPE {
+            return written;
+        }
+        let Some(opening) = Opening::duplicate_at(fd) else { return fail(libc::EPIPE) };
+        *libc::__errno_location() = earlier;
+        opening.write(bytes, len)
     }
 }
 
@@ -62,10 +86,7 @@ hooks! {
     fn __fxstat64(_version: c_int, fd: c_int, out: *mut libc::stat) -> c_int =
         fstat_with(&next::FSTAT64, fd, out);
 
-    fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize = match Opening::at(fd) {
-        Some(opening) => opening.write(bytes, len),
-        None => next::WRITE.get().map_or_else(|| fail(libc::ENOSYS), |write| write(fd, bytes, len)),
-    };
+    fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize = write_any(fd, bytes, len);
 
     // libibverbs reads sysfs only if the kernel's RDMA netlink family is missing.
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int = match next::SOCKET.get() {

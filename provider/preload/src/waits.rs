@@ -34,7 +34,7 @@ pub(crate) struct Hooks {
         *mut timespec,
         *const sigset_t,
     ) -> c_int,
-    get_cq_event: unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int,
+    get_cq_event: unsafe extern "C-unwind" fn(*mut c_void, *mut c_void, *mut c_void) -> c_int,
     /// The number is about to be closed, or has just been given to something new.
     forget: extern "C" fn(c_int),
 }

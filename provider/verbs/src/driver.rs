@@ -116,11 +116,12 @@ fn refuse_release() -> Errno {
     Errno(libc::EPROTONOSUPPORT)
 }
 
-/// The preload library's `Driver`: how to open a device file, and how to write to it.
+/// The preload library's `Driver`: how to open a device file, write to it, and know a duplicate.
 #[repr(C)]
 struct Driver(
     extern "C" fn() -> c_int,
     unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
+    Option<extern "C" fn(c_int, libc::ino_t) -> bool>,
 );
 
 /// Opens an event channel of the connection manager's, and tells the wait hooks of it.
@@ -128,6 +129,11 @@ extern "C" fn open_cm() -> c_int {
     let fd = cm::open();
     let _ = guard(|| Ok((fd >= 0).then(|| waits::table().opened(fd))));
     fd
+}
+
+/// Says whether `fd` is an event channel, and if so tells the wait hooks of it.
+extern "C" fn claim_cm(fd: c_int, inode: libc::ino_t) -> bool {
+    guard(|| Ok(cm::is_channel(inode).then(|| waits::table().opened(fd)))) == Ok(Some(()))
 }
 
 extern "C" fn register() {
@@ -138,8 +144,8 @@ extern "C" fn register() {
         // Its first call takes a lock, which a fork by another thread must not catch held.
         crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
-        let ppoll =
-            attach(Driver(uverbs::open, uverbs::write), Driver(open_cm, cm::write), &waits::HOOKS);
+        let verbs = Driver(uverbs::open, uverbs::write, None);
+        let ppoll = attach(verbs, Driver(open_cm, cm::write, Some(claim_cm)), &waits::HOOKS);
         ppoll.inspect(|&ppoll| waits::sleep_with(ppoll));
         // SAFETY: libibverbs keeps the pointer, which is to a static.
         unsafe { (LIBRARY.get_or_init(|| found).register)(&raw const DEVICE_OPS) };

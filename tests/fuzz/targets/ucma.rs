@@ -10,6 +10,7 @@ mod abi;
 #[allow(unused)]
 #[path = "../../../provider/verbs/src/boundary.rs"]
 mod boundary;
+#[allow(dead_code)]
 #[path = "../../../provider/verbs/src/cm/mod.rs"]
 mod cm;
 #[allow(dead_code)]

@@ -228,12 +228,15 @@ impl CmId {
         Ok(())
     }
 
-    /// Accepts this id's request for the queue pair numbered `qp`.
+    /// Accepts this id's request for the queue pair numbered `qp`. As in the kernel, a failure
+    /// rejects the request.
     pub fn accept(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
         let (network, connection) = self.connection()?;
         self.join(network, qp, |attachment| {
-            network.connections.accept(&connection, attachment, parameters).map(|()| connection)
-        })?;
+            network.connections.accept(&connection, attachment, parameters)?;
+            Ok(Arc::clone(&connection))
+        })
+        .inspect_err(|_| _ = network.connections.reject(&connection, &[]))?;
         read_answers(network);
         Ok(())
     }

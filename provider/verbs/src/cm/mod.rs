@@ -25,6 +25,10 @@ pub(crate) extern "C" fn open() -> c_int {
     })
 }
 
+pub(crate) fn is_channel(inode: libc::ino_t) -> bool {
+    registry::lock().has_channel(inode)
+}
+
 /// Runs one command. `-ERESTART` has the preload library wait for an event and try again.
 pub(crate) unsafe extern "C" fn write(
     fd: c_int,

@@ -55,6 +55,8 @@ impl<'a> Channel<'a> {
 /// Our end of a channel.
 struct Mailbox {
     doorbell: OwnedFd,
+    /// Rings that the program's end holds.
+    rings: usize,
     events: VecDeque<(Handle, Event)>,
     /// The thread that opened the channel.
     opener: Thread,
@@ -66,7 +68,8 @@ impl Mailbox {
     /// Rings for every event, for programs that poll edge-triggered. A full socket is readable.
     fn push(&mut self, owner: Handle, event: Event) {
         self.events.push_back((owner, event));
-        let _ = net::send(&self.doorbell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        let rung = net::send(&self.doorbell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.rings += usize::from(rung.is_ok());
     }
 
     fn remove(&mut self, owner: Handle) -> Vec<Event> {
@@ -80,11 +83,11 @@ impl Mailbox {
     }
 
     /// Makes the program's end unreadable if no event is left.
-    fn settle(&self, channel: Channel) {
-        let mut rings = [0; 512];
-        while self.events.is_empty()
-            && matches!(net::recv(channel.fd, &mut rings, RecvFlags::DONTWAIT), Ok((512, _)))
-        {
+    fn settle(&mut self, channel: Channel) {
+        if self.events.is_empty() {
+            for _ in 0..std::mem::take(&mut self.rings) {
+                let _ = net::recv(channel.fd, &mut [0], RecvFlags::DONTWAIT);
+            }
         }
     }
 }
@@ -177,8 +180,15 @@ impl Registry {
                 channels: set_aside(epoll::create(epoll::CreateFlags::CLOEXEC)?),
             }),
         };
-        let (theirs, doorbell) =
-            net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let (theirs, doorbell) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        // A command on a duplicate of their end now fails with EPIPE, which for this type raises no
+        // signal. That is how the preload library learns of the duplicate.
+        net::shutdown(&doorbell, net::Shutdown::Read)?;
         let doorbell = set_aside(doorbell);
         let inode = Channel::at(theirs.as_fd())?.inode;
         epoll::add(
@@ -189,6 +199,7 @@ impl Registry {
         )?;
         let mailbox = Mailbox {
             doorbell,
+            rings: 0,
             events: VecDeque::new(),
             opener: Thread::current(),
             busy_reader: None,
@@ -229,6 +240,10 @@ impl Registry {
     fn doom(&mut self, handles: Vec<Handle>) -> Doomed {
         let take = |handle: Handle| Some((handle, self.ids.get_mut(handle.0 as usize)?.id.take()?));
         Doomed(handles.into_iter().filter_map(take).collect())
+    }
+
+    pub(super) fn has_channel(&self, inode: libc::ino_t) -> bool {
+        self.mailboxes.contains_key(&Inode(inode))
     }
 
     fn mailbox(&mut self, channel: Channel) -> Result<&mut Mailbox> {

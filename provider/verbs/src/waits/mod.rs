@@ -14,6 +14,7 @@ mod marks;
 mod poll;
 mod registration;
 mod select;
+mod signals;
 mod sleep;
 mod table;
 mod verb;
@@ -50,8 +51,11 @@ pub(crate) struct Hooks {
         *mut timespec,
         *const sigset_t,
     ) -> c_int,
-    get_cq_event:
-        unsafe extern "C" fn(*mut ibv_comp_channel, *mut *mut ibv_cq, *mut *mut c_void) -> c_int,
+    get_cq_event: unsafe extern "C-unwind" fn(
+        *mut ibv_comp_channel,
+        *mut *mut ibv_cq,
+        *mut *mut c_void,
+    ) -> c_int,
     forget: extern "C" fn(c_int),
 }
 

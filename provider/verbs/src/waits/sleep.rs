@@ -16,6 +16,7 @@ use libc::{nfds_t, pollfd, sigset_t, timespec};
 
 use super::PASS;
 use super::marks;
+use super::signals::Blocked;
 use super::table::{self, KEPT, PUBLISHED, Table};
 use crate::boundary::{Errno, Result, guard};
 
@@ -30,7 +31,7 @@ pub(crate) fn sleep_with(ppoll: Ppoll) {
 }
 
 unsafe extern "C-unwind" {
-    fn pthread_testcancel();
+    pub(super) fn pthread_testcancel();
 }
 
 /// A wait that is shorter than this could overshoot its timeout by polling.
@@ -118,8 +119,7 @@ struct Wait<'a, C> {
     deadline: Option<Instant>,
     /// The program's signal mask for the sleep, if it gave one.
     mask: Option<&'a sigset_t>,
-    /// The thread's own, once we have blocked signals.
-    saved_mask: Option<sigset_t>,
+    signals: Option<Blocked>,
     device: Option<&'static Device>,
     /// How many descriptors the call listed.
     listed: usize,
@@ -156,7 +156,7 @@ pub(super) fn wait(
         timeout: length,
         deadline: None,
         mask,
-        saved_mask: None,
+        signals: None,
         device: None,
         listed: 0,
         published: 0,
@@ -165,17 +165,14 @@ pub(super) fn wait(
     let mut step = with_held(|held| wait.begin(held));
     while let Ok(Step::Sleep(fds, count, limit)) = step {
         let left = wait.time_left().into_iter().chain(limit).min().map(to_timespec);
-        let (left, mask) = (left.as_ref(), wait.mask.or(wait.saved_mask.as_ref()));
+        let (left, mask) = (left.as_ref(), wait.mask.or(wait.signals.as_ref().map(|it| &it.saved)));
         // SAFETY: the thread's list stays as it is until the next step, and the rest is borrowed.
         let woken =
             Errno::check(unsafe { ppoll(fds, count, nullable(left), nullable(mask)) }.into());
         step = with_held(|held| woken.and_then(|_| wait.resume(held)));
     }
     *timeout = wait.time_left().map(to_timespec).or(*timeout);
-    if let Some(saved) = &wait.saved_mask {
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, saved, std::ptr::null_mut()) };
-    }
+    wait.signals.as_ref().inspect(|signals| signals.restore());
     step.as_ref().err().unwrap_or(&earlier).set();
     match step {
         Ok(Step::Return(count)) => count as c_int,
@@ -233,7 +230,7 @@ impl<C: Call> Wait<'_, C> {
             return Ok(Step::Return(count));
         }
         self.deadline = self.timeout.map(|timeout| Instant::now() + timeout);
-        self.block_signals();
+        self.signals = Some(Blocked::new());
         self.idle(held)
     }
 
@@ -253,22 +250,6 @@ impl<C: Call> Wait<'_, C> {
         let published = PUBLISHED.get();
         let is_news = std::mem::replace(&mut self.published, published) != published;
         self.call.check(&mut fds[..self.listed], ask_kernel || is_news)
-    }
-
-    /// A signal must end the wait even if it comes while we poll or handle frames, so it stays
-    /// pending until the sleep. Faults are the exception, since blocking one is fatal.
-    fn block_signals(&mut self) {
-        use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-        // SAFETY: a set is plain data, and each call gets room for one.
-        unsafe {
-            let mut blocked = std::mem::zeroed();
-            libc::sigfillset(&raw mut blocked);
-            for fault in [SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP] {
-                libc::sigdelset(&raw mut blocked, fault);
-            }
-            let saved = self.saved_mask.insert(std::mem::zeroed());
-            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const blocked, saved);
-        }
     }
 
     /// Counts what is ready once frames or an event have come, or gives `None` if none did.

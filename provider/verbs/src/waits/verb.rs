@@ -1,6 +1,6 @@
 //! `ibv_get_cq_event`, for which a provider has no operation.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{c_int, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
 
@@ -8,6 +8,8 @@ use engine::Device;
 
 use super::PASS;
 use super::marks::{self, Mark};
+use super::signals::Blocked;
+use super::sleep::pthread_testcancel;
 use super::table::{self, KEPT, PUBLISHED};
 use crate::abi::queues::{ibv_comp_channel, ibv_cq};
 use crate::boundary::{Errno, Result, guard, is_blocking};
@@ -16,11 +18,13 @@ use crate::events::Element;
 #[derive(Clone, Copy)]
 enum Found {
     Kept(Element),
-    /// It is for libibverbs to read, or to wait for.
+    /// It is for libibverbs to read.
     InDescriptor,
+    /// libibverbs is to wait for it.
+    NotYet,
 }
 
-pub(super) unsafe extern "C" fn get_cq_event(
+pub(super) unsafe extern "C-unwind" fn get_cq_event(
     channel: *mut ibv_comp_channel,
     cq: *mut *mut ibv_cq,
     context: *mut *mut c_void,
@@ -30,7 +34,17 @@ pub(super) unsafe extern "C" fn get_cq_event(
     if marks::get(fd) != Some(Mark::Channel) {
         return PASS;
     }
-    match guard(|| next_event(fd)) {
+    // SAFETY: no frame of ours has a destructor.
+    unsafe { pthread_testcancel() };
+    let signals = OnceCell::new();
+    let mut found = guard(|| next_event(fd, &signals));
+    if let Some(signals) = signals.get() {
+        if matches!(found, Ok(Found::NotYet)) && signals.interrupt_a_read() {
+            found = Err(Errno(libc::EINTR));
+        }
+        signals.restore();
+    }
+    match found {
         Ok(Found::Kept(element)) => {
             // SAFETY: likewise, and a queue lives until its events are acknowledged.
             unsafe {
@@ -39,12 +53,16 @@ pub(super) unsafe extern "C" fn get_cq_event(
             }
             0
         }
-        Ok(Found::InDescriptor) => PASS,
-        Err(_) => -1,
+        Ok(Found::InDescriptor | Found::NotYet) => PASS,
+        Err(errno) => {
+            errno.set();
+            -1
+        }
     }
 }
 
-fn next_event(fd: RawFd) -> Result<Found> {
+/// It blocks `signals` if it polls for long.
+fn next_event(fd: RawFd, signals: &OnceCell<Blocked>) -> Result<Found> {
     let counters = || (KEPT.get(), PUBLISHED.get());
     let (seen, found) = (Cell::new(counters()), Cell::new(find(fd, false)));
     if found.get().is_none() {
@@ -57,6 +75,9 @@ fn next_event(fd: RawFd) -> Result<Found> {
             let now = counters();
             if found.get().is_none() && seen.replace(now) != now {
                 found.set(find(fd, false));
+            }
+            if found.get().is_none() {
+                signals.get_or_init(Blocked::new);
             }
             found.get().is_some()
         };
@@ -77,6 +98,6 @@ fn find(fd: RawFd, will_sleep: bool) -> Option<Found> {
     }
     (will_sleep || channel.is_readable()).then(|| {
         channel.habit.will_read();
-        Found::InDescriptor
+        if channel.is_readable() { Found::InDescriptor } else { Found::NotYet }
     })
 }
