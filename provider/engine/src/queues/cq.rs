@@ -36,11 +36,14 @@ struct State {
     depth: usize,
     armed: Option<Arm>,
     overrun: bool,
+    /// Queue pairs whose entries are about to be purged.
+    muted: Vec<QpNumber>,
 }
 
 impl CompletionQueue {
     pub(crate) fn new(depth: usize, observer: Arc<dyn Observer>) -> Result<Self> {
-        let state = State { entries: VecDeque::new(), depth: 0, armed: None, overrun: false };
+        let (entries, muted) = Default::default();
+        let state = State { entries, depth: 0, armed: None, overrun: false, muted };
         let (poller, has_news) = Default::default();
         let queue = Self { observer, poller, has_news, state: Mutex::new(state) };
         queue.resize(depth).map(|()| queue)
@@ -96,6 +99,9 @@ impl CompletionQueue {
     #[inline]
     pub(super) fn push(&self, completion: Completion, solicited: bool) -> Result<()> {
         let mut state = self.state.lock();
+        if !state.muted.is_empty() && state.muted.contains(&completion.qp) {
+            return Ok(());
+        }
         if state.overrun || state.entries.len() == state.depth {
             std::hint::cold_path();
             if !std::mem::replace(&mut state.overrun, true) {
@@ -125,8 +131,15 @@ impl CompletionQueue {
         let _ = self.push(Completion { id, qp, kind, status, length: 0 }, false);
     }
 
+    /// Takes no entry of a queue pair until its purge, so that none raises an event or an overrun.
+    pub(super) fn mute(&self, qp: QpNumber) {
+        self.state.lock().muted.push(qp);
+    }
+
     /// Drops the entries of a queue pair that was reset or destroyed.
     pub(super) fn purge(&self, qp: QpNumber) {
-        self.state.lock().entries.retain(|entry| entry.qp != qp);
+        let mut state = self.state.lock();
+        state.entries.retain(|entry| entry.qp != qp);
+        state.muted.retain(|&muted| muted != qp);
     }
 }

@@ -161,6 +161,12 @@ impl Queues {
         }
     }
 
+    /// Makes no completion until the [`reset`](Self::reset) that would drop it.
+    pub(crate) fn mute(&self) {
+        self.sends.cq.mute(self.number);
+        self.receives.cq.mute(self.number);
+    }
+
     /// Enters the reset state, and drops every request and completion.
     pub(crate) fn reset(&self) {
         self.state.store(QpState::Reset);

@@ -130,6 +130,7 @@ impl QueuePair {
                     .for_each(|mut it| it.advance(&connections.data, &self.queues));
             }
             QpState::Reset => {
+                self.queues.mute();
                 peer.disconnect(connections);
                 self.queues.reset();
                 datagrams.into_iter().for_each(|mut it| it.reset(&connections.data));
