@@ -3,9 +3,13 @@
 //! A message passes dozens of deadlines on its way. The standard `Instant` has seconds and
 //! nanoseconds apart, and each sum or difference is a call that checks and normalises both.
 
+mod stops;
+
 use std::num::NonZero;
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 use std::time::Duration;
+
+pub use stops::skip_any_stop_after;
 
 /// A reading of `CLOCK_MONOTONIC`, in nanoseconds. Its arithmetic saturates, and never panics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,9 +19,15 @@ impl Instant {
     /// The clock's zero, which all processes of a host share. It leaves room for times before it.
     pub const ORIGIN: Self = Self(NonZero::new(1 << 62).unwrap());
 
-    /// The present.
+    /// The present, less the [stops](skip_any_stop_after) that this process has skipped.
     #[inline]
     pub fn now() -> Self {
+        stops::less_stops(Self::on_host)
+    }
+
+    /// The present by the host's clock, for a deadline that the program has set.
+    #[inline]
+    pub fn on_host() -> Self {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` has room for the answer. Linux always has this clock.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };

@@ -52,6 +52,13 @@ impl Device {
         CURRENT.load().filter(|device| device.0.require_own().is_ok())
     }
 
+    /// For a caller that is about to report an error. While another thread exits, it waits for the
+    /// process to end, since the exit's closes may be the cause.
+    #[cold]
+    pub fn hold_if_exiting() {
+        process::hold_if_exiting();
+    }
+
     /// What it reports itself as.
     pub fn adapter(&self) -> Adapter {
         self.0.settings.adapter

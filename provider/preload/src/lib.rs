@@ -11,6 +11,7 @@
 mod attributes;
 mod devices;
 mod files;
+mod forks;
 mod gids;
 mod next;
 mod paths;
@@ -69,6 +70,7 @@ unsafe fn write_any(fd: c_int, bytes: *const c_void, len: usize) -> isize {
 macro_rules! hooks {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
         unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
             // SAFETY: the caller keeps the contract of the function of this name.
             unsafe { $body }

@@ -100,6 +100,9 @@ pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
         (errno, *errno)
     };
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno(libc::EIO)));
+    if result.is_err() {
+        engine::Device::hold_if_exiting();
+    }
     // SAFETY: as above.
     unsafe {
         pthread_setcancelstate(state, &raw mut state);

@@ -1,7 +1,7 @@
 //! Living in someone else's process: its forks and its exit.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, Once};
 use std::thread;
 use std::time::Duration;
@@ -16,6 +16,8 @@ use super::scheduler::Platform;
 use super::state::Runtime;
 
 const LONGEST_LINGER: Duration = Duration::from_secs(1);
+/// After its linger the exiting thread needs moments, unless its handlers wait for a held thread.
+const REST_OF_EXIT: Duration = Duration::from_millis(500);
 /// Between two looks at what an exiting thread waits for.
 const PAUSE: Duration = Duration::from_micros(200);
 
@@ -23,8 +25,8 @@ const PAUSE: Duration = Duration::from_micros(200);
 static ADOPTED: AtomicCell<Option<&'static Runtime>> = AtomicCell::new(None);
 // A forked child reads it, and must not meet the locks that `AtomicCell` can fall back on.
 const _: () = assert!(AtomicCell::<Option<&Runtime>>::is_lock_free());
-/// An exiting thread is waiting for connections to close.
-static LINGERING: AtomicBool = AtomicBool::new(false);
+/// When the threads that an exit holds up go on, should the process still be there.
+static HELD_UNTIL: AtomicCell<Option<Instant>> = AtomicCell::new(None);
 
 /// The locks that keep our descriptors as they are across a fork.
 type Forking = (MutexGuard<'static, ()>, Option<(Frozen<'static>, &'static Resources)>);
@@ -64,6 +66,8 @@ extern "C" fn in_parent() {
 /// A child that kept our sockets would keep the ports bound and silent after we have gone.
 extern "C" fn in_child() {
     ADOPTED.load().inspect(|runtime| runtime.disown());
+    HELD_UNTIL.store(None);
+    clock::skip_any_stop_after(None);
     if let Ok(Some((_starting, Some((frozen, resources))))) = FORKING.try_with(Cell::take) {
         for descriptor in resources.descriptors().chain(frozen.descriptors()) {
             // SAFETY: its owner is leaked with the disowned device, and never used again.
@@ -83,9 +87,9 @@ extern "C" fn at_exit() {
         // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
         unsafe { libc::atexit(hold_a_second_exit) };
         EXITING.set(true);
-        LINGERING.store(true, Ordering::Release);
+        HELD_UNTIL.store(Some(Instant::now() + LONGEST_LINGER + REST_OF_EXIT));
         linger(network, resources);
-        LINGERING.store(false, Ordering::Release);
+        HELD_UNTIL.store(Some(Instant::now() + REST_OF_EXIT));
     }
 }
 
@@ -101,18 +105,17 @@ fn linger(network: &Network, resources: &Resources) {
     }
 }
 
-/// Lingering lets threads run that the exit would have ended. One that finds its resources gone
-/// and calls `exit` in turn, as rping's event thread does, must not decide the status.
-extern "C" fn hold_a_second_exit() {
-    /// The first thread needs moments to end the process, unless its handlers wait for this one.
-    const HOLD: Duration = Duration::from_millis(500);
-    // A signal handler that exits on top of the first exit has nobody to wait for.
-    if EXITING.get() || !LINGERING.load(Ordering::Acquire) {
-        return;
-    }
-    let deadline = Instant::now() + 2 * LONGEST_LINGER;
-    while LINGERING.load(Ordering::Acquire) && Instant::now() < deadline {
+/// Lingering lets threads run that the exit would have ended. One that is about to learn of our
+/// closes by an error waits here for that end.
+pub(crate) fn hold_if_exiting() {
+    // A signal handler that runs on top of the exit has nobody to wait for.
+    while HELD_UNTIL.load().is_some_and(|until| Instant::now() < until) && !EXITING.get() {
         thread::sleep(PAUSE);
     }
-    thread::sleep(HOLD);
+}
+
+/// A thread that finds its resources gone and calls `exit` in turn, as rping's event thread does,
+/// must not decide the status.
+extern "C" fn hold_a_second_exit() {
+    hold_if_exiting();
 }

@@ -207,7 +207,7 @@ fn with_held(step: impl FnOnce(&mut Held) -> Result<Step>) -> Result<Step> {
 
 impl<C: Call> Wait<'_, C> {
     fn time_left(&self) -> Option<Duration> {
-        Some(self.deadline?.since(Instant::now()).into())
+        Some(self.deadline?.since(Instant::on_host()).into())
     }
 
     fn begin(&mut self, held: &mut Held) -> Result<Step> {
@@ -229,7 +229,7 @@ impl<C: Call> Wait<'_, C> {
         if count > 0 || !may_sleep && self.mask.is_none() {
             return Ok(Step::Return(count));
         }
-        self.deadline = self.timeout.map(|timeout| Instant::now() + timeout);
+        self.deadline = self.timeout.map(|timeout| Instant::on_host() + timeout);
         self.signals = Some(Blocked::new());
         self.idle(held)
     }
@@ -294,7 +294,9 @@ impl<C: Call> Wait<'_, C> {
             [theirs, frames].map(|fds| fds.iter().any(|it| it.revents != 0));
         self.device.filter(|_| has_frames).inspect(|device| device.poll());
         match self.check(&mut held.fds, is_ready)? {
-            0 if self.deadline.is_none_or(|deadline| Instant::now() < deadline) => self.idle(held),
+            0 if self.deadline.is_none_or(|deadline| Instant::on_host() < deadline) => {
+                self.idle(held)
+            }
             count => Ok(Step::Return(count)),
         }
     }

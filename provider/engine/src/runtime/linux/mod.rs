@@ -1,6 +1,8 @@
 //! The network on the real host: its descriptors, its kernel and its background thread.
 
 mod kernel;
+#[allow(unsafe_code)]
+mod last_thread;
 mod resources;
 #[allow(unsafe_code)]
 mod spawn;
@@ -60,6 +62,6 @@ pub(super) fn start(
         profile: Profile::new(settings, secret, LINGER),
     };
     let network = Arc::new(Network::new(parts, settings.clone(), Arc::clone(regions)));
-    let _received = thread.send((Arc::clone(&network), Arc::clone(&resources)));
+    let _received = thread.send(thread::Job::new(&network, &resources));
     Ok((network, resources))
 }

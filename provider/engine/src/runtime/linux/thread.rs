@@ -8,25 +8,45 @@ use std::time::Duration;
 
 use clock::Instant;
 
+use super::last_thread::Lookout;
 use super::resources::Resources;
 use super::waiter::{Sources, Waiter};
 use crate::runtime::background::Background;
 use crate::runtime::network::Network;
+use crate::runtime::scheduler::Platform;
 use crate::runtime::status;
 
 /// How long status clients are ignored after a failure to serve one, which would only recur.
 const STATUS_PAUSE: Duration = Duration::from_millis(200);
+
+/// What the thread that starts the network hands to ours.
+pub(super) struct Job {
+    network: Arc<Network>,
+    resources: Arc<Resources>,
+    lookout: Lookout,
+}
+
+impl Job {
+    pub(super) fn new(network: &Arc<Network>, resources: &Arc<Resources>) -> Self {
+        let weak = Arc::downgrade(resources);
+        let lookout = Lookout::new(move || {
+            weak.upgrade().filter(|it| it.check()).inspect(|it| it.wake());
+        });
+        Self { network: Arc::clone(network), resources: Arc::clone(resources), lookout }
+    }
+}
 
 struct Thread<'a> {
     network: &'a Network,
     resources: &'a Resources,
     background: Background,
     waiter: Waiter<'a>,
+    lookout: Lookout,
     status_paused_until: Option<Instant>,
     ready: Sources,
 }
 
-pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
+pub(super) fn run(Job { network, resources, lookout }: Job) {
     let waiter = Waiter::new([
         resources.wake.as_fd(),
         resources.paths.as_fd(),
@@ -41,6 +61,7 @@ pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
         resources: &resources,
         background: Background::new(Arc::clone(&network)),
         waiter,
+        lookout,
         status_paused_until: None,
         ready: Sources::empty(),
     };
@@ -50,6 +71,7 @@ pub(super) fn run((network, resources): (Arc<Network>, Arc<Resources>)) {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
+    clock::skip_any_stop_after(None);
     // Dropping the waiter would close a number that may be the program's now.
     std::mem::forget(thread.waiter);
 }
@@ -78,7 +100,10 @@ impl Thread<'_> {
     fn sleep(&mut self) {
         let now = Instant::now();
         self.status_paused_until.take_if(|until| *until <= now);
-        let sleep = self.background.plan_sleep(self.status_paused_until);
+        self.lookout.look(now);
+        let limit = self.status_paused_until.into_iter().chain(self.lookout.next_look).min();
+        let sleep = self.background.plan_sleep(limit);
+        clock::skip_any_stop_after(Some(sleep.until));
         let mut wanted = Sources::all();
         wanted.set(Sources::STATUS, self.status_paused_until.is_none());
         wanted.set(Sources::FRAMES, sleep.on_frames);
