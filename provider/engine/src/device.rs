@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::error::{Error, Result};
 use crate::logger;
-use crate::runtime::{FrameWatch, Runtime, STARTING, process};
+use crate::runtime::{FrameWatch, Runtime, STARTING, process, sanitizer};
 
 /// The latest device. Each is leaked, since a disowned one's descriptors are no longer its to close.
 static CURRENT: AtomicCell<Option<&'static Device>> = AtomicCell::new(None);
@@ -57,6 +57,13 @@ impl Device {
     #[cold]
     pub fn hold_if_exiting() {
         process::hold_if_exiting();
+    }
+
+    /// Runs `work`, which must not unwind, where ThreadSanitizer does not watch. That cannot see
+    /// the engine's locks, and so would report races under them.
+    #[inline]
+    pub fn unobserved<T>(work: impl FnOnce() -> T) -> T {
+        sanitizer::unobserved(work)
     }
 
     /// What it reports itself as.

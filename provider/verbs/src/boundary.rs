@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use engine::Device;
 use rustix::fs::{OFlags, fcntl_getfl};
 
 /// Why a call failed, as a positive errno.
@@ -99,9 +100,10 @@ pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
         let errno = libc::__errno_location();
         (errno, *errno)
     };
-    let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Errno(libc::EIO)));
+    let result = Device::unobserved(|| catch_unwind(AssertUnwindSafe(body)));
+    let result = result.unwrap_or(Err(Errno(libc::EIO)));
     if result.is_err() {
-        engine::Device::hold_if_exiting();
+        Device::hold_if_exiting();
     }
     // SAFETY: as above.
     unsafe {

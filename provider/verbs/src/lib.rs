@@ -16,6 +16,8 @@ mod boundary;
 mod cm;
 mod context;
 mod cq;
+#[cfg(not(test))]
+mod direct;
 mod driver;
 mod events;
 mod gids;

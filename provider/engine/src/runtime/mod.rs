@@ -1,7 +1,7 @@
 //! Runs the state machines: it owns the locks, the background thread, the descriptors, and what
 //! happens at a fork or an exit.
 //!
-//! Only `linux` and `process` touch the operating system. The rest reaches it through a
+//! Only `linux`, `process` and `sanitizer` touch the host. The rest reaches it through a
 //! [`Platform`], a frame port and a kernel, and so runs unchanged in the simulator.
 
 mod back_pressure;
@@ -24,6 +24,8 @@ mod progress;
 mod queue_pair;
 mod queue_pairs;
 mod receiver;
+#[allow(unsafe_code)]
+pub(crate) mod sanitizer;
 mod scheduler;
 mod state;
 mod status;

@@ -5,6 +5,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
+use crate::runtime::sanitizer::unobserved;
+
 thread_local! {
     static OURS: Cell<bool> = const { Cell::new(false) };
 }
@@ -17,7 +19,7 @@ pub(super) fn spawn<T: Send + 'static>(body: fn(T)) -> io::Result<mpsc::Sender<T
     let start = move || {
         OURS.set(true);
         ask_for_prompt_wakeups();
-        argument.recv().map(body)
+        unobserved(move || _ = argument.recv().map(body));
     };
     // SAFETY: the sets are plain data, and the mask is restored once the thread has inherited it.
     let spawned = unsafe {
