@@ -15,7 +15,7 @@ use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
 use super::link::Link;
-use super::progress::{Answer, BUSY_POLL, BusyPoll, PingPong, WatcherPoll};
+use super::progress::{Answer, BUSY_POLL, BusyPoll, PerThread, PingPong, WatcherPoll};
 use super::queue_pair::QueuePair;
 use super::queue_pairs::QueuePairs;
 use super::receiver::{Arrival, Receiver};
@@ -68,9 +68,9 @@ pub(crate) struct Network {
     pub(crate) connections: Connections,
     pub(crate) queue_pairs: Arc<QueuePairs>,
     pub(super) receiver: CachePadded<Mutex<Receiver>>,
-    busy_polls: [CachePadded<Mutex<BusyPoll>>; ThreadSlot::COUNT],
-    ping_pongs: [CachePadded<Mutex<PingPong>>; ThreadSlot::COUNT],
-    watcher_polls: [CachePadded<Mutex<WatcherPoll>>; ThreadSlot::COUNT],
+    busy_polls: PerThread<Mutex<BusyPoll>>,
+    ping_pongs: PerThread<Mutex<PingPong>>,
+    watcher_polls: PerThread<Mutex<WatcherPoll>>,
 }
 
 impl Network {

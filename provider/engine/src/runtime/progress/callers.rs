@@ -4,12 +4,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use crossbeam::utils::CachePadded;
-
+use super::PerThread;
 use crate::ids::{PollCount, ThreadSlot};
 
 #[derive(Default)]
-pub(crate) struct Callers([CachePadded<Caller>; ThreadSlot::COUNT]);
+pub(crate) struct Callers(PerThread<Caller>);
 
 #[derive(Default)]
 pub(crate) struct Caller {

@@ -16,6 +16,7 @@ use std::sync::atomic;
 
 pub(crate) use busy_poll::{BUSY_POLL, BusyPoll};
 pub(crate) use callers::Callers;
+use crossbeam::utils::CachePadded;
 pub(crate) use ownership::{Ownership, Role, Wake};
 #[cfg(test)]
 pub(crate) use parking::LONGEST_PARK;
@@ -23,3 +24,8 @@ pub(crate) use parking::{Parking, Survey};
 pub(crate) use ping_pong::{Answer, PingPong};
 pub(crate) use run_queues::RunQueues;
 pub(crate) use watcher_poll::WatcherPoll;
+
+use crate::ids::ThreadSlot;
+
+/// A value for each thread slot. It is boxed, since a caller's stack may be as small as a fibre's.
+pub(crate) type PerThread<T> = Box<[CachePadded<T>; ThreadSlot::COUNT]>;

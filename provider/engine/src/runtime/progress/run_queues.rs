@@ -12,6 +12,7 @@ use crossbeam::atomic::AtomicCell;
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
 
+use super::PerThread;
 use crate::ids::{AtomicSlot, ThreadSlot};
 
 /// A thread that has not polled for so long has left. One poll can send for half of it.
@@ -40,8 +41,8 @@ impl Threads {
 pub(crate) struct RunQueues<T> {
     /// Served by whoever comes.
     shared: SegQueue<T>,
-    own: [SegQueue<T>; ThreadSlot::COUNT],
-    polled_at: [CachePadded<AtomicCell<Option<Instant>>>; ThreadSlot::COUNT],
+    own: PerThread<SegQueue<T>>,
+    polled_at: PerThread<AtomicCell<Option<Instant>>>,
     /// The threads that were polling at the last count.
     polling: CachePadded<AtomicU16>,
     next_count: AtomicCell<Option<Instant>>,
@@ -126,7 +127,7 @@ impl<T> RunQueues<T> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.own.iter().chain([&self.shared]).all(SegQueue::is_empty)
+        self.own.iter().all(|queue| queue.is_empty()) && self.shared.is_empty()
     }
 }
 
