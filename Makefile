@@ -13,6 +13,7 @@ demo-packages := iproute2 ibverbs-utils perftest rdmacm-utils
 binding-packages := libclang-14-dev libibverbs-dev librdmacm-dev pkg-config
 guest-packages := busybox-static cpio ethtool kmod libelf1 qemu-system-x86 xz-utils
 program-packages := fio g++ libfabric-bin libgloo-dev libucx-dev python3-pyverbs qperf ucx-utils
+program-packages += iperf3 libiscsi-dev libjemalloc2 libtcmalloc-minimal4 tgt
 test-packages := $(demo-packages) $(binding-packages) $(guest-packages) $(program-packages) \
 	git iputils-ping man-db nftables tshark
 bench-packages := $(test-packages) iperf3
@@ -58,6 +59,7 @@ microbench: build ## Run the criterion benchmarks of the parts
 
 soak: simulate build ## Run the long tests, which `make test` leaves out
 	$(call need,$(test-packages) valgrind)
+	$(call need,ceph-common ceph-mon ceph-osd default-jdk-headless golang-go)
 	$(CARGO) test $(as-root) --locked --workspace -- --ignored soak --skip simulator
 
 SEEDS ?= 100000

@@ -1,0 +1,57 @@
+//! Other things that live in the process: sanitizers, allocators and preloads.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use uwarp_tests::*;
+
+use crate::cases::{Cases, recent_libraries};
+
+/// What a sanitizer says of one of the cases in `mistakes.c`.
+fn report_of(sanitizer: &str, mistake: &str) -> Result<String> {
+    let (cases, net) = (Cases::compile("mistakes.c", sanitizer)?, Pair::new()?);
+    Ok(uwarp().spawn(&net.server, &cases.line(mistake))?.finish()?.stderr)
+}
+
+#[test]
+fn address_sanitizer_reports_only_a_message_that_arrives_in_a_freed_buffer() -> Result<()> {
+    Cases::compile("company.c", "-fsanitize=address")?.pass_on(&uwarp())?;
+    let report = report_of("-fsanitize=address", "a_message_arrives_in_a_freed_buffer")?;
+    assert!(report.contains("heap-use-after-free") && report.contains("WRITE of size"), "{report}");
+    Ok(())
+}
+
+#[test]
+fn thread_sanitizer_reports_only_the_programs_own_race() -> Result<()> {
+    Cases::compile("company.c", "-fsanitize=thread")?.pass_on(&uwarp())?;
+    let report = report_of("-fsanitize=thread", "two_threads_race_after_a_message")?;
+    assert!(report.contains("unguarded") && report.contains("reported 1 warnings"), "{report}");
+    Ok(())
+}
+
+#[test]
+fn other_allocators_serve_the_provider() -> Result<()> {
+    let cases = Cases::compile("company.c", "")?;
+    ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"].iter().try_for_each(|allocator| {
+        let uwarp = uwarp().with("LD_PRELOAD", allocator);
+        // The loader only warns of a preload that it cannot find.
+        let maps = uwarp.spawn(&Host::here(), "cat /proc/self/maps")?.succeed()?;
+        assert!(maps.contains(allocator), "{maps}");
+        cases.pass_on(&uwarp)
+    })
+}
+
+fn symbols(which: &str, library: &Path) -> Result<BTreeSet<String>> {
+    let line = format!("nm -D --without-symbol-versions -j {which} '{}'", library.display());
+    Ok(Host::here().run(&line)?.lines().map(String::from).collect())
+}
+
+#[test]
+fn the_provider_calls_nothing_that_librspreload_replaces() -> Result<()> {
+    let preload = recent_libraries()? + "/rsocket/librspreload.so";
+    let replaced = symbols("--defined-only", preload.as_ref())?;
+    let called = symbols("--undefined-only", &uwarp().path().with_file_name("libuwarp_verbs.so"))?;
+    assert!(replaced.contains("socket") && called.contains("memcpy"));
+    assert_eq!(&replaced & &called, BTreeSet::new(), "add these to provider/verbs/src/direct.rs");
+    Ok(())
+}
