@@ -13,7 +13,7 @@ pub(crate) fn source(name: &str) -> PathBuf {
 /// One file of cases, compiled.
 pub(crate) struct Cases {
     text: String,
-    program: Program,
+    pub(crate) program: Program,
 }
 
 impl Cases {

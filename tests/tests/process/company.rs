@@ -1,11 +1,13 @@
-//! Other things that live in the process: sanitizers, allocators and preloads.
+//! Other things that live in the process: sanitizers, allocators, preloads and runtimes.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
 use uwarp_tests::*;
 
-use crate::cases::{Cases, recent_libraries};
+use crate::cases::{Cases, recent_libraries, source};
 
 /// What a sanitizer says of one of the cases in `mistakes.c`.
 fn report_of(sanitizer: &str, mistake: &str) -> Result<String> {
@@ -39,6 +41,31 @@ fn other_allocators_serve_the_provider() -> Result<()> {
         assert!(maps.contains(allocator), "{maps}");
         cases.pass_on(&uwarp)
     })
+}
+
+/// Runs the command line that `host` makes for `company.c` as a library.
+fn hosted(host: impl Fn(&Path) -> Result<String>) -> Result<()> {
+    let library = Cases::compile("company.c", "-shared -fPIC -Wl,-Bsymbolic")?;
+    let line = host(&library.program.path())?;
+    assert_eq!(uwarp().spawn(&Host::new("host")?, &line)?.succeed()?, "verified\n");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a large package"]
+fn soak_a_go_program_trades_messages() -> Result<()> {
+    hosted(|library| {
+        let (mut go, program) = (Command::new("go"), library.with_file_name("host"));
+        go.args(["build", "-o"]).arg(&program).arg(source("host.go")).env("CGO_LDFLAGS", library);
+        Host::here().start(go)?.within(Duration::from_mins(3)).succeed()?;
+        Ok(format!("'{}'", program.display()))
+    })
+}
+
+#[test]
+#[ignore = "needs a large package"]
+fn soak_a_java_program_trades_messages() -> Result<()> {
+    hosted(|library| Ok(format!("java '{}' '{}'", source("Host.java").display(), library.display())))
 }
 
 fn symbols(which: &str, library: &Path) -> Result<BTreeSet<String>> {

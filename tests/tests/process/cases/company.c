@@ -36,3 +36,15 @@ CASE(threads_poll_and_sleep_for_their_messages)
 	trade_messages(NULL);
 	converse(NULL);
 }
+
+/* For Go, when this file is a library. */
+void work(void)
+{
+	host.s_addr = htonl(INADDR_LOOPBACK);
+	threads_poll_and_sleep_for_their_messages();
+}
+
+void Java_Host_work(void)
+{
+	work();
+}
