@@ -13,7 +13,7 @@ demo-packages := iproute2 ibverbs-utils perftest rdmacm-utils
 binding-packages := libclang-14-dev libibverbs-dev librdmacm-dev pkg-config
 guest-packages := busybox-static cpio ethtool kmod libelf1 qemu-system-x86 xz-utils
 program-packages := fio g++ libfabric-bin libgloo-dev libucx-dev python3-pyverbs qperf ucx-utils
-program-packages += iperf3 libiscsi-dev libjemalloc2 libtcmalloc-minimal4 tgt
+program-packages += iperf3 libiscsi-dev libjemalloc2 libtcmalloc-minimal4 socat tgt
 test-packages := $(demo-packages) $(binding-packages) $(guest-packages) $(program-packages) \
 	git iputils-ping man-db nftables tshark
 bench-packages := $(test-packages) iperf3

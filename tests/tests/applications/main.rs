@@ -2,6 +2,7 @@
 
 mod fio;
 mod frameworks;
+mod iser;
 mod libfabric;
 mod loaders;
 mod mpi;
@@ -10,5 +11,6 @@ mod pingpongs;
 mod qperf;
 mod rdmacm;
 mod releases;
+mod rspreload;
 mod support;
 mod ucx;
