@@ -65,7 +65,9 @@ fn soak_a_go_program_trades_messages() -> Result<()> {
 #[test]
 #[ignore = "needs a large package"]
 fn soak_a_java_program_trades_messages() -> Result<()> {
-    hosted(|library| Ok(format!("java '{}' '{}'", source("Host.java").display(), library.display())))
+    hosted(|library| {
+        Ok(format!("java '{}' '{}'", source("Host.java").display(), library.display()))
+    })
 }
 
 fn symbols(which: &str, library: &Path) -> Result<BTreeSet<String>> {

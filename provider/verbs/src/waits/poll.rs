@@ -7,7 +7,7 @@ use libc::{nfds_t, pollfd, sigset_t, timespec};
 use super::PASS;
 use super::marks::{self, Mark};
 use super::sleep::{self, Call};
-use super::table::{self, Table};
+use super::table::{self, PUBLISHED, Table};
 use crate::boundary::{Errno, Result};
 
 const READABLE: c_short = libc::POLLIN | libc::POLLRDNORM;
@@ -61,26 +61,24 @@ pub(super) fn prepare(table: &mut Table, may_sleep: bool, fds: &mut [pollfd]) ->
     has_channel
 }
 
+fn ask(fds: &mut [pollfd]) -> Result<()> {
+    let mut no_time = timespec { tv_sec: 0, tv_nsec: 0 };
+    let (list, count, time) = (fds.as_mut_ptr(), fds.len(), &raw mut no_time);
+    // SAFETY: the list and the timeout are borrowed for the call.
+    Errno::check(unsafe { libc::syscall(libc::SYS_ppoll, list, count, time, 0usize, 0usize) })
+        .map(drop)
+}
+
 /// Fills in `revents`.
 pub(super) fn look(fds: &mut [pollfd], ask_kernel: bool) -> Result<()> {
     fds.iter_mut().for_each(|entry| entry.revents = 0);
-    let mut outcome = Ok(());
-    if ask_kernel {
-        let mut no_time = timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the list and the timeout are borrowed for the call.
-        let status = unsafe {
-            libc::syscall(
-                libc::SYS_ppoll,
-                fds.as_mut_ptr(),
-                fds.len(),
-                &raw mut no_time,
-                0usize,
-                0usize,
-            )
-        };
-        outcome = Errno::check(status).map(drop);
-    }
+    let published = PUBLISHED.get();
+    let mut outcome = if ask_kernel { ask(fds) } else { Ok(()) };
     let mut table = table::lock();
+    // An event that was published in between would be missed in both places.
+    if outcome.is_ok() && published != PUBLISHED.get() {
+        outcome = ask(fds);
+    }
     for entry in fds.iter_mut().filter(|entry| marks::get(entry.fd) == Some(Mark::Channel)) {
         if let Some(channel) = table.channel(entry.fd).filter(|channel| channel.keeps_events()) {
             channel.habit.reported();
