@@ -214,7 +214,7 @@ impl ControlPlane {
     ) -> Arc<SharedConnection> {
         let tuple = connection.tcp().tuple();
         let make = |id| Arc::new(SharedConnection::new(id, connection, attachment, owner));
-        let shared = self.data.table.insert(tuple, make);
+        let shared = self.data.table.insert(tuple, Box::new(make)); // Spares the stack its copies.
         endpoint.register(shared.id, opening);
         shared
     }
