@@ -52,9 +52,9 @@ impl Device {
         CURRENT.load().filter(|device| device.0.require_own().is_ok())
     }
 
-    /// For a caller that is about to report an error. While another thread exits, it waits for the
-    /// process to end, since the exit's closes may be the cause.
-    #[cold]
+    /// While another thread exits, waits for the process to end. The caller's news for the program,
+    /// such as an error or a flush, may be only the work of that exit.
+    #[inline]
     pub fn hold_if_exiting() {
         process::hold_if_exiting();
     }

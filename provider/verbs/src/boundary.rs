@@ -92,7 +92,7 @@ const PTHREAD_CANCEL_DISABLE: c_int = 1;
 ///
 /// Cancellation is put off meanwhile: it would unwind out of a system call with locks held.
 #[inline]
-pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn shield<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut state = 0;
     // SAFETY: `state` has room for the old state; and every thread has an errno.
     let (errno, earlier) = unsafe {
@@ -102,15 +102,22 @@ pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     };
     let result = Device::unobserved(|| catch_unwind(AssertUnwindSafe(body)));
     let result = result.unwrap_or(Err(Errno(libc::EIO)));
-    if result.is_err() {
-        Device::hold_if_exiting();
-    }
     // SAFETY: as above.
     unsafe {
         pthread_setcancelstate(state, &raw mut state);
         *errno = result.as_ref().map_or_else(|failure| failure.0, |_| earlier);
     }
     result
+}
+
+/// Like [`shield`], for a call whose outcome may show the closes of another thread's exit.
+#[inline]
+pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    shield(|| {
+        let result = body();
+        Device::hold_if_exiting();
+        result
+    })
 }
 
 /// For a call that returns zero or an errno.

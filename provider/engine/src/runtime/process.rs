@@ -106,7 +106,8 @@ fn linger(network: &Network, resources: &Resources) {
 }
 
 /// Lingering lets threads run that the exit would have ended. One that is about to learn of our
-/// closes by an error waits here for that end.
+/// closes waits here for that end.
+#[inline]
 pub(crate) fn hold_if_exiting() {
     // A signal handler that runs on top of the exit has nobody to wait for.
     while HELD_UNTIL.load().is_some_and(|until| Instant::now() < until) && !EXITING.get() {

@@ -18,7 +18,7 @@ use super::PASS;
 use super::marks;
 use super::signals::Blocked;
 use super::table::{self, KEPT, PUBLISHED, Table};
-use crate::boundary::{Errno, Result, guard};
+use crate::boundary::{Errno, Result, shield};
 
 /// libc's `ppoll`, which unlike the system call is a cancellation point.
 pub(crate) type Ppoll =
@@ -190,7 +190,7 @@ fn nullable<T>(value: Option<&T>) -> *const T {
 fn with_held(step: impl FnOnce(&mut Held) -> Result<Step>) -> Result<Step> {
     let run = |held: &RefCell<Held>| {
         let held = &mut *held.try_borrow_mut().ok()?;
-        Some(guard(|| {
+        Some(shield(|| {
             held.wake();
             let outcome = step(held);
             if let Some(watch) = held.watch.take_if(|_| matches!(outcome, Ok(Step::Return(1..)))) {
