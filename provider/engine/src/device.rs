@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::error::{Error, Result};
 use crate::logger;
-use crate::runtime::{FrameWatch, Runtime, STARTING, process, sanitizer};
+use crate::runtime::{FrameWatch, Runtime, STARTING, Surroundings, process, sanitizer};
 
 /// The latest device. Each is leaked, since a disowned one's descriptors are no longer its to close.
 static CURRENT: AtomicCell<Option<&'static Device>> = AtomicCell::new(None);
@@ -43,6 +43,14 @@ impl Device {
         process::adopt(&device.0);
         CURRENT.store(Some(device));
         Ok(device)
+    }
+
+    /// Starts the network now if the caller has `CAP_NET_RAW`, which it is about to give up.
+    pub fn start_while_privileged() -> Result<()> {
+        if Surroundings::of_caller().has_net_raw {
+            Self::current()?.runtime().network()?;
+        }
+        Ok(())
     }
 
     /// The device that [`current`](Self::current) last gave, unless it is known to be unusable. It

@@ -45,6 +45,7 @@ pub(crate) struct Driver {
 struct Provider {
     drivers: [Driver; 2],
     waits: &'static Hooks,
+    keep_privilege: extern "C" fn(),
     /// By descriptor number: zero, or the [`mark`] of the socket that was opened there.
     ///
     /// We do not see `close`, so an entry may be stale. Checking one takes no lock, because the
@@ -61,10 +62,12 @@ extern "C" fn uwarp_attach(
     verbs: Driver,
     cm: Driver,
     waits: &'static Hooks,
+    keep_privilege: extern "C" fn(),
 ) -> Option<next::Ppoll> {
     PROVIDER.get_or_init(|| Provider {
         drivers: [verbs, cm],
         waits,
+        keep_privilege,
         // SAFETY: zero is a valid `AtomicU64`. Pages that are never written cost no memory.
         marks: unsafe { Box::new_zeroed_slice(MAX_DESCRIPTORS).assume_init() },
     });
@@ -73,6 +76,10 @@ extern "C" fn uwarp_attach(
 
 pub(crate) fn is_attached() -> bool {
     PROVIDER.get().is_some()
+}
+
+pub(crate) fn announce_loss_of_privilege() {
+    PROVIDER.get().inspect(|provider| (provider.keep_privilege)());
 }
 
 #[inline]

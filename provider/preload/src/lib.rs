@@ -15,6 +15,7 @@ mod forks;
 mod gids;
 mod next;
 mod paths;
+mod privilege;
 mod sanitizers;
 mod shield;
 mod version;

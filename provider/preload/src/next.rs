@@ -108,6 +108,7 @@ extern "C" fn look_up_all() {
     let _ = (WRITE.get(), SOCKET.get(), FSTAT.get(), FSTAT64.get());
     std::sync::LazyLock::force(&crate::paths::SYSFS);
     crate::files::look_up_all();
+    crate::privilege::look_up_all();
     crate::waits::look_up_all();
 }
 

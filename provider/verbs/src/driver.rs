@@ -5,6 +5,10 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use engine::Device;
+use rustix::process::getpid;
 
 use crate::abi::device::ibv_context;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
@@ -124,6 +128,20 @@ struct Driver(
     Option<extern "C" fn(c_int, libc::ino_t) -> bool>,
 );
 
+type Attach =
+    extern "C" fn(Driver, Driver, &'static waits::Hooks, extern "C" fn()) -> Option<waits::Ppoll>;
+
+/// The process that last opened the device.
+static OPENER: AtomicI32 = AtomicI32::new(0);
+
+/// The program is about to change its user or its capabilities. A child that does so on its way to
+/// `exec` must be left alone.
+extern "C" fn keep_privilege() {
+    if OPENER.load(Ordering::Relaxed) == getpid().as_raw_pid() {
+        let _ = guard(|| Ok(Device::start_while_privileged().is_ok()));
+    }
+}
+
 /// Opens an event channel of the connection manager's, and tells the wait hooks of it.
 extern "C" fn open_cm() -> c_int {
     let fd = cm::open();
@@ -139,13 +157,18 @@ extern "C" fn claim_cm(fd: c_int, inode: libc::ino_t) -> bool {
 extern "C" fn register() {
     let _ = guard(|| {
         // SAFETY: that is its prototype. Without the preload library there is no device to serve.
-        let attach: extern "C" fn(Driver, Driver, &'static waits::Hooks) -> Option<waits::Ppoll> =
+        let attach: Attach =
             unsafe { function(libc::RTLD_DEFAULT, c"uwarp_attach") }.ok_or(Errno(libc::ENODEV))?;
         // Its first call takes a lock, which a fork by another thread must not catch held.
         crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
         let verbs = Driver(uverbs::open, uverbs::write, None);
-        let ppoll = attach(verbs, Driver(open_cm, cm::write, Some(claim_cm)), &waits::HOOKS);
+        let ppoll = attach(
+            verbs,
+            Driver(open_cm, cm::write, Some(claim_cm)),
+            &waits::HOOKS,
+            keep_privilege,
+        );
         ppoll.inspect(|&ppoll| waits::sleep_with(ppoll));
         // SAFETY: libibverbs keeps the pointer, which is to a static.
         unsafe { (LIBRARY.get_or_init(|| found).register)(&raw const DEVICE_OPS) };
@@ -193,6 +216,7 @@ unsafe extern "C" fn alloc_context(
     // SAFETY: the block is zeroed, and has room for a `Context` at the offset.
     pointer(|| unsafe {
         let library = library()?;
+        OPENER.store(getpid().as_raw_pid(), Ordering::Relaxed);
         let size = library.context_offset + size_of::<Context>() + SPARE;
         let block = (library.new_context)(device, cmd_fd, size, 0, 0);
         if block.is_null() {

@@ -15,7 +15,9 @@ use crate::error::{Error, Result, require};
 use crate::ids::{ListenerId, QpNumber, ResolutionId};
 use crate::logger::explain;
 use crate::queues::Attachment;
-use crate::runtime::{Acceptor, Dial, Network, Owner, Runtime, SharedConnection};
+use crate::runtime::{
+    Acceptor, Dial, Network, Owner, Runtime, SharedConnection, require_same_namespace,
+};
 use crate::sync::Mutex;
 
 /// A setting of a CM id.
@@ -99,6 +101,12 @@ impl CmId {
         Ok(self.state.lock())
     }
 
+    /// The network, for a call that may take a port.
+    fn network_here(&self) -> Result<&Network> {
+        require_same_namespace(&self.runtime)?;
+        self.runtime.network()
+    }
+
     /// Changes a setting. Those of the bind have no effect after it.
     pub fn set_option(&self, option: CmOption) -> Result<()> {
         let mut state = self.lock()?;
@@ -126,7 +134,7 @@ impl CmId {
 
     /// Takes an address and port, or any port if it is 0, in the host's own port space.
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
-        let network = self.runtime.network()?;
+        let network = self.network_here()?;
         let mut state = self.lock()?;
         require(matches!(state.stage, Stage::Idle) && state.lease.is_none(), "the id is bound")?;
         state.bind(network, address).map(drop)
@@ -135,7 +143,7 @@ impl CmId {
     /// Starts to take requests, on any IPv4 address and port if unbound. A `backlog` of 0 is the
     /// largest.
     pub fn listen(&self, backlog: usize) -> Result<()> {
-        let network = self.runtime.network()?;
+        let network = self.network_here()?;
         let mut state = self.lock()?;
         let observer = state.idle_observer()?;
         let lease = match state.lease {
@@ -169,7 +177,7 @@ impl CmId {
         destination: SocketAddr,
         timeout: Duration,
     ) -> Result<()> {
-        let network = self.runtime.network()?;
+        let network = self.network_here()?;
         let mut state = self.lock()?;
         if state.target(network, Resolution::Failed).is_some() {
             state.leave_stage(network);

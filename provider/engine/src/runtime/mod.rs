@@ -1,8 +1,8 @@
 //! Runs the state machines: it owns the locks, the background thread, the descriptors, and what
 //! happens at a fork or an exit.
 //!
-//! Only `linux`, `process` and `sanitizer` touch the host. The rest reaches it through a
-//! [`Platform`], a frame port and a kernel, and so runs unchanged in the simulator.
+//! Only `linux`, `process`, `sanitizer` and `surroundings` touch the host. The rest reaches it
+//! through a [`Platform`], a frame port and a kernel, and so runs unchanged in the simulator.
 
 mod back_pressure;
 mod background;
@@ -29,6 +29,7 @@ pub(crate) mod sanitizer;
 mod scheduler;
 mod state;
 mod status;
+mod surroundings;
 
 #[cfg(test)]
 pub(crate) use background::{Background, Sleep};
@@ -44,3 +45,4 @@ pub(crate) use queue_pair::QueuePair;
 pub(crate) use scheduler::Platform;
 pub use state::FrameWatch;
 pub(crate) use state::Runtime;
+pub(crate) use surroundings::{Surroundings, require_same_namespace};

@@ -16,7 +16,7 @@ use crate::queues::{
     Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, Reliability, SendQueue,
     SendRequest, Sge, WorkId,
 };
-use crate::runtime::{Answer, Network, QueuePair, Runtime};
+use crate::runtime::{Answer, Network, QueuePair, Runtime, require_same_namespace};
 use crate::sync::{Mutex, Use};
 
 /// What a queue pair is made from.
@@ -48,6 +48,7 @@ impl Qp {
 
     /// Makes a datagram queue pair, in the same state as a reliable one.
     pub fn new_datagram(pd: &Pd, init: QpInit) -> Result<Self> {
+        require_same_namespace(pd.runtime())?;
         Self::of(Service::Datagram, pd, init)
     }
 
@@ -121,6 +122,7 @@ impl Qp {
     /// Goes from init to ready-to-receive, with the queue pair `peer` at `address` as its peer.
     pub fn connect_to(&self, address: AddressVector, peer: QpNumber) -> Result<()> {
         require(peer.0 < 1 << 24, "a queue pair's number has 24 bits")?;
+        require_same_namespace(&self.runtime)?;
         self.network()?.link(&self.pair, address, peer)
     }
 

@@ -27,3 +27,42 @@ CASE(a_fibre_with_a_stack_of_32_kib_can_be_the_first_caller)
 	makecontext(&fibre, converse_and_sleep, 0);
 	CHECK(!swapcontext(&caller, &fibre));
 }
+
+static int has_packet_socket(void)
+{
+	char table[4096] = "";
+	CHECK(read(open("/proc/net/packet", O_RDONLY), table, sizeof table - 1) > 0);
+	return strchr(table, '\n')[1];
+}
+
+/* siw refuses every verb after this. */
+UWARP_CASE(a_process_that_opened_the_device_as_root_keeps_our_tcp_as_another_user)
+{
+	struct ibv_context **devices = rdma_get_devices(NULL);
+	CHECK(devices && *devices && !has_packet_socket());
+	CHECK(!setgid(65534) && !setuid(65534));
+	converse(NULL);
+	/* For longer than a network that nothing uses would last. */
+	sleep(3);
+	greet(connected());
+	CHECK(has_packet_socket());
+}
+
+static void enter_new_namespace(void)
+{
+	CHECK(!unshare(CLONE_NEWNET) && !system("ip link set lo up"));
+	host.s_addr = htonl(INADDR_LOOPBACK);
+}
+
+/* siw serves only the first namespace. */
+UWARP_CASE(a_bind_in_another_namespace_fails_and_old_connections_carry_on)
+{
+	struct pair *pair = connected();
+	enter_new_namespace();
+	int said = memfd_create("said", 0);
+	char line[256] = "";
+	CHECK(dup2(said, STDERR_FILENO) >= 0);
+	FAILS(bind_to(new_id(), 0), ENODEV);
+	CHECK(pread(said, line, sizeof line - 1, 0) > 0 && strstr(line, "network namespace"));
+	greet(pair);
+}

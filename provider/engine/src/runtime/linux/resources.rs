@@ -13,6 +13,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::spawn;
 use crate::logger;
+use crate::runtime::Surroundings;
 use crate::runtime::scheduler::Platform;
 use crate::transport::PacketPort;
 
@@ -20,6 +21,7 @@ pub(crate) struct Resources {
     pub(super) tripwire: Tripwire,
     /// What standard error was at the start.
     stderr: Option<Inode>,
+    pub(crate) started_in: Surroundings,
     disowned: Arc<AtomicBool>,
     port: Arc<PacketPort>,
     /// The tracker's descriptor, to wait on without the endpoint's lock.
@@ -44,6 +46,7 @@ impl Resources {
         Ok(Self {
             tripwire,
             stderr: Inode::of(io::stderr()).ok(),
+            started_in: Surroundings::of_caller(),
             disowned,
             port,
             paths: set_aside(tracker.as_fd().try_clone_to_owned()?),
