@@ -27,3 +27,11 @@ pub const PROVIDER_ABIS: [u32; 5] = [34, 57, 59, 64, 65];
 /// The line to show when the process's libibverbs is none of those.
 pub const UNKNOWN_RDMA_CORE: &str = "uwarp: this libibverbs has a provider ABI that uwarp does \
     not know: use rdma-core 36 to 65, or a newer uwarp";
+
+/// The names that `uwarp run --beside` and the preload library agree on.
+pub mod beside {
+    /// The last part of a `SYSFS_PATH` that also shows the host's own devices.
+    pub const TREE: &str = "beside";
+    /// Our verbs device file there. The kernel's numbers end just below.
+    pub const VERBS_NODE: &str = "uverbs8192";
+}
