@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use control::Settings;
 
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, beside};
 use crate::{help, sigpipe, style};
 
 /// The statuses that a shell gives in the same cases.
@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// cannot talk to a real RoCE adapter
     #[arg(long = "as", value_name = "ADAPTER", value_parser = ["iwarp", "roce"], ignore_case = true)]
     adapter: Option<String>,
+    /// Leave the host's own RDMA devices in sight. The connection manager still serves only uwarp0
+    #[arg(long)]
+    beside: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
@@ -34,7 +37,11 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let variables = Runtime::prepare()?.variables(std::env::var_os("LD_PRELOAD"));
     let adapter = args.adapter.as_ref().map(|adapter| ("UWARP_AS", adapter));
     let mut command = Command::new(program);
-    let error = sigpipe::pass_on(command.args(arguments).envs(variables).envs(adapter)).exec();
+    command.args(arguments).envs(variables).envs(adapter);
+    if args.beside {
+        command.env("SYSFS_PATH", beside::prepare()?);
+    }
+    let error = sigpipe::pass_on(&mut command).exec();
     let (cause, status) = match error.kind() {
         ErrorKind::NotFound => ("no such program".to_owned(), NOT_FOUND),
         _ => (error.to_string(), NOT_EXECUTABLE),

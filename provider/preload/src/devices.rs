@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::waits::Hooks;
-use crate::{errno, fail, next};
+use crate::{errno, fail, next, paths};
 
 /// Linux's default ceiling on descriptor numbers (`fs.nr_open`).
 const MAX_DESCRIPTORS: usize = 1 << 20;
@@ -113,9 +113,11 @@ impl Device {
             return None;
         }
         // SAFETY: by the contract above.
-        match unsafe { CStr::from_ptr(path) }.to_bytes() {
-            b"/dev/infiniband/uverbs0" => Some(Self::Verbs),
-            b"/dev/infiniband/rdma_cm" => Some(Self::Cm),
+        let name = unsafe { CStr::from_ptr(path) }.to_bytes().strip_prefix(b"/dev/infiniband/")?;
+        let verbs = if paths::is_beside() { control::beside::VERBS_NODE } else { "uverbs0" };
+        match name {
+            b"rdma_cm" => Some(Self::Cm),
+            _ if name == verbs.as_bytes() => Some(Self::Verbs),
             _ => None,
         }
     }

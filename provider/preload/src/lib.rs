@@ -13,6 +13,7 @@ mod devices;
 mod files;
 mod forks;
 mod gids;
+mod netlink;
 mod next;
 mod paths;
 mod privilege;
@@ -72,7 +73,6 @@ unsafe fn write_any(fd: c_int, bytes: *const c_void, len: usize) -> isize {
 macro_rules! hooks {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        #[allow(unused_unsafe)]
         unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $result {
             // SAFETY: the caller keeps the contract of the function of this name.
             unsafe { $body }
@@ -91,11 +91,4 @@ hooks! {
         fstat_with(&next::FSTAT64, fd, out);
 
     fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize = write_any(fd, bytes, len);
-
-    // libibverbs reads sysfs only if the kernel's RDMA netlink family is missing.
-    fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int = match next::SOCKET.get() {
-        _ if domain == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA => fail(libc::EPROTONOSUPPORT),
-        Some(socket) => socket(domain, kind, protocol),
-        None => fail(libc::ENOSYS),
-    };
 }

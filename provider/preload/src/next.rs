@@ -51,12 +51,15 @@ fn look_up(name: &CStr) -> *mut c_void {
 
 /// `RTLD_NEXT` misses a libibverbs that came with a plug-in, such as a Python module.
 fn in_libibverbs(name: &CStr) -> *mut c_void {
-    // SAFETY: the names are C strings. The handle stays open, and so the address valid.
-    unsafe {
-        let library =
-            libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        if library.is_null() { library } else { libc::dlsym(library, name.as_ptr()) }
-    }
+    let library = libibverbs();
+    // SAFETY: the name is a C string. The handle stays open, and so the address valid.
+    if library.is_null() { library } else { unsafe { libc::dlsym(library, name.as_ptr()) } }
+}
+
+/// A handle on the process's libibverbs, or null if it has none.
+pub(crate) fn libibverbs() -> *mut c_void {
+    // SAFETY: the name is a C string.
+    unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }
 }
 
 // Those that may sleep are cancellation points, so `pthread_cancel` unwinds out of them.

@@ -12,6 +12,12 @@ use crate::attributes::Attribute;
 pub(crate) static SYSFS: LazyLock<Option<CString>> =
     LazyLock::new(|| CString::new(std::env::var_os("SYSFS_PATH")?.into_vec()).ok());
 
+/// Whether our tree also shows the host's own devices.
+pub(crate) fn is_beside() -> bool {
+    let last = SYSFS.as_ref().and_then(|path| path.as_bytes().rsplit(|&byte| byte == b'/').next());
+    last == Some(control::beside::TREE.as_bytes())
+}
+
 /// The directories that ours stand in for, each with its place under `SYSFS_PATH`.
 const REPLACED: [(&str, &str); 3] = [
     ("/sys/class/infiniband", "/class/infiniband"),

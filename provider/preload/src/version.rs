@@ -11,8 +11,7 @@ use std::sync::Once;
 pub(crate) fn is_supported() -> bool {
     // SAFETY: the names are C strings, and the handle is used only while it is open.
     let is_known = unsafe {
-        let library =
-            libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let library = crate::next::libibverbs();
         if library.is_null() {
             return true;
         }

@@ -14,7 +14,7 @@ use crate::abi::device::ibv_context;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
 use crate::boundary::{Errno, Result, guard, pointer};
 use crate::context::Context;
-use crate::{ah, cm, context, cq, memory, qp, query, srq, uverbs, waits};
+use crate::{ah, cm, context, cq, kernel_drivers, memory, qp, query, srq, uverbs, waits};
 
 /// Our operation for a slot. For the rest libibverbs has stubs that answer `EOPNOTSUPP`.
 fn operation(slot: &str) -> *const () {
@@ -193,10 +193,18 @@ static DEVICE_OPS: verbs_device_ops = verbs_device_ops {
     uninit_device: libc::free,
 };
 
-unsafe extern "C" fn match_device(device: *const verbs_sysfs_dev) -> bool {
-    // SAFETY: libibverbs passes a device that it has filled in.
-    let name = CStr::from_bytes_until_nul(unsafe { &(*device).ibdev_name });
-    name.is_ok_and(|name| name.to_bytes() == control::DEVICE_NAME.as_bytes())
+/// libibverbs asks us before the installed providers, which lets us complete a real device for them.
+unsafe extern "C" fn match_device(device: *mut verbs_sysfs_dev) -> bool {
+    // SAFETY: libibverbs passes a device that it has filled in, under its lock.
+    let verbs_sysfs_dev { ibdev_name, driver_id, .. } = unsafe { &mut *device };
+    let Ok(name) = CStr::from_bytes_until_nul(ibdev_name) else { return false };
+    let is_ours = name.to_bytes() == control::DEVICE_NAME.as_bytes();
+    if !is_ours
+        && let Ok(Some(id)) = guard(|| Ok(kernel_drivers::driver_id(name.to_bytes_with_nul())))
+    {
+        *driver_id = id;
+    }
+    is_ours
 }
 
 extern "C" fn alloc_device(_: *const verbs_sysfs_dev) -> *mut c_void {

@@ -21,6 +21,7 @@ mod direct;
 mod driver;
 mod events;
 mod gids;
+mod kernel_drivers;
 mod memory;
 mod object;
 mod process;

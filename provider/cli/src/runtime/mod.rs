@@ -3,6 +3,7 @@
 //! An installation has a complete one in `lib/uwarp`. A build tree, or a lone executable that
 //! carries its libraries, gets one in a place that only the user can write.
 
+pub(crate) mod beside;
 mod libraries;
 mod private_dir;
 mod tree;

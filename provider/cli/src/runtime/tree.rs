@@ -14,19 +14,23 @@ use control::{DEVICE_NAME, GID_TABLE_LENGTH, NODE_GUID, PROVIDER_ABIS};
 use super::libraries::PROVIDER;
 
 pub(super) const SYSFS: &str = "sysfs";
+const VERBS_NODE: &str = "uverbs0";
 
 /// libibverbs appends `-rdmavNN.so`, with the number of its private ABI.
 pub(super) const DRIVER: &str = "libuwarp";
 
 pub(super) fn write(dir: &Path) -> Result<()> {
-    for (path, text) in sysfs(dir) {
-        ensure_file(&path, text.as_bytes())?;
-    }
+    write_sysfs(&dir.join(SYSFS), VERBS_NODE)?;
     driver_names(dir).try_for_each(|name| ensure_link(&name, Path::new(PROVIDER)))
 }
 
+/// `node` names the verbs device file.
+pub(super) fn write_sysfs(root: &Path, node: &str) -> Result<()> {
+    sysfs(root, node).try_for_each(|(path, text)| ensure_file(&path, text.as_bytes()))
+}
+
 pub(super) fn is_complete(dir: &Path) -> bool {
-    sysfs(dir).all(|(path, text)| holds(&path, text.as_bytes()))
+    sysfs(&dir.join(SYSFS), VERBS_NODE).all(|(path, text)| holds(&path, text.as_bytes()))
         && driver_names(dir).all(|name| name.exists())
 }
 
@@ -34,24 +38,24 @@ fn driver_names(dir: &Path) -> impl Iterator<Item = PathBuf> {
     PROVIDER_ABIS.iter().map(|abi| dir.join(format!("{DRIVER}-rdmav{abi}.so")))
 }
 
-fn sysfs(dir: &Path) -> impl Iterator<Item = (PathBuf, String)> {
+fn sysfs(root: &Path, node: &str) -> impl Iterator<Item = (PathBuf, String)> {
     let guid =
         [48, 32, 16, 0].map(|shift| format!("{:04x}", (NODE_GUID >> shift) as u16)).join(":");
-    let verbs = dir.join(SYSFS).join("class/infiniband_verbs");
-    let device = dir.join(SYSFS).join("class/infiniband").join(DEVICE_NAME);
-    let (port, nodes) = (device.join("ports/1"), dir.join(SYSFS).join("dev/infiniband"));
+    let verbs = root.join("class/infiniband_verbs");
+    let device = root.join("class/infiniband").join(DEVICE_NAME);
+    let (port, nodes) = (device.join("ports/1"), root.join("dev/infiniband"));
     // These are only there to be listed. The preload answers whoever opens one.
     let placeholders = ["gids", "gid_attrs/types", "gid_attrs/ndevs"]
         .map(|table| port.join(table))
         .into_iter()
         .flat_map(|table| (0..GID_TABLE_LENGTH).map(move |index| table.join(index.to_string())))
-        .chain(["uverbs0", "rdma_cm"].map(|name| nodes.join(name)));
+        .chain([node, "rdma_cm"].map(|name| nodes.join(name)));
     [
         (verbs.join("abi_version"), "6"),
-        (verbs.join("uverbs0/abi_version"), "1"),
-        (verbs.join("uverbs0/ibdev"), DEVICE_NAME),
+        (verbs.join(node).join("abi_version"), "1"),
+        (verbs.join(node).join("ibdev"), DEVICE_NAME),
         // The numbers of /dev/null, which the preload opens in the device's place.
-        (verbs.join("uverbs0/dev"), "1:3"),
+        (verbs.join(node).join("dev"), "1:3"),
         (device.join("node_type"), "4: RNIC"),
         (device.join("node_guid"), &guid),
         (port.join("pkeys/0"), "0xffff"),

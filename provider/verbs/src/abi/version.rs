@@ -74,7 +74,7 @@ pub(crate) struct verbs_device_ops {
     pub(crate) match_max_abi_version: u32,
     pub(crate) match_table: *const c_void,
     pub(crate) static_providers: *const c_void,
-    pub(crate) match_device: unsafe extern "C" fn(*const verbs_sysfs_dev) -> bool,
+    pub(crate) match_device: unsafe extern "C" fn(*mut verbs_sysfs_dev) -> bool,
     pub(crate) alloc_context: unsafe extern "C" fn(*mut c_void, c_int, *mut c_void) -> *mut c_void,
     pub(crate) import_context: *const c_void,
     pub(crate) alloc_device: extern "C" fn(*const verbs_sysfs_dev) -> *mut c_void,
@@ -84,7 +84,7 @@ pub(crate) struct verbs_device_ops {
 // SAFETY: its pointers are null or point to constants.
 unsafe impl Sync for verbs_device_ops {}
 
-/// Its fields up to the device's name.
+/// Its fields up to the driver's id.
 #[repr(C)]
 pub(crate) struct verbs_sysfs_dev {
     entry: [usize; 2],
@@ -94,6 +94,10 @@ pub(crate) struct verbs_sysfs_dev {
     sysfs_name: [u8; 64],
     sysfs_cdev: libc::dev_t,
     pub(crate) ibdev_name: [u8; 64],
+    ibdev_path: [u8; 256],
+    modalias: [u8; 512],
+    node_guid: u64,
+    pub(crate) driver_id: u32,
 }
 
 /// More than `verbs_device` needs (712 bytes). libibverbs fills all of it.
