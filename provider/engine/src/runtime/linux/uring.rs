@@ -1,15 +1,17 @@
 //! An io_uring that only waits for descriptors, and whose own descriptor is set aside.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
-use std::{io, ptr};
+use std::{io, ptr, thread};
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
 use rustix::event::PollFlags;
 
+use crate::runtime::sanitizer::unobserved;
+
 pub(super) struct Uring {
-    /// Serves only for its mappings, which stay for good: the number that it knows is closed.
+    /// Serves only for its mappings: the number that it knows is closed.
     queues: ManuallyDrop<IoUring>,
     descriptor: OwnedFd,
 }
@@ -21,7 +23,7 @@ impl Uring {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let queues = ManuallyDrop::new(queues);
-        // SAFETY: `queues` is never dropped, and makes no system call from here on.
+        // SAFETY: `queues` makes no system call until its drop, which is kept from that number.
         let descriptor = unsafe { OwnedFd::from_raw_fd(queues.as_raw_fd()) };
         Ok(Self { queues, descriptor: descriptors::set_aside(descriptor) })
     }
@@ -55,6 +57,28 @@ impl Uring {
             }
         }
         Ok(self.queues.completion().map(|done| done.user_data()))
+    }
+}
+
+/// The mappings keep the ring open, and its requests keep open what they wait for. But `queues` also
+/// closes its old number as it unmaps them, so it does that on a thread with descriptors of its own.
+impl Drop for Uring {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let queues = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.queues) });
+        let unmap = move || {
+            let (last, flags) = (u32::MAX, libc::CLOSE_RANGE_UNSHARE);
+            // SAFETY: it closes only this thread's copies, which nothing uses.
+            if unsafe { libc::syscall(libc::SYS_close_range, 0, last, flags) } == 0 {
+                // The number has to be open.
+                let any = rustix::event::eventfd(0, rustix::event::EventfdFlags::empty())?;
+                let _ = rustix::io::fcntl_dupfd_cloexec(&any, queues.as_raw_fd()).map(mem::forget);
+                mem::forget(any);
+                drop(ManuallyDrop::into_inner(queues));
+            }
+            io::Result::Ok(())
+        };
+        let _ = thread::Builder::new().spawn(|| unobserved(unmap)).map(thread::JoinHandle::join);
     }
 }
 
