@@ -9,21 +9,37 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::error::{Error, Result};
 use crate::logger;
-use crate::runtime::{FrameWatch, Runtime, STARTING, Surroundings, process, sanitizer};
+use crate::runtime::{
+    FrameWatch, Hold, Network, Runtime, STARTING, Slot, Surroundings, process, sanitizer,
+};
 
 /// The latest device. Each is leaked, since a disowned one's descriptors are no longer its to close.
 static CURRENT: AtomicCell<Option<&'static Device>> = AtomicCell::new(None);
 
 /// The software RNIC. It serves every interface of the network namespace.
-pub struct Device(pub(crate) Arc<Runtime>);
+pub struct Device {
+    slot: Arc<Slot>,
+    adapter: Adapter,
+}
 
 impl Device {
+    pub(crate) fn of(runtime: Arc<Runtime>) -> Self {
+        Self { adapter: runtime.settings.adapter, slot: Slot::new(runtime) }
+    }
+
+    #[inline]
+    fn with_network<T>(&self, call: impl FnOnce(&Network) -> T) -> Option<T> {
+        self.slot.borrow()?.started_network().map(call)
+    }
+
     /// This process's device. A forked child gets a new one, as does a program that has closed
     /// our descriptors, so do not keep the answer.
     ///
     /// If a setting is malformed or `CAP_NET_RAW` is missing, it prints why, once, and fails.
     pub fn current() -> Result<&'static Self> {
-        let usable = || CURRENT.load().filter(|device| device.0.is_usable());
+        let usable = || {
+            CURRENT.load().filter(|device| device.slot.borrow().is_some_and(|it| it.is_usable()))
+        };
         if let Some(device) = usable() {
             return Ok(device);
         }
@@ -39,8 +55,8 @@ impl Device {
         if let Err(errno @ (Errno::PERM | Errno::ACCESS)) = probe {
             return Err(refuse(control::NEEDS_CAP_NET_RAW, errno));
         }
-        let device: &'static Self = Box::leak(Box::new(Self(Arc::new(Runtime::new(settings)))));
-        process::adopt(&device.0);
+        let device: &'static Self = Box::leak(Box::new(Self::of(Arc::new(Runtime::new(settings)))));
+        process::adopt(&device.slot);
         CURRENT.store(Some(device));
         Ok(device)
     }
@@ -57,7 +73,7 @@ impl Device {
     /// makes no device and no system call, so it suits a caller that asks for each event.
     #[inline]
     pub fn latest() -> Option<&'static Self> {
-        CURRENT.load().filter(|device| device.0.require_own().is_ok())
+        CURRENT.load().filter(|device| device.slot.is_own())
     }
 
     /// While another thread exits, waits for the process to end. The caller's news for the program,
@@ -76,30 +92,30 @@ impl Device {
 
     /// What it reports itself as.
     pub fn adapter(&self) -> Adapter {
-        self.0.settings.adapter
+        self.adapter
     }
 
-    pub(crate) fn runtime(&self) -> Arc<Runtime> {
-        Arc::clone(&self.0)
+    pub(crate) fn runtime(&self) -> Hold {
+        self.slot.hold()
     }
 
     /// Makes one round of progress, as polling an empty completion queue does.
     pub fn poll(&self) {
-        self.0.started_network().map(|network| network.poll(None));
+        self.with_network(|network| network.poll(None));
     }
 
     /// Polls for a moment, if that is likely to spare the caller a sleep until its event `has_come`,
     /// and says whether it came.
     pub fn busy_poll(&self, has_come: impl Fn() -> bool) -> bool {
-        let network = self.0.started_network().filter(|_| self.0.settings.spin);
-        network.is_some_and(|network| network.busy_poll(has_come))
+        self.with_network(|network| network.settings().spin && network.busy_poll(has_come))
+            == Some(true)
     }
 
     /// For a caller that will sleep with no [`FrameWatch`] unless its event `has_come`. It
     /// [busy-polls](Self::busy_poll), and then has the background thread take over.
     pub fn prepare_to_sleep(&self, has_come: impl Fn() -> bool) {
         if !self.busy_poll(has_come) {
-            self.0.started_network().inspect(|network| network.caller_will_sleep());
+            self.with_network(Network::caller_will_sleep);
         }
     }
 
@@ -113,12 +129,12 @@ impl Device {
     /// will. Until then further calls add nothing, so all must give the same task.
     #[inline]
     pub fn call_soon(&self, task: fn()) -> bool {
-        self.0.started_network().inspect(|network| network.call_soon(task)).is_some()
+        self.with_network(|network| network.call_soon(task)).is_some()
     }
 
     /// Lets the caller sleep on the frame port itself. There is none before the network starts.
     pub fn watch(&self) -> Option<FrameWatch<'_>> {
-        self.0.watch()
+        self.slot.watch()
     }
 }
 

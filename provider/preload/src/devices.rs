@@ -40,6 +40,8 @@ pub(crate) struct Driver {
     ) -> isize,
     /// Says whether a socket that refuses writes is a duplicate of one that `open` returned.
     claim: Option<extern "C" fn(fd: c_int, inode: libc::ino_t) -> bool>,
+    /// Follows the `close` of such a socket.
+    closed: Option<extern "C" fn()>,
 }
 
 struct Provider {
@@ -164,6 +166,13 @@ impl Opening {
         let claim = provider.drivers[device as usize].claim.filter(|_| is_seqpacket(fd))?;
         claim(fd, mark >> 1).then(|| entry.store(mark, Ordering::Release))?;
         Some(Self { device, fd, inode: mark >> 1 })
+    }
+
+    /// Calls `close`, and then lets the provider end what that has closed.
+    pub(crate) fn close(self, close: impl FnOnce() -> c_int) -> c_int {
+        let result = close();
+        PROVIDER.get().and_then(|it| it.drivers[self.device as usize].closed).inspect(|it| it());
+        result
     }
 
     fn is_closed(self) -> bool {

@@ -8,7 +8,7 @@ use std::ptr::null;
 
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use crate::devices::wait_hooks;
+use crate::devices::{Opening, wait_hooks};
 use crate::next::{self, Next, c_name};
 use crate::{fail, hooks};
 
@@ -96,7 +96,7 @@ offered! {
         offer(|it| (it.select)(count, &[read, write, except], nullable(&mut timeout.as_ref().copied()), mask));
 
     // The provider must not take a new file for the set or the channel that had its number.
-    fn close(fd: c_int) = { forget(fd); None };
+    fn close(fd: c_int) = Opening::at(forget(fd)).map(|opening| opening.close(next));
     fn dup2(from: c_int, to: c_int) = { forget_replaced(from, to); None };
     fn dup3(from: c_int, to: c_int, flags: c_int) = { forget_replaced(from, to); None };
     fn epoll_create(size: c_int) = Some(forget(next()));

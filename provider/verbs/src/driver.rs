@@ -120,12 +120,14 @@ fn refuse_release() -> Errno {
     Errno(libc::EPROTONOSUPPORT)
 }
 
-/// The preload library's `Driver`: how to open a device file, write to it, and know a duplicate.
+/// The preload library's `Driver`: how to open a device file, write to it, know a duplicate,
+/// and follow a `close`.
 #[repr(C)]
 struct Driver(
     extern "C" fn() -> c_int,
     unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
     Option<extern "C" fn(c_int, libc::ino_t) -> bool>,
+    Option<extern "C" fn()>,
 );
 
 type Attach =
@@ -162,10 +164,10 @@ extern "C" fn register() {
         // Its first call takes a lock, which a fork by another thread must not catch held.
         crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
-        let verbs = Driver(uverbs::open, uverbs::write, None);
+        let verbs = Driver(uverbs::open, uverbs::write, None, None);
         let ppoll = attach(
             verbs,
-            Driver(open_cm, cm::write, Some(claim_cm)),
+            Driver(open_cm, cm::write, Some(claim_cm), Some(cm::closed)),
             &waits::HOOKS,
             keep_privilege,
         );

@@ -79,4 +79,4 @@ macro_rules! on_both {
     )*};
 }
 
-on_both!(calls context lifetime);
+on_both!(calls context leftovers lifetime);

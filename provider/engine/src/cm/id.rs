@@ -16,7 +16,7 @@ use crate::ids::{ListenerId, QpNumber, ResolutionId};
 use crate::logger::explain;
 use crate::queues::Attachment;
 use crate::runtime::{
-    Acceptor, Dial, Network, Owner, Runtime, SharedConnection, require_same_namespace,
+    Acceptor, Dial, Hold, Network, Owner, SharedConnection, require_same_namespace,
 };
 use crate::sync::Mutex;
 
@@ -49,7 +49,7 @@ pub trait CmObserver: Send + Sync {
 /// The engine's side of an `rdma_cm_id`.
 #[derive(Clone)]
 pub struct CmId {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     state: Arc<Mutex<State>>,
 }
 
@@ -92,7 +92,7 @@ impl CmId {
         Self::with(device.runtime(), State { observer: Some(observer), ..State::default() })
     }
 
-    fn with(runtime: Arc<Runtime>, state: State) -> Self {
+    fn with(runtime: Hold, state: State) -> Self {
         Self { runtime, state: Arc::new(Mutex::new(state)) }
     }
 
@@ -157,7 +157,7 @@ impl CmId {
 
     /// Makes an id for each of a listener's requests, and offers it to `observer`.
     fn acceptor(&self, observer: Arc<dyn CmObserver>) -> Acceptor {
-        let runtime = Arc::clone(&self.runtime);
+        let runtime = self.runtime.clone();
         Box::new(move |Request { listener, local, remote, parameters, .. }, connection| {
             let state = State {
                 stage: Stage::Connected(connection),
@@ -166,7 +166,7 @@ impl CmId {
                 unread_at: Some(listener),
                 ..State::default()
             };
-            observer.request(Self::with(Arc::clone(&runtime), state), parameters).map(owner)
+            observer.request(Self::with(runtime.clone(), state), parameters).map(owner)
         })
     }
 

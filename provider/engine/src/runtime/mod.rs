@@ -27,6 +27,8 @@ mod receiver;
 #[allow(unsafe_code)]
 pub(crate) mod sanitizer;
 mod scheduler;
+#[allow(unsafe_code)]
+mod slot;
 mod state;
 mod status;
 mod surroundings;
@@ -43,6 +45,7 @@ pub(crate) use progress::Answer;
 pub(crate) use queue_pair::QueuePair;
 #[cfg(test)]
 pub(crate) use scheduler::Platform;
+pub(crate) use slot::{Hold, Slot};
 pub use state::FrameWatch;
 pub(crate) use state::Runtime;
 pub(crate) use surroundings::{Surroundings, require_same_namespace};

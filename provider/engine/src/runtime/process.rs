@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering;
-use std::sync::{MutexGuard, Once};
+use std::sync::{Arc, MutexGuard, Once};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use super::control::Frozen;
 use super::linux::{Resources, STARTING};
 use super::network::Network;
 use super::scheduler::Platform;
+use super::slot::Slot;
 use super::state::Runtime;
 
 const LONGEST_LINGER: Duration = Duration::from_secs(1);
@@ -22,9 +23,9 @@ const REST_OF_EXIT: Duration = Duration::from_millis(500);
 const PAUSE: Duration = Duration::from_micros(200);
 
 /// The runtime of this process's device.
-static ADOPTED: AtomicCell<Option<&'static Runtime>> = AtomicCell::new(None);
+static ADOPTED: AtomicCell<Option<&'static Arc<Slot>>> = AtomicCell::new(None);
 // A forked child reads it, and must not meet the locks that `AtomicCell` can fall back on.
-const _: () = assert!(AtomicCell::<Option<&Runtime>>::is_lock_free());
+const _: () = assert!(AtomicCell::<Option<&Slot>>::is_lock_free());
 /// When the threads that an exit holds up go on, should the process still be there.
 static HELD_UNTIL: AtomicCell<Option<Instant>> = AtomicCell::new(None);
 
@@ -37,25 +38,31 @@ thread_local! {
     static EXITING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Has forks and the exit take care of `runtime`, in place of any earlier one.
-pub(crate) fn adopt(runtime: &'static Runtime) {
+/// Has forks and the exit take care of `slot`'s runtime, in place of any earlier one.
+pub(crate) fn adopt(slot: &'static Arc<Slot>) {
     static HOOKS: Once = Once::new();
     // SAFETY: the handlers are ours, and the library is never unloaded.
     HOOKS.call_once(|| unsafe {
         libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
     });
-    ADOPTED.store(Some(runtime));
+    ADOPTED.store(Some(slot));
+}
+
+pub(super) fn adopted() -> Option<&'static Arc<Slot>> {
+    ADOPTED.load()
 }
 
 /// The network, if it has been started and its descriptors are still ours.
-fn running() -> Option<(&'static Network, &'static Resources)> {
-    let runtime = ADOPTED.load().filter(|runtime| runtime.is_usable())?;
-    Some((runtime.started_network()?, runtime.resources.get()?))
+fn running(runtime: &Runtime) -> Option<(&Network, &Resources)> {
+    Some((runtime.started_network().filter(|_| runtime.is_usable())?, runtime.resources.get()?))
 }
 
 extern "C" fn before_fork() {
     let starting = STARTING.lock();
-    let frozen = running().map(|(network, resources)| (network.control().freeze(), resources));
+    // SAFETY: a runtime leaves its slot only under `starting`, which is kept for as long.
+    let runtime = adopted().and_then(|slot| Some(unsafe { &*Arc::as_ptr(&*slot.borrow()?) }));
+    let frozen = runtime.and_then(running);
+    let frozen = frozen.map(|(network, resources)| (network.control().freeze(), resources));
     let _ = FORKING.try_with(|forking| forking.set(Some((starting, frozen))));
 }
 
@@ -65,7 +72,7 @@ extern "C" fn in_parent() {
 
 /// A child that kept our sockets would keep the ports bound and silent after we have gone.
 extern "C" fn in_child() {
-    ADOPTED.load().inspect(|runtime| runtime.disown());
+    ADOPTED.load().inspect(|slot| slot.disown());
     HELD_UNTIL.store(None);
     clock::skip_any_stop_after(None);
     if let Ok(Some((_starting, Some((frozen, resources))))) = FORKING.try_with(Cell::take) {
@@ -83,7 +90,8 @@ extern "C" fn in_child() {
 static DESTRUCTOR: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
-    if let Some((network, resources)) = running() {
+    let runtime = adopted().and_then(|slot| slot.borrow());
+    if let Some((network, resources)) = runtime.as_ref().and_then(|it| running(it)) {
         // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
         unsafe { libc::atexit(hold_a_second_exit) };
         EXITING.set(true);

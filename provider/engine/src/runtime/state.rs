@@ -9,6 +9,7 @@ use control::Settings;
 
 use super::linux::{self, Resources, STARTING};
 use super::network::{Network, Remaining};
+use super::slot::Hold;
 use crate::connection::ACK_DELAY;
 use crate::error::{Error, Result};
 use crate::ids::ThreadSlot;
@@ -25,7 +26,7 @@ pub(crate) struct Runtime {
     pub(super) resources: OnceLock<Arc<Resources>>,
     /// This is a forked child's copy, whose locks may be held by threads that are not here, or the
     /// program has closed its descriptors.
-    disowned: Arc<AtomicBool>,
+    pub(super) disowned: Arc<AtomicBool>,
 }
 
 impl Runtime {
@@ -63,11 +64,6 @@ impl Runtime {
         self.network.get().filter(|_| self.require_own().is_ok()).map(Arc::as_ref)
     }
 
-    /// Makes every later call fail.
-    pub(super) fn disown(&self) {
-        self.disowned.store(true, Ordering::Relaxed);
-    }
-
     #[inline]
     pub(crate) fn require_own(&self) -> Result<()> {
         if self.disowned.load(Ordering::Relaxed) { Err(Error::Forked) } else { Ok(()) }
@@ -88,11 +84,16 @@ impl Runtime {
         }
     }
 
-    pub(crate) fn watch(&self) -> Option<FrameWatch<'_>> {
+    pub(super) fn watch(&self) -> Option<FrameWatch<'_>> {
         let (network, resources) = self.started_network().zip(self.resources.get())?;
         network.scheduler().ownership.watch();
         network.watcher_poll().lock().work_ended(network.scheduler().now());
-        Some(FrameWatch { network, port: resources.frame_port(), may_spin: self.settings.spin })
+        Some(FrameWatch {
+            network,
+            port: resources.frame_port(),
+            may_spin: self.settings.spin,
+            hold: None,
+        })
     }
 }
 
@@ -102,6 +103,7 @@ pub struct FrameWatch<'a> {
     network: &'a Network,
     port: BorrowedFd<'a>,
     may_spin: bool,
+    pub(super) hold: Option<Hold>,
 }
 
 impl FrameWatch<'_> {

@@ -77,7 +77,7 @@ impl Node {
             endpoint: Endpoint::new(Box::new(Arc::clone(&machine)), settings, rng.u16(..)),
             profile,
         });
-        let device = (Device(runtime), Arc::clone(&network));
+        let device = (Device::of(runtime), Arc::clone(&network));
         let program =
             Program::new(device, (scenario, side), addresses[1], ledgers, rng.fork(), now);
         let background = Background::new(Arc::clone(&network));

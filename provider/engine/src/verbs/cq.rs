@@ -5,13 +5,13 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::Result;
 use crate::queues::{Arm, Completion, CompletionQueue, Observer};
-use crate::runtime::Runtime;
+use crate::runtime::Hold;
 use crate::sync::{Use, Users};
 
 /// A completion queue.
 #[derive(Clone)]
 pub struct Cq {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     queue: Arc<CompletionQueue>,
     users: Arc<Users>,
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::{Result, require};
 use crate::memory::{Access, Key, PdId, Span};
-use crate::runtime::Runtime;
+use crate::runtime::Hold;
 use crate::sync::{Use, Users};
 
 /// A protection domain: its queue pairs reach its memory, and no other.
 #[derive(Clone)]
 pub struct Pd {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     id: PdId,
     users: Arc<Users>,
 }
@@ -41,14 +41,14 @@ impl Pd {
         let span = unsafe { Span::new(start, length, access) }?;
         let key =
             self.runtime.regions.write().add_region(self.id, self.claim(), span, iova, access)?;
-        Ok(Mr { runtime: Arc::clone(&self.runtime), key })
+        Ok(Mr { runtime: self.runtime.clone(), key })
     }
 
     /// Makes an unbound type 2 memory window.
     pub fn allocate_window(&self) -> Result<Mw> {
         self.runtime.require_own()?;
         let key = self.runtime.regions.write().add_window(self.id, self.claim())?;
-        Ok(Mw { runtime: Arc::clone(&self.runtime), key })
+        Ok(Mw { runtime: self.runtime.clone(), key })
     }
 
     /// Ends the domain, unless something is still in it.
@@ -56,7 +56,7 @@ impl Pd {
         self.users.require_none("the protection domain is still in use")
     }
 
-    pub(super) fn runtime(&self) -> &Arc<Runtime> {
+    pub(super) fn runtime(&self) -> &Hold {
         &self.runtime
     }
 
@@ -82,7 +82,7 @@ fn check(length: usize, iova: Option<u64>, access: Access) -> Result<Option<u64>
 
 /// A registered memory region.
 pub struct Mr {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     key: Key,
 }
 
@@ -135,7 +135,7 @@ impl Mr {
 
 /// A type 2 memory window.
 pub struct Mw {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     key: Key,
 }
 

@@ -16,7 +16,7 @@ use crate::queues::{
     Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, Reliability, SendQueue,
     SendRequest, Sge, WorkId,
 };
-use crate::runtime::{Answer, Network, QueuePair, Runtime, require_same_namespace};
+use crate::runtime::{Answer, Hold, Network, QueuePair, require_same_namespace};
 use crate::sync::{Mutex, Use};
 
 /// What a queue pair is made from.
@@ -34,7 +34,7 @@ pub struct QpInit {
 /// A queue pair. It [names its peer](Self::connect_to), or the connection manager joins it to one.
 #[derive(Clone)]
 pub struct Qp {
-    runtime: Arc<Runtime>,
+    runtime: Hold,
     pair: Arc<QueuePair>,
     claims: Arc<Mutex<Vec<Use>>>,
 }
@@ -53,7 +53,7 @@ impl Qp {
     }
 
     fn of(service: Service, pd: &Pd, init: QpInit) -> Result<Self> {
-        let runtime = Arc::clone(pd.runtime());
+        let runtime = pd.runtime().clone();
         let network = runtime.network()?;
         let QpInit { send_cq, receive_cq, srq, capacity: wanted, signal_all, observer } = init;
         require(wanted.sends <= limits::QUEUE_DEPTH, "the send queue is too deep")?;

@@ -14,7 +14,8 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 use commands::Request;
 use registry::Channel;
 
-use crate::boundary::{array, count};
+use crate::boundary::{array, count, guard};
+use crate::process;
 
 /// Opens an event channel. The descriptor is readable while the channel has events.
 pub(crate) extern "C" fn open() -> c_int {
@@ -23,6 +24,17 @@ pub(crate) extern "C" fn open() -> c_int {
         registry::reap();
         Ok(registry::lock().open()?.into_raw_fd())
     })
+}
+
+/// The program has closed a descriptor of an event channel, which may have been the last.
+pub(crate) extern "C" fn closed() {
+    // The child of a `vfork` closes its own descriptors, but shares its parent's memory.
+    if rustix::process::getpid() == process::id() {
+        let _ = guard(|| {
+            registry::reap();
+            Ok(())
+        });
+    }
 }
 
 pub(crate) fn is_channel(inode: libc::ino_t) -> bool {

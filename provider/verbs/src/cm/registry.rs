@@ -222,6 +222,7 @@ impl Registry {
         let hangup = next_hangup(&self.hangups.as_ref()?.channels).transpose()?;
         let inode = self.check().then_some(hangup)?.ok()?;
         let events = self.mailboxes.remove(&inode)?.events;
+        self.hangups.take_if(|_| self.mailboxes.is_empty());
         let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
         let left = left.map(|(index, _)| Handle(index as u32));
         Some(self.doom(left.chain(events.iter().filter_map(|(_, event)| event.child())).collect()))

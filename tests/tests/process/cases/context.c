@@ -31,7 +31,8 @@ CASE(a_fibre_with_a_stack_of_32_kib_can_be_the_first_caller)
 static int has_packet_socket(void)
 {
 	char table[4096] = "";
-	CHECK(read(open("/proc/net/packet", O_RDONLY), table, sizeof table - 1) > 0);
+	int fd = open("/proc/net/packet", O_RDONLY);
+	CHECK(read(fd, table, sizeof table - 1) > 0 && !close(fd));
 	return strchr(table, '\n')[1];
 }
 
@@ -65,4 +66,12 @@ UWARP_CASE(a_bind_in_another_namespace_fails_and_old_connections_carry_on)
 	FAILS(bind_to(new_id(), 0), ENODEV);
 	CHECK(pread(said, line, sizeof line - 1, 0) > 0 && strstr(line, "network namespace"));
 	greet(pair);
+}
+
+UWARP_CASE(a_process_with_no_objects_left_starts_afresh_in_another_namespace)
+{
+	converse(NULL);
+	EVENTUALLY(!has_packet_socket());
+	enter_new_namespace();
+	converse(NULL);
 }

@@ -4,6 +4,7 @@ mod kernel;
 #[allow(unsafe_code)]
 mod last_thread;
 mod resources;
+mod retirement;
 #[allow(unsafe_code)]
 mod spawn;
 mod thread;

@@ -10,11 +10,13 @@ use clock::Instant;
 
 use super::last_thread::Lookout;
 use super::resources::Resources;
+use super::retirement::{self, Retired, Verdict};
 use super::waiter::{Sources, Waiter};
 use crate::runtime::background::Background;
 use crate::runtime::network::Network;
 use crate::runtime::scheduler::Platform;
-use crate::runtime::status;
+use crate::runtime::slot::Slot;
+use crate::runtime::{process, status};
 
 /// How long status clients are ignored after a failure to serve one, which would only recur.
 const STATUS_PAUSE: Duration = Duration::from_millis(200);
@@ -24,6 +26,7 @@ pub(super) struct Job {
     network: Arc<Network>,
     resources: Arc<Resources>,
     lookout: Lookout,
+    slot: Option<&'static Slot>,
 }
 
 impl Job {
@@ -32,7 +35,8 @@ impl Job {
         let lookout = Lookout::new(move || {
             weak.upgrade().filter(|it| it.check()).inspect(|it| it.wake());
         });
-        Self { network: Arc::clone(network), resources: Arc::clone(resources), lookout }
+        let slot = process::adopted().map(Arc::as_ref);
+        Self { network: Arc::clone(network), resources: Arc::clone(resources), lookout, slot }
     }
 }
 
@@ -42,11 +46,19 @@ struct Thread<'a> {
     background: Background,
     waiter: Waiter<'a>,
     lookout: Lookout,
+    slot: Option<&'static Slot>,
+    retired: Option<Box<Retired>>,
     status_paused_until: Option<Instant>,
     ready: Sources,
 }
 
-pub(super) fn run(Job { network, resources, lookout }: Job) {
+pub(super) fn run(job: Job) {
+    // This is the last reference to the network, so its descriptors close under the lock.
+    drop(serve(job));
+}
+
+/// Runs until the network retires, or the program closes its descriptors.
+fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>> {
     let waiter = Waiter::new([
         resources.wake.as_fd(),
         resources.paths.as_fd(),
@@ -62,18 +74,25 @@ pub(super) fn run(Job { network, resources, lookout }: Job) {
         background: Background::new(Arc::clone(&network)),
         waiter,
         lookout,
+        slot,
+        retired: None,
         status_paused_until: None,
         ready: Sources::empty(),
     };
-    while !thread.ready.contains(Sources::TRIPWIRE) || resources.check() {
+    while thread.retired.is_none()
+        && (!thread.ready.contains(Sources::TRIPWIRE) || resources.check())
+    {
         if catch_unwind(AssertUnwindSafe(|| thread.turn())).is_err() {
             // Other connections still need the thread, but a fault that recurs must not spin.
             std::thread::sleep(Duration::from_millis(10));
         }
     }
     clock::skip_any_stop_after(None);
-    // Dropping the waiter would close a number that may be the program's now.
-    std::mem::forget(thread.waiter);
+    if thread.retired.is_none() {
+        // Dropping the waiter would close a number that may be the program's now.
+        std::mem::forget(thread.waiter);
+    }
+    thread.retired
 }
 
 impl Thread<'_> {
@@ -101,7 +120,14 @@ impl Thread<'_> {
         let now = Instant::now();
         self.status_paused_until.take_if(|until| *until <= now);
         self.lookout.look(now);
-        let limit = self.status_paused_until.into_iter().chain(self.lookout.next_look).min();
+        let verdict =
+            self.slot.map(|slot| retirement::consider(slot, self.network, self.resources, now));
+        let review = match verdict.unwrap_or(Verdict::Stay(None)) {
+            Verdict::Stay(until) => until,
+            Verdict::End(retired) => return self.retired = Some(retired),
+        };
+        let limit =
+            [self.status_paused_until, self.lookout.next_look, review].into_iter().flatten().min();
         let sleep = self.background.plan_sleep(limit);
         clock::skip_any_stop_after(Some(sleep.until));
         let mut wanted = Sources::all();
