@@ -74,8 +74,8 @@ impl Job {
         Ok(Self { mpiexec: mpiexec.within(LIMIT), proxies, _residents: Vec::new(), files })
     }
 
-    /// Starts two ranks on each host under Open MPI, on a RoCE adapter.
-    pub(super) fn open_mpi(cluster: &Cluster, options: &str) -> Result<Self> {
+    /// Starts two ranks on each host under Open MPI.
+    pub(super) fn open_mpi(cluster: &Cluster, options: &str, adapter: &str) -> Result<Self> {
         let conda = Conda::environment("_openmpi")?;
         let files = Files::new(&conda)?;
         let residents = cluster.hosts().map(|host| host.spawn("sleep 1h"));
@@ -96,7 +96,7 @@ impl Job {
             conda.prefix().display(),
             agent.display(),
             NICS.map(|nic| format!("{}:2", nic.v4)).join(","),
-            files.rank("roce"),
+            files.rank(adapter),
         ));
         let named = format!("unshare --uts sh -c 'hostname node0; exec \"$@\"' - {line}");
         let mpiexec = cluster.hosts()[0].spawn(&named)?.within(LIMIT);

@@ -17,6 +17,8 @@ const BYTES_A_ROUND: usize = 2 << 20;
 const MPICH_OVER_LIBFABRIC: &str = "-genv MPIR_CVAR_CH4_NETMOD ofi \
     -genv FI_PROVIDER 'verbs;ofi_rxm' -genv MPIR_CVAR_CH4_OFI_ENABLE_DATA 0";
 const MPICH_OVER_UCX: &str = "-genv MPIR_CVAR_CH4_NETMOD ucx -genv UCX_TLS rc_v,self";
+const OPEN_MPI_OVER_LIBFABRIC: &str = "--mca pml cm --mca mtl ofi \
+    --mca mtl_ofi_provider_include 'verbs;ofi_rxm' --mca mtl_ofi_tag_mode ofi_tag_1";
 const OPEN_MPI_OVER_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any \
     -x UCX_TLS=rc_v,self";
 
@@ -72,12 +74,18 @@ fn mpich_runs_over_ucx_with_two_ranks_on_each_host() -> Result<()> {
 
 #[test]
 fn open_mpi_runs_over_ucx_with_two_ranks_on_each_host() -> Result<()> {
-    survives_a_route_change((8, 2), |cluster| Job::open_mpi(cluster, OPEN_MPI_OVER_UCX))
+    survives_a_route_change((8, 2), |cluster| Job::open_mpi(cluster, OPEN_MPI_OVER_UCX, "roce"))
 }
 
 #[test]
 fn open_mpi_takes_a_roce_adapter_with_no_flags() -> Result<()> {
-    survives_a_route_change((8, 2), |cluster| Job::open_mpi(cluster, ""))
+    survives_a_route_change((8, 2), |cluster| Job::open_mpi(cluster, "", "roce"))
+}
+
+#[test]
+#[ignore = "slow"]
+fn soak_open_mpi_runs_over_libfabric() -> Result<()> {
+    survives_a_route_change((8, 2), |it| Job::open_mpi(it, OPEN_MPI_OVER_LIBFABRIC, "iwarp"))
 }
 
 /// Runs the job with one of libfabric's ways to learn of unmapping, and reads its cache's counts.

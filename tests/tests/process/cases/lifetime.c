@@ -131,3 +131,29 @@ CASE(time_spent_stopped_is_not_the_peers_silence)
 	sleep(5);
 	CHECK(!kill(child, SIGCONT) && status_of(child) == 0);
 }
+
+/* The status of a process whose peer writes to a region that has been unmapped, protected or cut. */
+static int after_a_write_to_memory_taken_away(int way)
+{
+	pid_t child = start_child();
+	if (!child) {
+		struct pair *pair = connected();
+		int file = memfd_create("region", 0);
+		CHECK(!prctl(PR_SET_DUMPABLE, 0) && !ftruncate(file, 4096));
+		void *memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+		struct ibv_mr *mr = rdma_reg_write(pair->b.id, memory, 4096);
+		CHECK(mr && !(way == 0 ? munmap(memory, 4096) : way == 1 ? mprotect(memory, 4096, PROT_READ) : ftruncate(file, 0)));
+		CHECK(!rdma_post_write(pair->a.id, NULL, pair->a.buffer, 8, pair->a.mr, 0, (uintptr_t)memory, mr->rkey));
+		complete(pair->a.id->send_cq);
+		_exit(0);
+	}
+	return WTERMSIG(status_of(child));
+}
+
+/* It is a limit that the manual states. A kernel device pins the pages. */
+UWARP_CASE(a_write_to_memory_that_was_taken_away_kills_the_process)
+{
+	CHECK(after_a_write_to_memory_taken_away(0) == SIGSEGV);
+	CHECK(after_a_write_to_memory_taken_away(1) == SIGSEGV);
+	CHECK(after_a_write_to_memory_taken_away(2) == SIGBUS);
+}
