@@ -100,13 +100,16 @@ fn private_data_fills_the_frame_and_the_program_gets_all_that_librdmacm_can_coun
 fn a_request_like_siws_or_cxgb4s_never_gets_a_reply_that_is_too_long_for_them() -> Result<()> {
     scripted(|| {
         for request in [Hello::enhanced(Terms::of(0)), Driver::Cxgb4.request(16, 16)] {
-            let (end, (listening, mut peer)) = (End::new(Setup::default())?, LAN.knock()?);
-            peer.put(&request.bytes(REQUEST))?;
-            let id = listening.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?.id;
-            assert_eq!(errno(id.reject(&[1; 253])), libc::EINVAL);
-            assert_eq!(errno(id.accept(&end.qp, &[1; 253])), libc::EINVAL);
-            id.accept(&end.qp, &[1; 252])?;
-            assert_eq!(peer.hello(REPLY)?.data, [1; 252]);
+            // An accept that fails rejects the request.
+            for (length, error, replied) in [(253, Some(libc::EINVAL), 0), (252, None, 252)] {
+                let (end, (listening, mut peer)) = (End::new(Setup::default())?, LAN.knock()?);
+                peer.put(&request.bytes(REQUEST))?;
+                let id = listening.expect(RDMA_CM_EVENT_CONNECT_REQUEST)?.id;
+                assert_eq!(errno(id.reject(&[1; 253])), libc::EINVAL);
+                let accepted = id.accept(&end.qp, &vec![1; length]);
+                assert_eq!(accepted.is_err().then(|| errno(accepted)), error);
+                assert_eq!(peer.hello(REPLY)?.data, vec![1; replied]);
+            }
         }
         Ok(())
     })
