@@ -3,6 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::{fmt, io};
 
+use ipnet::IpNet;
+
 use crate::{Dst, IfIndex};
 
 /// What the kernel's routing may look at in a TCP connection.
@@ -120,6 +122,22 @@ impl fmt::Display for Path {
     }
 }
 
+/// The flows between two networks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Selector {
+    /// The network of our address.
+    pub local: IpNet,
+    /// The network of the peer's.
+    pub remote: IpNet,
+}
+
+impl Selector {
+    /// Whether it takes in the flows between these addresses.
+    pub fn covers(&self, local: IpAddr, remote: IpAddr) -> bool {
+        self.local.contains(&local) && self.remote.contains(&remote)
+    }
+}
+
 /// Why there is no path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Reason {
@@ -138,7 +156,7 @@ pub enum Reason {
     /// The interface is down or has no carrier.
     #[error("the link is down")]
     LinkDown,
-    /// The interface is a tunnel or the like, or the route adds an encapsulation.
+    /// The interface is a tunnel, in a VRF or the like, or the route adds an encapsulation.
     #[error("the interface is neither plain Ethernet nor loopback")]
     NotEthernet,
     /// The local address is on no interface, or has not passed duplicate address detection.
@@ -165,6 +183,9 @@ pub enum Reason {
     /// The question itself failed, with this errno.
     #[error("the route lookup failed: {}", io::Error::from_raw_os_error(*.0))]
     Lookup(i32),
+    /// An IPsec policy covers the flow, and frames would bypass it.
+    #[error("an IPsec policy covers the addresses")]
+    Ipsec,
 }
 
 impl Reason {
@@ -173,7 +194,7 @@ impl Reason {
         match self {
             Self::NoRoute | Self::NotUnicast => libc::ENETUNREACH,
             Self::Unreachable | Self::NoAnswer => libc::EHOSTUNREACH,
-            Self::Prohibited => libc::EACCES,
+            Self::Prohibited | Self::Ipsec => libc::EACCES,
             Self::Blackhole | Self::NoScope | Self::Untracked => libc::EINVAL,
             Self::LinkDown => libc::ENETDOWN,
             Self::NotEthernet => libc::ENODEV,

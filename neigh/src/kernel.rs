@@ -109,7 +109,7 @@ pub enum Medium {
     Ethernet,
     /// Ethernet frames that come straight back.
     Loopback,
-    /// Anything else.
+    /// Anything else, and Ethernet that only the kernel's stack can use: a VRF's, or ipvlan `l3s`.
     Other,
 }
 

@@ -45,7 +45,7 @@ pub use cache::Cache;
 pub use dst::{Dst, IfIndex, Mac, Mtu};
 pub use event::{Cause, Event, Explanation};
 pub use feedback::{Feedback, Trial};
-pub use flow::{Flow, FlowId, Path, Reason};
+pub use flow::{Flow, FlowId, Path, Reason, Selector};
 pub use kernel::{Interface, Medium, Route};
 pub use linux::local_addresses;
 pub use metrics::{EcnPolicy, Metrics};

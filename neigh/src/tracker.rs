@@ -9,7 +9,7 @@ use clock::Instant;
 use crate::linux::{Inbox, Linux};
 use crate::{
     Cache, Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu,
-    Path, Reason, Route, Trial,
+    Path, Reason, Route, Selector, Trial,
 };
 
 /// A [`Cache`] that follows the network namespace in which it was made.
@@ -112,6 +112,21 @@ impl Tracker {
     /// All interfaces, in order of number.
     pub fn interfaces(&self) -> impl Iterator<Item = &Interface> {
         self.cache.interfaces()
+    }
+
+    /// The usable addresses of an interface.
+    pub fn addresses_on(&self, index: IfIndex) -> impl Iterator<Item = IpAddr> {
+        self.cache.addresses_on(index)
+    }
+
+    /// The VRF that an interface is, or is a member of. It asks the kernel.
+    pub fn vrf(&mut self, index: IfIndex) -> Option<IfIndex> {
+        self.cache.kernel_mut().vrf(index)
+    }
+
+    /// The TCP flows that IPsec policies cover, if the process may read those.
+    pub fn ipsec_selectors(&mut self) -> Option<&[Selector]> {
+        self.cache.kernel_mut().ipsec_selectors()
     }
 
     /// The members of bonds and bridges, whose frames a packet socket sees again on the master.

@@ -22,7 +22,7 @@ mod timers;
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use clock::Instant;
@@ -243,6 +243,11 @@ impl<K: Kernel> Cache<K> {
             Some(interface) => Ok(interface),
             None => Err(Reason::SourceNotLocal),
         }
+    }
+
+    /// The usable addresses of an interface.
+    pub fn addresses_on(&self, index: IfIndex) -> impl Iterator<Item = IpAddr> {
+        self.host.addresses_on(index)
     }
 
     /// An interface, by its number.

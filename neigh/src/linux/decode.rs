@@ -18,6 +18,8 @@ use crate::{EcnPolicy, Flow, IfIndex, Interface, Mac, Medium, Metrics, Mtu, Reas
 
 // From <linux/if_link.h>, <linux/fib_rules.h> and <linux/rtnetlink.h>; libc lacks them.
 const IFLA_GSO_IPV4_MAX_SIZE: u16 = 63;
+const IFLA_IPVLAN_MODE: u16 = 1;
+const IPVLAN_MODE_L3S: u16 = 2;
 const IFLA_EVENT_BONDING_FAILOVER: u32 = 3;
 const FRA_SUPPRESS_IFGROUP: u16 = 13;
 const FRA_SPORT_RANGE: u16 = 23;
@@ -104,13 +106,17 @@ pub(super) fn interface(body: &[u8]) -> Option<(Interface, bool)> {
     let flags = u32_at(header, 8)?;
     let has = |flag: i32| flags & flag.cast_unsigned() != 0;
     let name = get(libc::IFLA_IFNAME)?.split(|byte| *byte == 0).next()?;
-    let role =
-        get(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_SLAVE_KIND));
+    let info = |kind| attribute(get(libc::IFLA_LINKINFO)?, kind);
+    let in_vrf = vrf(body).is_some();
+    // Such a device gets its packets only after they have been routed, so no frame of it is seen.
+    let is_l3s = info(libc::IFLA_INFO_KIND) == Some(b"ipvlan\0")
+        && info(libc::IFLA_INFO_DATA).and_then(|it| u16_at(attribute(it, IFLA_IPVLAN_MODE)?, 0))
+            == Some(IPVLAN_MODE_L3S);
     let interface = Interface {
         index: IfIndex(u32_at(header, 4)?),
         name: String::from_utf8_lossy(name).into_owned(),
         medium: match u16_at(header, 2)? {
-            libc::ARPHRD_ETHER => Medium::Ethernet,
+            libc::ARPHRD_ETHER if !in_vrf && !is_l3s => Medium::Ethernet,
             libc::ARPHRD_LOOPBACK => Medium::Loopback,
             _ => Medium::Other,
         },
@@ -120,12 +126,23 @@ pub(super) fn interface(body: &[u8]) -> Option<(Interface, bool)> {
         carrier_ups: number(libc::IFLA_CARRIER_UP_COUNT).unwrap_or(0),
         arp: !has(libc::IFF_NOARP),
         // A VRF is a master too, but takes no frames from its members.
-        master: number(libc::IFLA_MASTER).filter(|_| role != Some(b"vrf\0")).map(IfIndex),
+        master: number(libc::IFLA_MASTER).filter(|_| !in_vrf).map(IfIndex),
         parent: number(libc::IFLA_LINK)
             .filter(|_| get(libc::IFLA_LINK_NETNSID).is_none())
             .map(IfIndex),
     };
     Some((interface, number(libc::IFLA_EVENT) == Some(IFLA_EVENT_BONDING_FAILOVER)))
+}
+
+/// Reads from an `ifinfomsg` the VRF that the interface is, or is a member of.
+pub(super) fn vrf(body: &[u8]) -> Option<IfIndex> {
+    let get = |kind| attribute(body.get(16..)?, kind);
+    let is_vrf = |kind| Some(attribute(get(libc::IFLA_LINKINFO)?, kind)? == b"vrf\0");
+    match (is_vrf(libc::IFLA_INFO_KIND), is_vrf(libc::IFLA_INFO_SLAVE_KIND)) {
+        (Some(true), _) => u32_at(body, 4).map(IfIndex),
+        (_, Some(true)) => u32_at(get(libc::IFLA_MASTER)?, 0).map(IfIndex),
+        _ => None,
+    }
 }
 
 /// Reads from an `ifinfomsg` the limits on segmentation offload for `ip`'s version: the bytes in a

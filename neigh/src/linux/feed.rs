@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use clock::Instant;
 use netlink_sys::Socket;
+use netlink_sys::protocols::{NETLINK_ROUTE, NETLINK_XFRM};
 
 use super::{decode, netlink};
 use crate::kernel::Notice;
 
 /// From <linux/rtnetlink.h>; libc lacks it.
 const RTNLGRP_NEXTHOP: u32 = 32;
+/// From <linux/xfrm.h>.
+const XFRMNLGRP_EXPIRE: u32 = 2;
+const XFRMNLGRP_POLICY: u32 = 4;
 
 /// The receive buffer that we ask for. It holds well under [`QUEUE_LIMIT`] datagrams.
 const QUEUE_BYTES: usize = 256 * 1024;
@@ -27,6 +31,7 @@ pub(super) enum Topic {
     Interfaces,
     Routes,
     Neighbours,
+    IpsecPolicies,
 }
 
 impl Topic {
@@ -43,6 +48,7 @@ impl Topic {
                 RTNLGRP_NEXTHOP,
             ],
             Self::Neighbours => &[libc::RTNLGRP_NEIGH],
+            Self::IpsecPolicies => &[XFRMNLGRP_POLICY, XFRMNLGRP_EXPIRE],
         }
     }
 
@@ -54,7 +60,7 @@ impl Topic {
     fn unknown(self) -> Notice {
         match self {
             Self::Interfaces => Notice::InterfacesUnknown,
-            Self::Routes => Notice::RoutesUnknown,
+            Self::Routes | Self::IpsecPolicies => Notice::RoutesUnknown,
             Self::Neighbours => Notice::NeighboursUnknown,
         }
     }
@@ -73,7 +79,8 @@ pub(super) struct Feed {
 
 impl Feed {
     pub(super) fn open(topic: Topic) -> io::Result<Self> {
-        let mut socket = netlink::socket()?;
+        let protocol = if topic == Topic::IpsecPolicies { NETLINK_XFRM } else { NETLINK_ROUTE };
+        let mut socket = netlink::socket(protocol)?;
         socket.bind_auto()?;
         socket.set_non_blocking(true)?;
         rustix::net::sockopt::set_socket_recv_buffer_size(&socket, QUEUE_BYTES)?;
@@ -100,6 +107,9 @@ impl Feed {
             self.recent = (now, 0);
         }
         self.behind_since = None;
+        if self.topic == Topic::IpsecPolicies {
+            return self.skip_queue(buffer, out);
+        }
         for _ in 0..self.topic.batch() {
             self.recent.1 += 1;
             if self.topic == Topic::Routes && self.recent.1 > STORM {

@@ -15,7 +15,7 @@ use crate::kernel::Notice;
 
 pub(crate) struct Inbox {
     epoll: OwnedFd,
-    feeds: [Feed; 3],
+    feeds: Vec<Feed>,
     alarm: OwnedFd,
     alarm_at: Option<Instant>,
     buffer: Vec<u8>,
@@ -25,11 +25,9 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn open(linux: &Linux) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let feeds = [
-            Feed::open(Topic::Interfaces)?,
-            Feed::open(Topic::Routes)?,
-            Feed::open(Topic::Neighbours)?,
-        ];
+        let topics = [Topic::Interfaces, Topic::Routes, Topic::Neighbours].into_iter();
+        let topics = topics.chain(linux.ipsec.is_some().then_some(Topic::IpsecPolicies));
+        let feeds = topics.map(Feed::open).collect::<io::Result<Vec<_>>>()?;
         let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
         let [epoll, alarm] = [epoll, alarm].map(descriptors::set_aside);
         let prober = linux.prober.iter().flat_map(|it| it.descriptors());

@@ -5,6 +5,7 @@ mod decode;
 mod feed;
 mod fib;
 mod inbox;
+mod ipsec;
 mod netlink;
 mod packets;
 mod prober;
@@ -18,10 +19,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use self::alternatives::Alternatives;
 use self::decode::Rules;
 pub(crate) use self::inbox::Inbox;
+use self::ipsec::Ipsec;
 use self::netlink::Netlink;
 use self::prober::Prober;
 use crate::kernel::{Address, Alternative, Entry, Hop, Kernel, Notice, Probe};
-use crate::{Flow, Interface, Mac, Metrics, Reason, Route};
+use crate::{Flow, IfIndex, Interface, Mac, Metrics, Reason, Route, Selector};
 
 /// The usable addresses in the calling thread's network namespace, each with its interface. It
 /// asks the kernel once, and follows nothing.
@@ -38,6 +40,8 @@ pub(crate) struct Linux {
     netlink: Netlink,
     /// There is none without `CAP_NET_RAW`.
     prober: Option<Prober>,
+    /// There is none without `CAP_NET_ADMIN`.
+    ipsec: Option<Ipsec>,
     /// What the policy rules look at, if that is known.
     rules: Option<Rules>,
     alternatives: Alternatives,
@@ -53,6 +57,7 @@ impl Linux {
         Ok(Self {
             netlink: Netlink::open()?,
             prober,
+            ipsec: Ipsec::open().ok(),
             rules: None,
             alternatives: Alternatives::default(),
         })
@@ -63,6 +68,7 @@ impl Linux {
         match notice {
             Notice::RoutesUnknown => {
                 self.rules = None;
+                self.ipsec.iter_mut().for_each(|ipsec| ipsec.is_stale = true);
                 self.alternatives.forget();
             }
             // These take IPv4 routes with them unannounced.
@@ -80,8 +86,17 @@ impl Linux {
         self.rules.unwrap_or(Rules { see_ports: true, see_interfaces: true })
     }
 
+    pub(crate) fn ipsec_selectors(&mut self) -> Option<&[Selector]> {
+        self.ipsec.as_mut().map(Ipsec::selectors)
+    }
+
+    pub(crate) fn vrf(&mut self, interface: IfIndex) -> Option<IfIndex> {
+        self.netlink.vrf(interface)
+    }
+
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.prober.iter().flat_map(Prober::descriptors).chain([self.netlink.as_fd()])
+        let probers = self.prober.iter().flat_map(Prober::descriptors);
+        probers.chain(self.ipsec.iter().map(Ipsec::as_fd)).chain([self.netlink.as_fd()])
     }
 }
 
@@ -95,7 +110,11 @@ impl Kernel for Linux {
     }
 
     fn route_with_metrics(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
-        let route = self.netlink.route(flow)?;
+        let route @ (Route { source, local, .. }, _) = self.netlink.route(flow)?;
+        let selectors = self.ipsec_selectors().unwrap_or_default();
+        if !local && selectors.iter().any(|it| it.covers(source, flow.remote.ip())) {
+            return Err(Reason::Ipsec);
+        }
         Ok(self.alternatives.steady(&mut self.netlink, flow, route))
     }
 

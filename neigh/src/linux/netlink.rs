@@ -31,7 +31,11 @@ pub(super) struct Netlink {
 
 impl Netlink {
     pub(super) fn open() -> io::Result<Self> {
-        let mut socket = socket()?;
+        Self::open_for(NETLINK_ROUTE)
+    }
+
+    pub(super) fn open_for(protocol: isize) -> io::Result<Self> {
+        let mut socket = socket(protocol)?;
         socket.bind_auto()?;
         // The kernel answers within our own system calls, so there is never a reason to wait.
         socket.set_non_blocking(true)?;
@@ -65,14 +69,23 @@ impl Netlink {
 
     /// An interface's limits on segmentation offload, for `ip`'s version.
     pub(super) fn gso_limits(&mut self, interface: IfIndex, ip: IpAddr) -> Metrics {
+        let [gso_max_size, gso_max_segments] =
+            self.link(interface, |body| decode::gso_limits(body, ip));
+        Metrics { gso_max_size, gso_max_segments, ..Metrics::default() }
+    }
+
+    pub(super) fn vrf(&mut self, interface: IfIndex) -> Option<IfIndex> {
+        self.link(interface, decode::vrf)
+    }
+
+    fn link<T: Default>(&mut self, interface: IfIndex, read: impl Fn(&[u8]) -> T) -> T {
         let mut request = LinkMessage::default();
         request.header.index = interface.0;
         request.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
-        let mut limits = [None; 2];
+        let mut answer = T::default();
         // It fails if the interface has just gone, and a notice will say so.
-        _ = self.exchange(Request::GetLink(request), 0, |it| limits = decode::gso_limits(it, ip));
-        let [gso_max_size, gso_max_segments] = limits;
-        Metrics { gso_max_size, gso_max_segments, ..Metrics::default() }
+        _ = self.exchange(Request::GetLink(request), 0, |body| answer = read(body));
+        answer
     }
 
     /// Whether the route that `flow` matches has, or may have, several next hops.
@@ -170,9 +183,9 @@ impl Netlink {
     }
 
     /// Lists a table, again if it changed on the way.
-    fn dump<T>(
+    pub(super) fn dump<T>(
         &mut self,
-        request: &Request,
+        request: &(impl NetlinkSerializable + Clone),
         read: impl Fn(&[u8]) -> Option<T>,
     ) -> io::Result<Vec<T>> {
         const ATTEMPTS: usize = 16;
@@ -245,12 +258,12 @@ fn family(ip: IpAddr) -> AddressFamily {
     if ip.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 
-/// Opens a route socket, out of the way of the program's descriptors.
-pub(super) fn socket() -> io::Result<Socket> {
+/// Opens a socket, out of the way of the program's descriptors.
+pub(super) fn socket(protocol: isize) -> io::Result<Socket> {
     use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
     // SAFETY: each conversion takes the descriptor from its only owner.
     unsafe {
-        let socket = OwnedFd::from_raw_fd(Socket::new(NETLINK_ROUTE)?.into_raw_fd());
+        let socket = OwnedFd::from_raw_fd(Socket::new(protocol)?.into_raw_fd());
         Ok(Socket::from_raw_fd(descriptors::set_aside(socket).into_raw_fd()))
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clock::Instant;
-use neigh::{Event, Explanation, Flow, IfIndex, Path, Tracker};
+use control::{Fallback, Settings, Transport};
+use neigh::{Event, Explanation, Flow, IfIndex, Path, Reason, Tracker};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
@@ -66,17 +67,32 @@ impl Endpoint {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let start = Instant::now();
     let mut tracker = Tracker::new().context("cannot follow the kernel's routes")?;
-    let id = tracker.track(args.flow(&tracker)?, Instant::now());
+    let (wanted, flow) = (Settings::from_env()?.transport, args.flow(&tracker)?);
+    let (of_process, runs_in_vrf) = (Fallback::of_process(wanted), Fallback::runs_in_vrf());
+    let id = tracker.track(flow, Instant::now());
     while matches!(tracker.path(id), Path::Resolving { .. }) {
         next_change(&mut tracker)?;
     }
     tracker.monitor(id, Instant::now());
     let mut change = None;
     loop {
+        let from_tunnel = flow.local.and_then(|ip| tracker.serves((ip, 0).into()).err());
+        let path = match tracker.path(id) {
+            _ if runs_in_vrf || from_tunnel == Some(Reason::NotEthernet) => {
+                Path::Broken(Reason::NotEthernet)
+            }
+            path => path,
+        };
+        let fallback = of_process.or(match path {
+            Path::Broken(Reason::NotEthernet) => Some(Fallback::Path),
+            Path::Broken(Reason::Ipsec) => Some(Fallback::Ipsec),
+            _ => None,
+        });
         let report = Report {
             tracker: &tracker,
             peer: args.peer.address.ip(),
-            path: tracker.path(id),
+            path,
+            fallback: fallback.filter(|_| wanted != Some(Transport::Own)),
             change,
         };
         if args.json {
@@ -85,7 +101,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
             writeln!(anstream::stdout(), "{}", report.text())?;
         }
         if !args.watch {
-            return Ok(report.path.dst().map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS));
+            let has_path = path.dst().is_some() || report.is_left_to_kernel();
+            return Ok(if has_path { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         change = Some((next_change(&mut tracker)?, start.elapsed()));
     }
@@ -127,6 +144,8 @@ struct Report<'a> {
     tracker: &'a Tracker,
     peer: IpAddr,
     path: Path,
+    /// Why a connection would be on a kernel socket, if it would.
+    fallback: Option<Fallback>,
     /// What led to this path, and how long after the start.
     change: Option<(Explanation, Duration)>,
 }
@@ -134,6 +153,12 @@ struct Report<'a> {
 impl Report<'_> {
     fn name(&self, index: IfIndex) -> String {
         self.tracker.interface(index).map_or_else(|| index.0.to_string(), |it| it.name.clone())
+    }
+
+    /// Whether there is a path, but one of which only the kernel knows more.
+    fn is_left_to_kernel(&self) -> bool {
+        self.fallback.is_some()
+            && matches!(self.path, Path::Broken(Reason::NotEthernet | Reason::Ipsec))
     }
 
     fn text(&self) -> String {
@@ -149,11 +174,14 @@ impl Report<'_> {
                 }
             }
             Path::Resolving { .. } => self.path.to_string(),
+            _ if self.is_left_to_kernel() => "by the kernel's route".to_owned(),
             Path::Broken(reason) => format!("{BAD}has no path:{BAD:#} {reason}"),
         };
         let change =
             self.change.map(|(cause, time)| format!("[{:8.3} s] {cause}: ", time.as_secs_f64()));
-        format!("{}{STRONG}{}{STRONG:#} {path}", change.unwrap_or_default(), self.peer)
+        let socket = self.fallback.map(|reason| format!("; on a kernel socket, since {reason}"));
+        let (change, socket) = (change.unwrap_or_default(), socket.unwrap_or_default());
+        format!("{change}{STRONG}{}{STRONG:#} {path}{socket}", self.peer)
     }
 
     fn json(&self) -> Value {
@@ -174,11 +202,16 @@ impl Report<'_> {
                 "source": source,
                 "next_hop": next_hop,
             }),
+            _ if self.is_left_to_kernel() => json!({ "state": "kernel" }),
             Path::Broken(reason) => {
                 json!({ "state": "broken", "reason": reason.to_string(), "errno": reason.errno() })
             }
         };
         object["peer"] = json!(self.peer);
+        object["transport"] = json!(self.fallback.map_or(Transport::Own, |_| Transport::Kernel));
+        if let Some(reason) = self.fallback {
+            object["transport_reason"] = json!(reason.to_string());
+        }
         if let Some((cause, time)) = self.change {
             object["cause"] = json!(cause.to_string());
             object["seconds"] = json!(time.as_secs_f64());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
+use control::Transport;
 use control::status::{self, Connection, DstChange, Listener, Mpa, Path, Report};
 
 use crate::style::{self, GOOD, STRONG};
@@ -73,9 +74,11 @@ fn connection(c: &Connection) -> String {
     let rtt = c.rtt_us.map_or("unknown".to_owned(), |us| format!("{us} µs"));
     let (cwnd, send, receive) = (c.congestion_window, c.send_window, c.receive_window);
     let (sent, received, again) = (c.bytes_sent, c.bytes_received, c.retransmissions);
+    let is_own = c.transport == Transport::Own;
     let rows = [
         ("mpa", c.mpa.as_ref().map(mpa)),
-        ("path", Some(c.path.as_ref().map_or("none".to_owned(), path))),
+        ("via", Some(transport(c))),
+        ("path", c.path.as_ref().map(path).or(is_own.then(|| "none".to_owned()))),
         (
             "tcp",
             Some(format!("rtt {rtt}, cwnd {cwnd}, send window {send}, receive window {receive}")),
@@ -87,6 +90,11 @@ fn connection(c: &Connection) -> String {
         text.extend(row.map(|row| format!("\n    {label:<6}{row}")));
     }
     text + "\n"
+}
+
+fn transport(c: &Connection) -> String {
+    let reason = c.transport_reason.as_ref().map(|reason| format!(", since {}", plain(reason)));
+    format!("{} transport{}", c.transport, reason.unwrap_or_default())
 }
 
 fn mpa(mpa: &Mpa) -> String {

@@ -4,8 +4,10 @@
 
 mod settings;
 pub mod status;
+mod transport;
 
 pub use settings::{Adapter, SETTINGS, Setting, SettingError, Settings, UnknownName};
+pub use transport::{Fallback, Transport};
 
 /// The name of the one device that serves every interface.
 pub const DEVICE_NAME: &str = "uwarp0";

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, Once};
 
-use control::{Adapter, Settings};
+use control::{Adapter, Fallback, Settings, Transport};
 use crossbeam::atomic::AtomicCell;
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::error::{Error, Result};
 use crate::logger;
@@ -35,7 +34,7 @@ impl Device {
     /// This process's device. A forked child gets a new one, as does a program that has closed
     /// our descriptors, so do not keep the answer.
     ///
-    /// If a setting is malformed or `CAP_NET_RAW` is missing, it prints why, once, and fails.
+    /// If a setting is malformed or `UWARP_TRANSPORT=own` lacks `CAP_NET_RAW`, it prints why, once, and fails.
     pub fn current() -> Result<&'static Self> {
         let usable = || {
             CURRENT.load().filter(|device| device.slot.borrow().is_some_and(|it| it.is_usable()))
@@ -49,11 +48,9 @@ impl Device {
         }
         let settings = Settings::from_env().map_err(|error| refuse(error, Errno::INVAL))?;
         logger::start(settings.log);
-        // A raw IP socket needs the same privilege as a packet socket, and is quicker to close.
-        let (raw, flags) = (Some(rustix::net::ipproto::RAW), SocketFlags::CLOEXEC);
-        let probe = rustix::net::socket_with(AddressFamily::INET, SocketType::RAW, flags, raw);
-        if let Err(errno @ (Errno::PERM | Errno::ACCESS)) = probe {
-            return Err(refuse(control::NEEDS_CAP_NET_RAW, errno));
+        let wants_own = settings.transport == Some(Transport::Own);
+        if wants_own && Fallback::of_process(settings.transport) == Some(Fallback::Privilege) {
+            return Err(refuse(control::NEEDS_CAP_NET_RAW, Errno::PERM));
         }
         let device: &'static Self = Box::leak(Box::new(Self::of(Arc::new(Runtime::new(settings)))));
         process::adopt(&device.slot);

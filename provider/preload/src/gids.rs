@@ -36,7 +36,6 @@ static SHOWN: AtomicPtr<Table> = AtomicPtr::new(null_mut());
 impl Table {
     /// The table for these addresses. Programs hold on to indexes, so no entry moves.
     fn updated(&self, mut addresses: Vec<(IpAddr, Interface)>) -> Self {
-        addresses.retain(|(_, interface)| interface.medium != Medium::Other);
         // Most programs take the first entry, so those that a peer can reach come first.
         addresses.sort_by_key(|(address, interface)| {
             let link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
@@ -45,6 +44,7 @@ impl Table {
                 !interface.up,
                 address.is_loopback(),
                 link_local,
+                interface.medium == Medium::Other,
                 address.is_ipv6(),
                 on_loopback,
                 interface.index,

@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::rand::{GetRandomFlags, getrandom};
-use socket2::{Domain, SockAddr, SockAddrStorage, Socket, Type};
+use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
 use super::{filter, set_option};
 
@@ -26,6 +26,7 @@ pub struct GuardOptions {
 pub struct Guard {
     socket: Socket,
     address: SocketAddr,
+    has_keys: bool,
 }
 
 /// `struct tcp_md5sig`.
@@ -49,13 +50,24 @@ impl Guard {
             socket.set_only_v6(options.v6_only)?;
         }
         socket.bind(&address.into())?;
-        if let Err(error) = demand_signatures(&socket, address) {
+        let keyed = demand_signatures(&socket, address);
+        if let Err(error) = &keyed {
             log::debug!("no TCP MD5 on {address} ({error}), so a filter guards it");
             socket.attach_filter(&[filter::DROP])?;
         }
         socket.listen(1)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);
-        Ok(Self { socket: descriptors::set_aside(socket), address })
+        Ok(Self { socket: descriptors::set_aside(socket), address, has_keys: keyed.is_ok() })
+    }
+
+    /// Has the kernel accept the connections whose segments `filter` passes, on the guard's own
+    /// descriptor, and stay silent to the rest. The sockets that it accepts inherit the filter.
+    pub fn open_to(&mut self, filter: &[SockFilter]) -> io::Result<()> {
+        self.socket.attach_filter(filter)?;
+        if std::mem::take(&mut self.has_keys) {
+            set_keys(&self.socket, self.address, &[])?;
+        }
+        Ok(())
     }
 
     /// The reserved address, with the port that the kernel chose.
@@ -71,8 +83,14 @@ impl AsFd for Guard {
 }
 
 fn demand_signatures(socket: &Socket, address: SocketAddr) -> io::Result<()> {
+    let mut key = [0; 16];
+    getrandom(&mut key, GetRandomFlags::empty())?;
+    set_keys(socket, address, &key)
+}
+
+/// Sets the key for all peers. An empty one removes it.
+fn set_keys(socket: &Socket, address: SocketAddr, secret: &[u8]) -> io::Result<()> {
     const FLAG_PREFIX: u8 = 1;
-    const KEY_LEN: usize = 16;
     // An IPv6 socket looks up its IPv4 peers under a key of their own.
     let everyone: &[IpAddr] = match address {
         SocketAddr::V4(_) => &[Ipv4Addr::UNSPECIFIED.into()],
@@ -81,13 +99,13 @@ fn demand_signatures(socket: &Socket, address: SocketAddr) -> io::Result<()> {
         }
     };
     let mut key = [0; 80];
-    getrandom(&mut key[..KEY_LEN], GetRandomFlags::empty())?;
+    key[..secret.len()].copy_from_slice(secret);
     everyone.iter().try_for_each(|&peers| {
         let option = Md5Key {
             peer: SockAddr::from(SocketAddr::new(peers, 0)).as_storage(),
             flags: FLAG_PREFIX,
             prefix_len: 0,
-            key_len: KEY_LEN as u16,
+            key_len: secret.len() as u16,
             interface: 0,
             key,
         };

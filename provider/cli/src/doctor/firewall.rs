@@ -1,4 +1,4 @@
-//! Looks for rules that would answer our peers.
+//! Looks for rules that would answer our peers, and for NAT, which our own TCP bypasses.
 //!
 //! The kernel gets its own copy of each frame that uwarp receives. Dropping that copy is harmless,
 //! but a rule that rejects it sends the peer a reset or an ICMP error.
@@ -23,11 +23,19 @@ pub(super) fn check() -> Vec<Finding> {
     let rules = (nftables.iter().flat_map(|ruleset| nftables_rejects(ruleset)))
         .chain(iptables.iter().flatten().flat_map(|saved| iptables_rejects(saved)));
     let remedy = "if it covers your RDMA ports, drop or accept them in an earlier rule";
+    let all_rules = nftables.iter().chain(iptables.iter().flatten()).flat_map(|it| it.lines());
+    let nat = all_rules.map(str::trim).find(|rule| translates(rule)).map(|rule| {
+        Finding::warning(
+            format!("uwarp's own TCP bypasses NAT rules, such as `{rule}`"),
+            "if RDMA connections rely on them, set UWARP_TRANSPORT=kernel",
+        )
+    });
     let findings: Vec<_> = rules
         .map(|rule| Finding::warning(format!("`{rule}` may reset connections"), remedy))
+        .chain(nat)
         .collect();
     if findings.is_empty() {
-        vec![Finding::Fine("no rule rejects incoming TCP".into())]
+        vec![Finding::Fine("no rule rejects incoming TCP or translates addresses".into())]
     } else {
         findings
     }
@@ -48,9 +56,19 @@ fn iptables_rejects(saved: &str) -> impl Iterator<Item = &str> {
     saved.lines().filter(move |rule| !passes_us_by(rule) && rejects_tcp(rule))
 }
 
+fn has_word(rule: &str, word: &str) -> bool {
+    rule.split([' ', '"']).any(|other| other.eq_ignore_ascii_case(word))
+}
+
 fn rejects_tcp(rule: &str) -> bool {
-    let has = |word: &str| rule.split([' ', '"']).any(|other| other.eq_ignore_ascii_case(word));
-    has("reject") && (has("tcp") || !has("udp"))
+    has_word(rule, "reject") && (has_word(rule, "tcp") || !has_word(rule, "udp"))
+}
+
+fn translates(rule: &str) -> bool {
+    // `ct status dnat` and `icmp type redirect` only match packets.
+    let only_matches = ["status", "--ctstate", "type", "--icmp-type", "chain"];
+    ["dnat", "snat", "masquerade", "redirect"].iter().any(|word| has_word(rule, word))
+        && !only_matches.iter().any(|word| has_word(rule, word))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Which interfaces can carry RDMA, and whether their offloads let them do it fast.
 
+use control::Transport;
 use neigh::{Interface, Medium, Tracker};
 
 use super::Finding;
@@ -9,7 +10,7 @@ use crate::programs;
 const OFFLOADS: [(&str, &str); 3] =
     [("tx-checksumming", "tx"), ("scatter-gather", "sg"), ("tcp-segmentation-offload", "tso")];
 
-pub(super) fn check() -> Vec<Finding> {
+pub(super) fn check(wanted: Option<Transport>) -> Vec<Finding> {
     let tracker = match Tracker::new() {
         Ok(tracker) => tracker,
         Err(error) => {
@@ -17,14 +18,25 @@ pub(super) fn check() -> Vec<Finding> {
         }
     };
     let mut usable: Vec<_> = (tracker.interfaces())
-        .filter(|nic| nic.up && nic.medium == Medium::Ethernet && nic.master.is_none())
+        .filter(|nic| nic.up && nic.medium != Medium::Loopback && nic.master.is_none())
         .collect();
     if usable.is_empty() {
-        let fact = "no Ethernet interface is up, so only this host can be reached";
-        return vec![Finding::warning(fact, "bring one up; tunnels without Ethernet do not serve")];
+        let fact = "no interface is up but lo, so only this host can be reached";
+        return vec![Finding::warning(fact, "bring one up")];
     }
     usable.sort_by_key(|nic| &nic.name);
-    usable.into_iter().map(offloads).collect()
+    let check = |nic: &Interface| match (nic.medium, wanted) {
+        (Medium::Ethernet, _) => offloads(nic),
+        (_, Some(Transport::Own)) => Finding::warning(
+            format!("{} is not plain Ethernet, and is refused", nic.name),
+            "unset UWARP_TRANSPORT",
+        ),
+        _ => Finding::Fine(format!(
+            "{}, on kernel sockets, since it is not plain Ethernet",
+            nic.name
+        )),
+    };
+    usable.into_iter().map(check).collect()
 }
 
 fn offloads(Interface { name, mac, mtu, .. }: &Interface) -> Finding {

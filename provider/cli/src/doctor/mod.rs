@@ -3,6 +3,7 @@
 mod firewall;
 mod interfaces;
 mod system;
+mod transport;
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
@@ -53,12 +54,19 @@ pub(crate) fn run() -> Result<ExitCode> {
     };
     show("settings", settings())?;
     show("libraries", vec![libraries()])?;
-    show("privilege", vec![system::privilege()])?;
+    let wanted = Settings::from_env().ok().and_then(|settings| settings.transport);
+    let fallback = transport::fallback(wanted);
+    show("privilege", vec![transport::privilege(wanted, fallback)])?;
     show("rdma-core", vec![system::rdma_core()])?;
     show("kernel", vec![system::kernel()])?;
-    show("interface", interfaces::check())?;
-    show("limits", vec![system::limits()])?;
-    let ready = show("firewall", firewall::check())?;
+    show("interface", interfaces::check(wanted))?;
+    let ready = show("limits", vec![system::limits()])?;
+    if fallback.is_some() {
+        show("firewall", vec![Finding::Fine("it applies, as do NAT and IPsec".into())])?;
+    } else {
+        show("firewall", firewall::check())?;
+        show("ipsec", vec![transport::ipsec(wanted)])?;
+    }
     let untried = || Finding::warning("not tried", "mend the failures above");
     let healthy = show("transfer", vec![if ready { transfer() } else { untried() }])?;
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -1,11 +1,10 @@
-//! Checks of the process's rights, the kernel and the installed rdma-core.
+//! Checks of the process's limits, the kernel and the installed rdma-core.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use control::{NEEDS_CAP_NET_RAW, PROVIDER_ABIS};
-use rustix::io::Errno;
+use control::PROVIDER_ABIS;
 use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{Resource, getrlimit};
 
@@ -16,19 +15,6 @@ const OLDEST_KERNEL: (u32, u32) = (4, 20);
 
 /// Below this, a program with a few hundred connections runs out.
 const ENOUGH_DESCRIPTORS: u64 = 1024;
-
-pub(super) fn privilege() -> Finding {
-    match socket(AddressFamily::PACKET, SocketType::RAW, None) {
-        Ok(_) => Finding::Fine("may open packet sockets".into()),
-        Err(Errno::PERM | Errno::ACCESS) => {
-            Finding::failure("may not open packet sockets", NEEDS_CAP_NET_RAW)
-        }
-        Err(errno) => Finding::failure(
-            format!("cannot open a packet socket: {errno}"),
-            "use a kernel with CONFIG_PACKET, and allow AF_PACKET in any sandbox",
-        ),
-    }
-}
 
 pub(super) fn kernel() -> Finding {
     let system = rustix::system::uname();

@@ -9,9 +9,9 @@ use control::{SETTINGS, Setting};
 
 use crate::help::EXAMPLES;
 
-const DESCRIPTION: &str = "uwarp gives a program the iWARP device uwarp0 on any Ethernet \
-    interface, with no RDMA NIC, kernel module or daemon. It runs its own TCP, so it needs \
-    CAP_NET_RAW, and the host's firewall does not filter its connections.";
+const DESCRIPTION: &str = "uwarp gives a program the iWARP device uwarp0, with no RDMA NIC, kernel \
+    module or daemon. With CAP_NET_RAW it runs its own TCP, which the host's firewall does not \
+    filter. Without that capability, and through tunnels, it uses kernel sockets.";
 
 const EXIT_STATUS: &str = "uwarp run becomes the program, so the status is the program's own, or \
     127 if there is no such program and 126 if it cannot be run. Otherwise 0 is success, 1 is \

@@ -10,6 +10,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use log::LevelFilter;
 
+use crate::Transport;
+
 const PREFIX: &str = "UWARP_";
 
 /// What the device tells programs that it is. The wire is the same.
@@ -43,6 +45,8 @@ pub struct Settings {
     pub allow: Vec<IpNet>,
     /// What the device reports itself as.
     pub adapter: Adapter,
+    /// The one TCP to use, unless each connection is to get the one that suits it.
+    pub transport: Option<Transport>,
 }
 
 impl Default for Settings {
@@ -57,6 +61,7 @@ impl Default for Settings {
             timeout: Duration::from_secs(75),
             allow: Vec::new(),
             adapter: Adapter::Iwarp,
+            transport: None,
         }
     }
 }
@@ -138,6 +143,13 @@ pub const SETTINGS: &[Setting] = &[
         default: "iwarp",
         help: "What the device reports itself as; it cannot talk to a real RoCE adapter",
         apply: |settings, text| values::adapter(text).map(|adapter| settings.adapter = adapter),
+    },
+    Setting {
+        name: "UWARP_TRANSPORT",
+        values: "auto, own or kernel",
+        default: "auto",
+        help: "Whose TCP carries connections; auto takes the kernel's where our own cannot serve",
+        apply: |settings, text| values::transport(text).map(|only| settings.transport = only),
     },
 ];
 

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use log::LevelFilter;
 
 use super::Adapter;
+use crate::Transport;
 
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(24);
 
@@ -36,6 +37,15 @@ pub(super) fn adapter(text: &str) -> Option<Adapter> {
     match text {
         "iwarp" => Some(Adapter::Iwarp),
         "roce" => Some(Adapter::Roce),
+        _ => None,
+    }
+}
+
+pub(super) fn transport(text: &str) -> Option<Option<Transport>> {
+    match text {
+        "auto" => Some(None),
+        "own" => Some(Some(Transport::Own)),
+        "kernel" => Some(Some(Transport::Kernel)),
         _ => None,
     }
 }

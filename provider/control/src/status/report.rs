@@ -4,6 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Transport;
+
 /// One process's listeners and connections.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -37,11 +39,16 @@ pub struct Connection {
     pub qp_num: Option<u32>,
     /// Its state as the verbs name it, such as `RTS`.
     pub qp_state: Option<String>,
+    /// Whose TCP carries it.
+    #[serde(default)]
+    pub transport: Transport,
+    /// Why that is the kernel's, in words.
+    pub transport_reason: Option<String>,
     /// The TCP state as RFC 9293 names it, such as `ESTABLISHED`.
     pub tcp_state: String,
     /// What MPA negotiated, once it has.
     pub mpa: Option<Mpa>,
-    /// Where frames go, unless there is no path at present.
+    /// Where frames go, unless there is no path at present or the kernel routes them.
     pub path: Option<Path>,
     /// The smoothed round-trip time in microseconds, once measured.
     pub rtt_us: Option<u64>,

@@ -4,7 +4,7 @@ use iwarp::{Agreement, Host, Limits, Offset, Outbox};
 use tcp_offload::{Error, Reader};
 
 /// Whether the peer can still send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PeerState {
     Open,
     /// It has closed in order, though some of its bytes may still wait to be read.
@@ -17,6 +17,12 @@ pub(crate) enum PeerState {
 pub(crate) trait Carrier {
     /// The peer has all our bytes before this.
     fn delivered(&self) -> Offset;
+
+    /// It has a copy of its own of our bytes before this, if it keeps one.
+    #[inline]
+    fn copied(&self) -> Offset {
+        Offset(0)
+    }
 
     /// How many of the peer's bytes have arrived in order.
     fn received(&self) -> u64;
@@ -31,6 +37,11 @@ pub(crate) trait Carrier {
 
     /// The MPA handshake has succeeded on these terms.
     fn agreed(&mut self, terms: &Agreement);
+
+    /// Whether requests should complete by the peer's own word, and not by delivery alone.
+    fn needs_confirmations(&self) -> bool {
+        false
+    }
 
     /// The session is about to forget the bytes of `buffer` before `up_to`.
     fn releasing(&mut self, _buffer: &Outbox, _up_to: Offset, _host: &impl Host) {}

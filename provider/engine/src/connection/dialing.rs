@@ -9,10 +9,11 @@ use iwarp::{HandshakeError, Offer, Revision};
 use tcp_offload::{Error as TcpError, Tuple};
 
 use super::end::End;
+use super::own_tcp::OwnTcp;
 use super::path::Route;
 use super::profile::Profile;
 use super::session::Session;
-use super::tcp::OwnTcp;
+use super::tcp::Tcp;
 use crate::error::{Error, Result};
 
 /// A firewall may drop the SYN, or a TCP service that has the port may ignore our request.
@@ -42,8 +43,7 @@ pub(super) struct Dialing {
 }
 
 impl Dialing {
-    pub(super) fn new(profile: Profile, offer: Offer, route: &Route, now: Instant) -> Self {
-        let may_move = !route.last_known().local;
+    pub(super) fn new(profile: Profile, offer: Offer, may_move: bool, now: Instant) -> Self {
         let silent_at = may_move.then_some(now + SILENCE);
         Self {
             profile,
@@ -56,22 +56,26 @@ impl Dialing {
         }
     }
 
+    /// Opens our own TCP for an attempt.
+    pub(super) fn own_tcp(&self, tuple: Tuple, route: Route, now: Instant) -> Tcp {
+        Tcp::Own(OwnTcp::connect(&self.profile, tuple, route, now))
+    }
+
     /// Starts an attempt, in the profile's revision of MPA unless another is given.
     pub(super) fn attempt(
         &self,
-        tuple: Tuple,
-        route: &Route,
+        tcp: Tcp,
         revision: Option<Revision>,
         now: Instant,
-    ) -> Result<Session<OwnTcp>> {
-        let Profile { tcp: config, secret, .. } = &self.profile;
-        let mut tcp =
-            tcp_offload::Connection::connect(tuple, route.last_known(), config, secret, now);
-        tcp.set_metrics(&route.metrics);
+    ) -> Result<Session<Tcp>> {
         let offer =
             Offer { revision: revision.unwrap_or(self.offer.revision), ..self.offer.clone() };
-        let session = Session::initiate(OwnTcp::new(tcp), offer, now);
-        session.map_err(|_| Error::Invalid("too much private data"))
+        Session::initiate(tcp, offer, now).map_err(|_| Error::Invalid("too much private data"))
+    }
+
+    /// Leaves large FPDUs out of later attempts, and says whether they were in.
+    pub(super) fn withdraw_large_fpdus(&mut self) -> bool {
+        std::mem::take(&mut self.offer.policy.large_fpdus)
     }
 
     pub(super) fn poll_timeout(&self) -> Option<Instant> {

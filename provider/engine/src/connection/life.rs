@@ -1,24 +1,30 @@
-//! A connection's life on our own TCP, from its SYN to the end of TIME-WAIT.
+//! A connection's life, from its SYN to the end of TIME-WAIT.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use clock::{Instant, Nanos};
+use control::Fallback;
 use iwarp::{Agreement, Host, Offer, Offset, Policy, Revision, Stream};
 use neigh::{Explanation, Feedback, Metrics, Path, Trial};
 use tcp_offload::port::Via;
-use tcp_offload::{Segment, State, Transmit, Tuple};
+use tcp_offload::{Info, Segment, SeqNumber, State, Transmit, Tuple};
 use volatile::Volatile;
 
 use super::cm::{CmEvent, Notification, Parameters};
 use super::delayed_ack::{DelayedAck, needs_prompt_ack};
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
+use super::kernel_tcp::KernelTcp;
+use super::own_tcp::OwnTcp;
 use super::path::Route;
 use super::profile::Profile;
 use super::session::{Decision, Report, Session};
-use super::tcp::OwnTcp;
+use super::socket::{Readiness, StreamSocket};
+use super::socket_io::SocketAcks;
+use super::tcp::Tcp;
 use crate::error::{Error, Result};
 use crate::queues;
 use crate::wire::Greeting;
@@ -52,6 +58,12 @@ pub(crate) enum Rerouted {
     Idle,
 }
 
+/// How a new connection reaches its peer.
+pub(crate) enum Way {
+    Frames(Route),
+    Socket(Arc<dyn StreamSocket>, Fallback),
+}
+
 enum Stage {
     /// We are connecting.
     Dialing(Box<Dialing>),
@@ -73,17 +85,16 @@ impl Stage {
     }
 }
 
-/// After any call that changes it, drain [`poll_transmit`](Self::poll_transmit) and
-/// [`poll_event`](Self::poll_event), and then read [`poll_timeout`](Self::poll_timeout) again.
+/// After any call that changes it, drain [`poll_transmit`](Self::poll_transmit), or on a kernel
+/// socket [`write_socket`](Self::write_socket), and [`poll_event`](Self::poll_event). Then read
+/// [`poll_timeout`](Self::poll_timeout) again.
 pub(crate) struct Connection {
-    session: Session<OwnTcp>,
+    session: Session<Tcp>,
     stage: Stage,
-    route: Route,
     acks: DelayedAck,
+    socket_acks: SocketAcks,
     /// The RST that ends a first attempt, which must leave before the second one's SYN.
     reset: Option<Box<Transmit>>,
-    /// TCP has timed out, so the next frame also asks whether a peer on this host still lives.
-    timed_out: bool,
     events: VecDeque<Event>,
 }
 
@@ -92,7 +103,7 @@ impl Connection {
     pub(crate) fn dial(
         profile: Profile,
         tuple: Tuple,
-        route: Route,
+        way: Way,
         ours: &Parameters,
         now: Instant,
     ) -> Result<Self> {
@@ -103,37 +114,73 @@ impl Connection {
             ord: ours.initiator_depth.into(),
             private_data: ours.private_data.clone(),
         };
-        let dialing = Box::new(Dialing::new(profile, offer, &route, now));
-        let session = dialing.attempt(tuple, &route, None, now)?;
-        Ok(Self::new(session, Stage::Dialing(dialing), route))
+        // The port mapper is asked in frames.
+        let may_move = matches!(&way, Way::Frames(route) if !route.last_known().local);
+        let dialing = Box::new(Dialing::new(profile, offer, may_move, now));
+        let tcp = match way {
+            Way::Frames(route) => dialing.own_tcp(tuple, route, now),
+            Way::Socket(socket, reason) => Tcp::Kernel(KernelTcp::new(socket, tuple, reason)),
+        };
+        Ok(Self::new(dialing.attempt(tcp, None, now)?, Stage::Dialing(dialing)))
     }
 
     /// Answers a peer's SYN.
     pub(crate) fn answer(profile: &Profile, syn: &Segment, route: Route, now: Instant) -> Self {
-        let mut tcp = tcp_offload::Connection::accept(
-            syn,
-            route.last_known(),
-            &profile.tcp,
-            &profile.secret,
-            now,
-        );
-        tcp.set_metrics(&route.metrics);
-        tcp.lend_memory(false);
-        Self::new(Session::respond(OwnTcp::new(tcp), now), Stage::Answering, route)
+        let tcp = Tcp::Own(OwnTcp::accept(profile, syn, route, now));
+        Self::new(Session::respond(tcp, now), Stage::Answering)
     }
 
-    fn new(session: Session<OwnTcp>, stage: Stage, route: Route) -> Self {
-        let (acks, events) = Default::default();
-        Self { session, stage, route, acks, reset: None, timed_out: false, events }
+    /// Answers on a socket that the kernel has accepted.
+    pub(crate) fn answer_on(
+        (socket, reason): (Arc<dyn StreamSocket>, Fallback),
+        tuple: Tuple,
+        now: Instant,
+    ) -> Self {
+        let tcp = Tcp::Kernel(KernelTcp::accepted(socket, tuple, reason));
+        Self::new(Session::respond(tcp, now), Stage::Answering)
+    }
+
+    fn new(session: Session<Tcp>, stage: Stage) -> Self {
+        let (acks, socket_acks, events) = Default::default();
+        Self { session, stage, acks, socket_acks, reset: None, events }
     }
 
     #[inline]
-    pub(crate) fn tcp(&self) -> &tcp_offload::Connection {
-        &self.session.carrier.tcp
+    fn own_tcp(&self) -> Option<&tcp_offload::Connection> {
+        self.session.carrier.own().map(|own| &own.tcp)
     }
 
-    pub(crate) fn route(&self) -> &Route {
-        &self.route
+    pub(crate) fn tuple(&self) -> Tuple {
+        self.session.carrier.tuple()
+    }
+
+    pub(crate) fn tcp_state(&self) -> State {
+        self.session.carrier.state()
+    }
+
+    pub(crate) fn tcp_info(&self) -> Info {
+        self.session.carrier.info()
+    }
+
+    /// Whether our own TCP has sent this number, and has had no ACK of it.
+    pub(crate) fn is_in_flight(&self, seq: SeqNumber) -> bool {
+        self.own_tcp().is_some_and(|tcp| tcp.is_in_flight(seq))
+    }
+
+    /// There is none on a kernel socket.
+    pub(crate) fn route(&self) -> Option<&Route> {
+        self.session.carrier.own().map(|own| &own.route)
+    }
+
+    /// Why it is on a kernel socket, if it is.
+    #[inline]
+    pub(crate) fn fallback(&self) -> Option<Fallback> {
+        self.session.carrier.kernel().map(|kernel| kernel.reason)
+    }
+
+    /// Lets go of its socket, once it is over.
+    pub(crate) fn release_socket(&mut self) {
+        self.session.carrier.kernel_mut().into_iter().for_each(|kernel| kernel.socket = None);
     }
 
     pub(crate) fn agreement(&self) -> Option<&Agreement> {
@@ -168,8 +215,8 @@ impl Connection {
 
     /// Whether a new connection may take the tuple: ours, or the peer's that `syn` opens.
     pub(crate) fn gives_way(&self, syn: Option<&Segment>) -> bool {
-        let closed = self.tcp().state() == State::Closed;
-        self.is_over() && (closed || syn.is_none_or(|syn| self.tcp().accepts_new_syn(syn)))
+        let lingering = self.own_tcp().filter(|tcp| tcp.state() != State::Closed);
+        self.is_over() && lingering.zip(syn).is_none_or(|(tcp, syn)| tcp.accepts_new_syn(syn))
     }
 
     /// Makes it a connection between queue pairs that are addressed by number, whose peer says
@@ -180,7 +227,10 @@ impl Connection {
     }
 
     pub(crate) fn accept(&mut self, policy: Policy, ours: &Parameters, now: Instant) -> Result<()> {
-        let decision = self.session.accept(policy, ours, now);
+        let kernel = self.session.carrier.kernel();
+        let large_fpdus =
+            policy.large_fpdus && !kernel.is_some_and(KernelTcp::must_pass_for_a_stranger);
+        let decision = self.session.accept(Policy { large_fpdus, ..policy }, ours, now);
         self.decided(decision, now)
     }
 
@@ -226,13 +276,11 @@ impl Connection {
         host: &mut impl Host,
         now: Instant,
     ) {
-        if self.tcp().state() != State::SynSent {
-            return;
-        }
+        let Some(tcp) = self.own_tcp().filter(|tcp| tcp.state() == State::SynSent) else { return };
         if !has_other_gateways {
             self.session.abort(End::Unreachable, host, now);
             self.advance(now);
-        } else if !self.tcp().is_dst_tentative(now) {
+        } else if !tcp.is_dst_tentative(now) {
             self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.note_unreachable(now));
         }
     }
@@ -252,9 +300,8 @@ impl Connection {
     pub(crate) fn move_to(&mut self, tuple: Tuple, route: Route, now: Instant) {
         log::info!("{self}: the peer's port mapper names port {}", tuple.remote.port());
         let Some(dialing) = self.stage.dialing_mut() else { return };
-        if let Ok(session) = dialing.attempt(tuple, &route, None, now) {
+        if let Ok(session) = dialing.attempt(dialing.own_tcp(tuple, route, now), None, now) {
             dialing.stay();
-            self.route = route;
             self.redial(session, now);
         }
     }
@@ -300,11 +347,58 @@ impl Connection {
             self.acks.data_arrived(now);
             self.session.data_moved(now);
         }
-        self.session.receive(host, now, |own, input| own.tcp.handle_segment(segment, now, input));
+        self.session.receive(host, now, |tcp, input| {
+            // The frames of a kernel socket's connection may reach the frame port too.
+            if let Tcp::Own(own) = tcp {
+                own.tcp.handle_segment(segment, now, input);
+            }
+        });
         self.advance(now);
     }
 
-    /// The one place where a change of dst takes effect.
+    /// Takes in what has become possible on its kernel socket.
+    pub(crate) fn handle_ready(&mut self, ready: Readiness, host: &mut impl Host, now: Instant) {
+        let Some(kernel) = self.session.carrier.kernel_mut() else { return };
+        let was_connecting = kernel.is_connecting();
+        kernel.handle_ready(ready);
+        if was_connecting && kernel.is_unreachable() {
+            self.session.abort(End::Unreachable, host, now);
+        } else if was_connecting
+            && kernel.state() == State::Established
+            && kernel.must_pass_for_a_stranger()
+            && let Some(dialing) = self.stage.dialing_mut()
+            && dialing.withdraw_large_fpdus()
+            && let Some(Ok(mut session)) =
+                kernel.renewed().map(|tcp| dialing.attempt(Tcp::Kernel(tcp), None, now))
+        {
+            // Nothing has been written, so the request can still be replaced.
+            session.greeting = self.session.greeting;
+            self.session = session;
+            return self.handle_ready(ready, host, now);
+        }
+        self.session.receive(host, now, |_, _| {});
+        self.advance(now);
+    }
+
+    /// Whether its kernel socket has bytes that it would take.
+    #[inline]
+    pub(crate) fn wants_input(&self) -> bool {
+        self.session.carrier.kernel().is_some_and(KernelTcp::wants_input)
+    }
+
+    /// Reads its kernel socket once, by way of `buffer`.
+    pub(crate) fn read_socket(&mut self, buffer: &mut [u8], host: &mut impl Host, now: Instant) {
+        self.socket_acks.read(&mut self.session, &mut self.acks, buffer, host, now);
+        self.advance(now);
+    }
+
+    /// Writes a batch to its kernel socket, and says whether it could write more.
+    pub(crate) fn write_socket(&mut self, host: &mut impl Host, now: Instant) -> bool {
+        let more = self.socket_acks.write(&mut self.session, &mut self.acks, host, now);
+        self.advance(now);
+        more
+    }
+
     pub(crate) fn path_changed(
         &mut self,
         path: Path,
@@ -313,14 +407,11 @@ impl Connection {
         now: Instant,
     ) -> Rerouted {
         log::info!("{self}: {cause}: {path}");
-        let Some(dst) = self.route.update(path, cause, now) else { return Rerouted::Nowhere };
-        let tcp = &mut self.session.carrier.tcp;
-        self.route.metrics = metrics;
-        tcp.set_metrics(&metrics);
-        tcp.set_dst(&dst, now);
-        if cause == Explanation::GatewaySilent {
-            tcp.mark_dst_tentative(now);
+        let Some(own) = self.session.carrier.own_mut() else { return Rerouted::Nowhere };
+        if !own.path_changed((path, metrics), cause, now) {
+            return Rerouted::Nowhere;
         }
+        let tcp = &own.tcp;
         let idle = tcp.state() == State::Established
             && tcp.sent() == tcp.acknowledged()
             && !self.acks.is_unanswered_within(RECENT, now);
@@ -330,33 +421,39 @@ impl Connection {
     /// Sends by the trial's dst until the next trial or change of path.
     pub(crate) fn try_path(&mut self, trial: &Trial, now: Instant) {
         log::debug!("{self}: trying {}", Path::Ready(trial.dst));
-        let tcp = &mut self.session.carrier.tcp;
-        tcp.try_dst(&trial.dst, now);
-        if trial.tentative {
-            tcp.mark_dst_tentative(now);
-        }
+        self.session.carrier.own_mut().into_iter().for_each(|own| own.try_path(trial, now));
     }
 
     /// The next thing that TCP has to say of whether our frames arrive.
     #[inline]
     pub(crate) fn take_feedback(&mut self) -> Option<Feedback> {
-        self.session.carrier.tcp.take_feedback()
+        self.session.carrier.own_mut()?.tcp.take_feedback()
     }
 
     #[inline]
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        let tcp = self.session.carrier.poll_timeout(self.awaits_ack());
+        let tcp = match &self.session.carrier {
+            Tcp::Own(own) => own.poll_timeout(self.awaits_ack()),
+            Tcp::Kernel(kernel) => kernel.checks.poll_timeout(),
+        };
         let dialing = self.stage.dialing().and_then(Dialing::poll_timeout);
         tcp.into_iter().chain(dialing).chain(self.session.poll_timeout()).min()
     }
 
     pub(crate) fn handle_timeout(&mut self, host: &mut impl Host, now: Instant) {
         let awaits_ack = self.awaits_ack();
-        self.timed_out = self.tcp().poll_timeout().is_some_and(|at| at <= now);
-        self.session.carrier.handle_timeout(awaits_ack, now);
+        let has_requests = self.session.stream().is_some_and(|it| it.outstanding() > 0);
+        match &mut self.session.carrier {
+            Tcp::Own(own) => own.handle_timeout(awaits_ack, now),
+            Tcp::Kernel(kernel) => {
+                if kernel.handle_timeout(has_requests, now) {
+                    self.session.stream_mut().into_iter().for_each(Stream::probe);
+                }
+            }
+        }
         self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.handle_timeout(now));
         if self.stage.dialing_mut().is_some_and(|dialing| dialing.take_unreachable(now))
-            && self.tcp().state() == State::SynSent
+            && self.tcp_state() == State::SynSent
         {
             self.session.abort(End::Unreachable, host, now);
         }
@@ -369,24 +466,35 @@ impl Connection {
         self.session.stream().is_some_and(Stream::awaits_ack)
     }
 
+    /// Whether it holds back an ACK, or the answer to an empty Read. If so, flush it again within
+    /// [`ACK_DELAY`](super::ACK_DELAY).
+    #[inline]
+    pub(crate) fn owes_ack(&self) -> bool {
+        self.own_tcp().map_or(self.socket_acks.is_owed(), |tcp| tcp.owes_ack())
+    }
+
     /// Whether all that it has to send is an ACK, which may wait for the program's answer.
     #[inline]
     pub(crate) fn only_delays_an_ack(&self, now: Instant) -> bool {
-        self.acks.may_wait(self.tcp().min_rtt(), now)
-            && self.tcp().owes_ack()
-            && self.session.is_drained()
+        match self.own_tcp() {
+            Some(tcp) => {
+                self.acks.may_wait(tcp.min_rtt(), now)
+                    && tcp.owes_ack()
+                    && self.session.is_drained()
+            }
+            None => self.socket_acks.may_wait(&self.session, &self.acks, now),
+        }
     }
 
     /// Whether it has requests or responses left to frame, and no ACK to send.
     #[inline]
     pub(crate) fn only_has_a_backlog(&self) -> bool {
         self.session.stream().is_some_and(|stream| stream.has_work())
-            && !self.tcp().owes_ack()
-            && !self.tcp().is_ack_due()
+            && !self.owes_ack()
+            && !self.own_tcp().is_some_and(|tcp| tcp.is_ack_due())
     }
 
-    /// The next frame to send. If there is none while TCP owes an ACK, ask again within
-    /// [`ACK_DELAY`](super::ACK_DELAY).
+    /// The next frame to send.
     #[inline]
     pub(crate) fn poll_transmit(&mut self, host: &mut impl Host, now: Instant) -> Option<Transmit> {
         self.session.frame(host, now);
@@ -397,7 +505,9 @@ impl Connection {
         let waiting = self.session.stream().is_some_and(|stream| stream.outstanding() > 0);
         let needs_ack = self.session.stream().is_none_or(needs_prompt_ack);
         let has_more = needs_ack && self.session.stream().is_some_and(|stream| stream.has_work());
-        let Session { carrier, send_buffer, .. } = &mut self.session;
+        let Session { carrier: Tcp::Own(carrier), send_buffer, .. } = &mut self.session else {
+            return None;
+        };
         carrier.tcp.set_awaits_ack(needs_ack);
         let round_trip = carrier.tcp.min_rtt();
         if carrier.tcp.owes_ack() && !self.acks.may_wait(round_trip, now) {
@@ -411,22 +521,13 @@ impl Connection {
 
     /// Takes back the frame that it has just given, for which the port had no room.
     pub(crate) fn take_back(&mut self, transmit: &Transmit) {
-        self.session.carrier.tcp.take_back(transmit);
+        self.session.carrier.own_mut().into_iter().for_each(|own| own.tcp.take_back(transmit));
     }
 
-    /// The ways that the next frame takes. There is none while the host's routing says that nothing
-    /// may go.
+    /// The ways that the next frame takes.
     #[inline]
     pub(crate) fn take_ways(&mut self) -> &'static [Via] {
-        let timed_out = std::mem::take(&mut self.timed_out);
-        match self.route.usable().map(|dst| dst.local) {
-            None => &[],
-            // On this host only another uwarp reads frames. Anyone else hears the kernel's stack.
-            Some(true) if !self.session.carrier.peer_is_uwarp() => &[Via::HostStack],
-            // Only the kernel can answer for a uwarp that was killed.
-            Some(true) if timed_out => &[Via::HostStack, Via::Link],
-            Some(_) => &[Via::Link],
-        }
+        self.session.carrier.own_mut().map_or(&[], OwnTcp::take_ways)
     }
 
     /// The payload of `transmit` in one piece, if it is at hand so.
@@ -442,7 +543,8 @@ impl Connection {
         host: &'a impl Host,
     ) -> impl Iterator<Item = Volatile<'a>> {
         let held = self.session.send_buffer.views(range_of(transmit), host);
-        self.session.carrier.probe_payload(transmit).map(Volatile::from).into_iter().chain(held)
+        let probe = self.session.carrier.own().and_then(|own| own.probe_payload(transmit));
+        probe.map(Volatile::from).into_iter().chain(held)
     }
 
     #[inline]
@@ -461,22 +563,29 @@ impl Connection {
 
     #[cold]
     fn handle_report(&mut self, report: Report, now: Instant) {
-        let tuple = self.tcp().tuple();
         match (report, &mut self.stage) {
             (Report::Request(peer), _) => self.events.push_back(Event::Request(peer)),
             (Report::Established(peer), _) => {
                 log::info!("{self}: connected, {:?}", self.agreement());
+                match self.fallback() {
+                    Some(reason) => log::info!("{self}: on a kernel socket, since {reason}"),
+                    None => log::info!("{self}: on our own TCP"),
+                }
                 self.stage = Stage::Connected;
                 self.events.push_back(Event::Established(peer));
             }
             (Report::Ended(End::NoReply(offer)), Stage::Dialing(dialing))
                 if offer.revision == Revision::Two && self.session.greeting.is_none() =>
             {
-                let again = dialing.attempt(tuple, &self.route, Some(Revision::One), now);
+                let tcp = match &self.session.carrier {
+                    Tcp::Own(own) => Some(dialing.own_tcp(own.tcp.tuple(), own.route.clone(), now)),
+                    Tcp::Kernel(kernel) => kernel.renewed().map(Tcp::Kernel),
+                };
+                let again = tcp.and_then(|tcp| dialing.attempt(tcp, Some(Revision::One), now).ok());
                 log::info!("{self}: the peer closed on MPA revision 2, so trying revision 1");
                 match again {
-                    Ok(session) => self.redial(session, now),
-                    Err(_) => self.ended(End::NoReply(offer)),
+                    Some(session) => self.redial(session, now),
+                    None => self.ended(End::NoReply(offer)),
                 }
             }
             (Report::Ended(end), Stage::Dialing(dialing)) if dialing.doubts(&end) => {
@@ -487,10 +596,13 @@ impl Connection {
     }
 
     /// Makes another attempt, after a RST that frees the last one's tuple at both ends.
-    fn redial(&mut self, session: Session<OwnTcp>, now: Instant) {
+    fn redial(&mut self, session: Session<Tcp>, now: Instant) {
         let mut first = std::mem::replace(&mut self.session, session);
         first.discard();
-        self.reset = first.carrier.poll_transmit(&first.send_buffer, false, now).map(Box::new);
+        if let Tcp::Own(own) = &mut first.carrier {
+            self.reset = own.poll_transmit(&first.send_buffer, false, now).map(Box::new);
+        }
+        self.session.carrier.kernel_mut().into_iter().for_each(KernelTcp::redial);
     }
 
     fn ended(&mut self, end: End) {
@@ -515,7 +627,7 @@ fn range_of(transmit: &Transmit) -> Range<Offset> {
 
 impl fmt::Display for Connection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tuple { local, remote } = self.tcp().tuple();
+        let Tuple { local, remote } = self.tuple();
         write!(out, "{local} <-> {remote}")
     }
 }

@@ -3,6 +3,7 @@
 use clock::Instant;
 use neigh::{Cause, Dst, Explanation, Metrics, Path, Reason};
 
+#[derive(Clone)]
 pub(crate) struct Route {
     dst: Dst,
     pub(super) metrics: Metrics,

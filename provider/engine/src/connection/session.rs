@@ -158,8 +158,12 @@ impl<C: Carrier> Session<C> {
     }
 
     fn establish(&mut self, agreement: Agreement, peer: Parameters, now: Instant) {
-        self.phase = Phase::Streaming(Box::new(Stream::new(&agreement, now)));
+        let mut stream = Box::new(Stream::new(&agreement, now));
         self.carrier.agreed(&agreement);
+        if self.carrier.needs_confirmations() {
+            stream.confirm_requests();
+        }
+        self.phase = Phase::Streaming(stream);
         self.agreement = Some(agreement);
         self.deadline = None;
         self.reports.push_back(Report::Established(peer));
@@ -242,6 +246,20 @@ impl<C: Carrier> Session<C> {
             self.review(host, now);
         }
         self.send_buffer.rest();
+    }
+
+    /// Has `write` copy from the send buffer into the carrier, and forgets what that takes.
+    pub(super) fn send<H: Host, T>(
+        &mut self,
+        host: &mut H,
+        now: Instant,
+        write: impl FnOnce(&mut C, &Outbox, &H) -> T,
+    ) -> T {
+        let outcome = write(&mut self.carrier, &self.send_buffer, host);
+        self.send_buffer.release(self.carrier.copied());
+        self.send_buffer.rest();
+        self.review(host, now);
+        outcome
     }
 
     /// Acts on what the carrier and the stream now say: a delivery, a failure or a close.

@@ -1,162 +1,126 @@
-//! Our own TCP as a session's carrier.
-//!
-//! A Send or Write completes when TCP has it acknowledged, and Linux holds the ACK of a lone
-//! segment for 40 ms. An ACK-eliciting probe ends that wait. It repeats the last byte that was
-//! acknowledged, which the send buffer has let go, so a copy of that byte is kept here.
+//! Either TCP as a session's carrier.
 
-use clock::Instant;
 use iwarp::{Agreement, Host, Limits, Offset, Outbox};
-use tcp_offload::{Error, Outgoing, Reader, State, Transmit};
+use tcp_offload::{Error, Info, Reader, State, Tuple};
 
 use super::carrier::{Carrier, PeerState};
+use super::kernel_tcp::KernelTcp;
+use super::own_tcp::OwnTcp;
 
-pub(super) struct OwnTcp {
-    pub(super) tcp: tcp_offload::Connection,
-    peer_is_uwarp: bool,
-    last_acknowledged: u8,
+#[expect(clippy::large_enum_variant, reason = "the large one is the fast path")]
+pub(super) enum Tcp {
+    Own(OwnTcp),
+    Kernel(KernelTcp),
 }
 
-impl OwnTcp {
-    pub(super) fn new(tcp: tcp_offload::Connection) -> Self {
-        Self { tcp, peer_is_uwarp: false, last_acknowledged: 0 }
-    }
-
-    /// Another uwarp acknowledges promptly, and on this host it reads frames from `lo`.
-    #[inline]
-    pub(super) fn peer_is_uwarp(&self) -> bool {
-        self.peer_is_uwarp
-    }
-
-    /// `has_more` says that the stream has more to frame than `buffer` holds.
-    #[inline]
-    pub(super) fn poll_transmit(
-        &mut self,
-        buffer: &Outbox,
-        has_more: bool,
-        now: Instant,
-    ) -> Option<Transmit> {
-        self.tcp.poll_transmit(now, &Framed { buffer, has_more })
-    }
-
-    /// The payload of `transmit`, if that is a probe which repeats the last acknowledged byte.
-    #[inline]
-    pub(super) fn probe_payload(&self, transmit: &Transmit) -> Option<&[u8]> {
-        let repeats =
-            transmit.payload.start < self.tcp.acknowledged() && transmit.payload_len() > 0;
-        repeats.then(|| std::slice::from_ref(&self.last_acknowledged))
-    }
-
-    /// The next deadline. `awaits_ack` says that a completion waits for nothing but an ACK.
-    #[inline]
-    pub(super) fn poll_timeout(&self, awaits_ack: bool) -> Option<Instant> {
-        self.tcp.poll_timeout().into_iter().chain(self.probe_deadline(awaits_ack)).min()
-    }
-
-    pub(super) fn handle_timeout(&mut self, awaits_ack: bool, now: Instant) {
-        if self.probe_deadline(awaits_ack).is_some() {
-            self.tcp.prompt_ack(now);
+macro_rules! either {
+    ($tcp:expr, $it:ident => $call:expr) => {
+        match $tcp {
+            Tcp::Own($it) => $call,
+            Tcp::Kernel($it) => $call,
         }
-        self.tcp.handle_timeout(now);
+    };
+}
+
+impl Tcp {
+    #[inline]
+    pub(super) fn own(&self) -> Option<&OwnTcp> {
+        if let Self::Own(own) = self { Some(own) } else { None }
     }
 
     #[inline]
-    fn probe_deadline(&self, awaits_ack: bool) -> Option<Instant> {
-        (awaits_ack && !self.peer_is_uwarp).then(|| self.tcp.prompt_deadline())?
+    pub(super) fn own_mut(&mut self) -> Option<&mut OwnTcp> {
+        if let Self::Own(own) = self { Some(own) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn kernel(&self) -> Option<&KernelTcp> {
+        if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
+    }
+
+    #[inline]
+    pub(super) fn kernel_mut(&mut self) -> Option<&mut KernelTcp> {
+        if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
+    }
+
+    pub(super) fn tuple(&self) -> Tuple {
+        match self {
+            Self::Own(own) => own.tcp.tuple(),
+            Self::Kernel(kernel) => kernel.tuple,
+        }
+    }
+
+    pub(super) fn state(&self) -> State {
+        match self {
+            Self::Own(own) => own.tcp.state(),
+            Self::Kernel(kernel) => kernel.state(),
+        }
+    }
+
+    pub(super) fn info(&self) -> Info {
+        match self {
+            Self::Own(own) => own.tcp.info(),
+            Self::Kernel(kernel) => kernel.info(),
+        }
     }
 }
 
-impl Carrier for OwnTcp {
+impl Carrier for Tcp {
     #[inline]
     fn delivered(&self) -> Offset {
-        Offset(self.tcp.acknowledged().0)
+        either!(self, it => it.delivered())
+    }
+
+    #[inline]
+    fn copied(&self) -> Offset {
+        either!(self, it => it.copied())
     }
 
     fn received(&self) -> u64 {
-        self.tcp.info().bytes_received
+        either!(self, it => it.received())
     }
 
-    /// A frame's worth past what has been sent. TCP sends as much of it as its windows allow, and
-    /// must see bytes beyond a shut window in order to probe it.
     #[inline]
     fn limits(&self) -> Limits {
-        let max_frame = self.tcp.max_frame();
-        let up_to = Offset(self.tcp.sent().0) + max_frame;
-        Limits { up_to, segment: self.tcp.segment_size(), max_frame }
+        either!(self, it => it.limits())
     }
 
     #[inline]
     fn peer(&self) -> PeerState {
-        match (self.tcp.fin_arrived(), self.tcp.state()) {
-            (true, _) => PeerState::Closed,
-            (false, State::Closed) => PeerState::Lost,
-            (false, _) => PeerState::Open,
-        }
+        either!(self, it => it.peer())
     }
 
     fn error(&self) -> Option<Error> {
-        self.tcp.error()
+        either!(self, it => it.error())
     }
 
     fn agreed(&mut self, terms: &Agreement) {
-        self.tcp.lend_memory(true);
-        // Only another uwarp can confirm large FPDUs.
-        self.peer_is_uwarp = terms.large_fpdus;
-        if self.peer_is_uwarp {
-            self.tcp.expect_prompt_acks();
-            self.tcp.enable_ack_hints();
-        }
+        either!(self, it => it.agreed(terms))
+    }
+
+    fn needs_confirmations(&self) -> bool {
+        either!(self, it => it.needs_confirmations())
     }
 
     #[inline]
     fn releasing(&mut self, buffer: &Outbox, up_to: Offset, host: &impl Host) {
-        if !self.peer_is_uwarp {
-            let last = Offset(up_to.0.saturating_sub(1))..up_to;
-            self.last_acknowledged =
-                buffer.views(last, host).find_map(|view| view.first()).unwrap_or(0);
-        }
+        either!(self, it => it.releasing(buffer, up_to, host))
     }
 
     fn resume(&mut self, reader: &mut impl Reader) {
-        self.tcp.resume(reader);
+        either!(self, it => it.resume(reader))
     }
 
     fn close(&mut self) {
-        self.tcp.close();
+        either!(self, it => it.close())
     }
 
     fn abort(&mut self) {
-        self.tcp.abort();
+        either!(self, it => it.abort())
     }
 
     #[inline]
     fn is_finished(&self) -> bool {
-        matches!(self.tcp.state(), State::TimeWait | State::Closed)
-    }
-}
-
-/// The send buffer as TCP sees it: bytes, and the places where a frame may end.
-struct Framed<'a> {
-    buffer: &'a Outbox,
-    has_more: bool,
-}
-
-impl Outgoing for Framed<'_> {
-    #[inline]
-    fn end(&self) -> tcp_offload::Offset {
-        tcp_offload::Offset(self.buffer.end().0)
-    }
-
-    #[inline]
-    fn cut(&self, start: tcp_offload::Offset, limit: usize, segment: usize) -> usize {
-        self.buffer.cut(Offset(start.0), limit, segment)
-    }
-
-    fn cut_probe(&self, start: tcp_offload::Offset, size: usize) -> usize {
-        self.buffer.cut_latest(Offset(start.0), size)
-    }
-
-    #[inline]
-    fn has_more(&self) -> bool {
-        self.has_more
+        either!(self, it => it.is_finished())
     }
 }

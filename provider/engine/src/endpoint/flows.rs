@@ -2,11 +2,13 @@
 
 use std::net::{SocketAddr, SocketAddrV6};
 
+use control::Fallback;
 use neigh::{Dst, FlowId, IfIndex, Mac, Path, Reason};
 
 use super::kernel::Kernel;
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
+use crate::logger::explain;
 
 /// Something that hears when a flow's path changes.
 #[derive(Clone, Copy)]
@@ -37,20 +39,31 @@ impl Subscribers {
 
 /// The dst to start with. While the next hop has yet to answer it has no MAC, so the first frame
 /// goes nowhere, and is sent again when the answer comes.
-pub(super) fn first_dst(kernel: &dyn Kernel, path: Path, remote: SocketAddr) -> Result<Dst> {
+pub(super) fn first_dst(kernel: &dyn Kernel, path: Path) -> Result<Dst, Reason> {
     match path {
         Path::Ready(dst) => Ok(dst),
         Path::Resolving { interface, source, next_hop } => {
-            let known = kernel.interface(interface);
-            let known = known.ok_or_else(|| refusal(remote, Reason::LinkDown))?;
+            let known = kernel.interface(interface).ok_or(Reason::LinkDown)?;
             let (source_mac, next_hop_mac, mtu) = (known.mac, Mac::default(), known.mtu);
             Ok(Dst { interface, source, next_hop, source_mac, next_hop_mac, mtu, local: false })
         }
-        Path::Broken(reason) => Err(refusal(remote, reason)),
+        Path::Broken(reason) => Err(reason),
+    }
+}
+
+/// What to say of a kernel socket, if one can take a path that our own TCP refuses for `reason`.
+pub(super) fn fallback_for(reason: Reason) -> Option<Fallback> {
+    match reason {
+        Reason::NotEthernet => Some(Fallback::Path),
+        Reason::Ipsec => Some(Fallback::Ipsec),
+        _ => None,
     }
 }
 
 pub(super) fn refusal(address: SocketAddr, reason: Reason) -> Error {
+    if fallback_for(reason).is_some() {
+        explain!("our own TCP cannot use {}, since {reason}: unset UWARP_TRANSPORT", address.ip());
+    }
     log::warn!("cannot use {address}: {reason}");
     Error::os(reason.errno())
 }

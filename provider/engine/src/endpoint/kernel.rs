@@ -6,22 +6,90 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use clock::Instant;
+use control::Fallback;
 use neigh::{
     Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path,
     Reason, Route, Trial,
 };
+use tcp_offload::Tuple;
 use tcp_offload::port::{EphemeralPorts, GuardOptions};
+
+use crate::connection::StreamSocket;
+use crate::queues::Grh;
 
 /// Names a port that the endpoint holds. A later port may get the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortId(pub(super) usize);
 
-/// A UDP port from which the host's own stack sends. What arrives there is read as frames.
+impl From<PortId> for u64 {
+    fn from(id: PortId) -> Self {
+        id.0 as Self
+    }
+}
+
+impl From<u64> for PortId {
+    fn from(tag: u64) -> Self {
+        Self(tag as usize)
+    }
+}
+
+/// A UDP packet, and how it came.
+pub(crate) struct Received<'a> {
+    pub(crate) tuple: Tuple,
+    pub(crate) interface: IfIndex,
+    pub(crate) grh: Grh,
+    pub(crate) payload: &'a [u8],
+}
+
+/// A UDP port from which the host's own stack sends. What arrives there is read as frames, unless
+/// it is [diverted](Sockets::diverts).
 pub(crate) trait DatagramSocket: Send + Sync {
     /// It never blocks.
     fn send(&self, from: IpAddr, to: SocketAddr, tos: u8, packet: &[u8]) -> io::Result<()>;
 
+    /// The next diverted packet.
+    fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<Received<'a>>;
+
     fn descriptor(&self) -> RawFd;
+}
+
+/// A connection that the kernel's TCP has accepted.
+pub(crate) struct Accepted {
+    pub(crate) socket: Arc<dyn StreamSocket>,
+    pub(crate) local: SocketAddr,
+    pub(crate) remote: SocketAddr,
+    pub(crate) reason: Fallback,
+}
+
+/// The kernel's own TCP, on the ports that have been reserved.
+pub(crate) trait Sockets {
+    /// Why all connections must use it, if they must.
+    fn serve_all(&self) -> Option<Fallback>;
+
+    /// Whether any connections may come by way of it at present.
+    fn are_in_use(&mut self) -> bool;
+
+    /// The address that the kernel would send a flow from.
+    fn source_for(&mut self, flow: &Flow) -> io::Result<SocketAddr>;
+
+    /// Starts to connect.
+    fn dial(
+        &mut self,
+        port: PortId,
+        ends: [SocketAddr; 2],
+        tos: u8,
+    ) -> io::Result<Arc<dyn StreamSocket>>;
+
+    /// Has it accept the connections that are diverted to a port, for as long as that is reserved.
+    fn listen(&mut self, port: PortId, tos: u8) -> io::Result<()>;
+
+    fn accept(&mut self) -> io::Result<Option<Accepted>>;
+
+    /// Whether such a packet is the kernel's to take, even if it reaches the frame port.
+    fn diverts(&mut self, tuple: Tuple, interface: IfIndex) -> bool;
+
+    /// Diverts the packets between these addresses from now on.
+    fn divert(&mut self, tuple: Tuple);
 }
 
 /// The host's network stack. Every method answers at once, and those on paths are as in
@@ -79,6 +147,11 @@ pub(crate) trait Kernel: Send {
     fn explain(&self, flow: FlowId, cause: Cause) -> Explanation;
 
     fn poll_trial(&mut self) -> Option<Trial>;
+
+    /// The kernel's TCP, unless it is not to be used.
+    fn sockets(&mut self) -> Option<&mut dyn Sockets> {
+        None
+    }
 
     /// The descriptors behind all this, for a forked child to close.
     fn descriptors(&self) -> Vec<RawFd>;

@@ -17,10 +17,11 @@ mod resolutions;
 mod slots;
 mod state;
 mod timers;
+mod unclaimed;
 
 pub(crate) use demux::Demultiplexer;
 pub(crate) use event::{Event, Request};
-pub(crate) use kernel::{DatagramSocket, Kernel, PortId};
+pub(crate) use kernel::{Accepted, DatagramSocket, Kernel, PortId, Received, Sockets};
 pub(crate) use ports::{LINGER, Lease};
 pub(crate) use resolutions::Resolution;
 pub(crate) use slots::Service;

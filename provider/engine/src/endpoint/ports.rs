@@ -74,7 +74,7 @@ struct Port {
 pub(super) enum Reached {
     Listener(ListenerId, PortId),
     /// A port of ours on which nobody listens.
-    Closed,
+    Closed(PortId),
     /// A port of ours that expects a listener, or whose listener has closed while the sender is
     /// still connected.
     AbsentListener(PortId),
@@ -182,7 +182,17 @@ impl Ports {
                 self.remove(kernel, id);
             }
         }
-        self.reserve(kernel, address, scope, options, false)
+        match self.reserve(kernel, address, scope, options, false) {
+            // A kernel socket's connection lingers for a minute, where our own would be gone.
+            Err(error)
+                if error.errno() == libc::EADDRINUSE
+                    && kernel.sockets().is_some_and(|sockets| sockets.are_in_use()) =>
+            {
+                let options = GuardOptions { reuse_address: true, ..options };
+                self.reserve(kernel, address, scope, options, false)
+            }
+            outcome => outcome,
+        }
     }
 
     fn pick(
@@ -358,7 +368,7 @@ impl Ports {
             {
                 Reached::AbsentListener(id)
             }
-            None => Reached::Closed,
+            None => Reached::Closed(id),
         }
     }
 

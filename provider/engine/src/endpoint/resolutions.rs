@@ -66,6 +66,11 @@ impl Resolutions {
         }
     }
 
+    /// Ends the wait for a path whose next hop is the kernel's business.
+    pub(super) fn leave_to_kernel(&mut self, id: ResolutionId) -> Option<Event> {
+        self.finish(id, Ok(()))
+    }
+
     pub(super) fn source_gone(&self, id: ResolutionId) -> Option<Event> {
         let resolved = self.state(id) == Resolution::Resolved;
         resolved.then_some(Event::Resolution(id, CmEvent::AddressChanged))

@@ -1,43 +1,47 @@
 //! The endpoint: who holds which port, who listens, and who follows which path.
 
 use std::collections::VecDeque;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clock::Instant;
-use control::Settings;
+use control::{Fallback, Settings};
 use iwarp::port_mapper::Message;
-use neigh::{Dst, Feedback, Flow, FlowId, IfIndex, Mac, Medium, Metrics};
+use neigh::{Dst, Feedback, Flow, FlowId, IfIndex, Mac, Medium, Metrics, Path, Reason};
 use slotmap::{SecondaryMap, SlotMap};
 use tcp_offload::port::{GuardOptions, Via};
 use tcp_offload::{Notice, NoticeKind, Segment, Tuple, UnansweredSyns};
 
 use super::event::{Event, Request};
-use super::flows::{Subscriber, Subscribers, first_dst, refusal, scoped, scoped_peer};
+use super::flows::{
+    Subscriber, Subscribers, fallback_for, first_dst, refusal, scoped, scoped_peer,
+};
 use super::half_open::{HalfOpen, Ticket};
-use super::kernel::{DatagramSocket, Kernel, PortId};
+use super::kernel::{Accepted, DatagramSocket, Kernel, PortId};
 use super::listeners::Listener;
 use super::path_probes::PathProbes;
 use super::port_lookups::PortLookups;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
 use super::slots::{Service, Slots};
-use crate::connection::{CmEvent, Occasion, Parameters, Route};
+use super::unclaimed::Unclaimed;
+use crate::connection::{CmEvent, Occasion, Parameters, Route, StreamSocket, Way};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, QpNumber, ResolutionId};
 
 /// What to do about a segment that matches no connection.
+#[expect(clippy::large_enum_variant, reason = "it is returned once, and never stored")]
 pub(crate) enum Admission {
     Ignore,
     Reset(Via),
-    Accept(Opening),
+    Accept(Opening, Route),
 }
 
 /// What a new connection starts with. Pass it to [`Endpoint::register`] or [`Endpoint::cancel`].
 pub(crate) struct Opening {
-    dst: Dst,
     pub(crate) tos: u8,
     record: Record,
 }
@@ -46,10 +50,28 @@ pub(crate) struct Opening {
 struct Record {
     local: SocketAddr,
     remote: SocketAddr,
-    flow: FlowId,
+    path: Held,
     port: PortId,
     tos: u8,
     place: Place,
+}
+
+enum Held {
+    Flow(FlowId),
+    /// The kernel routes it.
+    Socket(Arc<dyn StreamSocket>),
+}
+
+impl Record {
+    fn flow(&self) -> Option<FlowId> {
+        if let Held::Flow(flow) = self.path { Some(flow) } else { None }
+    }
+}
+
+impl Opening {
+    fn new([local, remote]: [SocketAddr; 2], port: PortId, tos: u8, path: Held) -> Self {
+        Self { tos, record: Record { local, remote, path, port, tos, place: Place::None } }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +92,7 @@ pub(crate) struct Endpoint {
     listeners: SlotMap<ListenerId, Listener>,
     half_open: HalfOpen,
     unanswered: UnansweredSyns,
+    unclaimed: Unclaimed,
     resolutions: Resolutions,
     connections: SecondaryMap<ConnectionId, Record>,
     subscribers: Subscribers,
@@ -89,6 +112,7 @@ impl Endpoint {
             listeners: SlotMap::with_key(),
             half_open: HalfOpen::default(),
             unanswered: UnansweredSyns::default(),
+            unclaimed: Unclaimed::default(),
             resolutions: Resolutions::default(),
             connections: SecondaryMap::new(),
             subscribers: Subscribers::default(),
@@ -109,6 +133,7 @@ impl Endpoint {
             self.ports.poll_timeout(),
             self.slots.poll_timeout(),
             self.lookups.poll_timeout(),
+            self.unclaimed.poll_timeout(),
             resolutions,
             probes,
         ]
@@ -117,6 +142,7 @@ impl Endpoint {
         .min()
     }
 
+    /// Follow it with [`accept`](Self::accept).
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         while let Some((lease, listener)) = self.slots.expire_one(now) {
             listener.into_iter().for_each(|listener| self.close_listener(listener));
@@ -135,11 +161,19 @@ impl Endpoint {
         options: GuardOptions,
         now: Instant,
     ) -> Result<Lease> {
-        if !address.ip().is_unspecified() {
-            self.kernel.serves(address).map_err(|reason| refusal(address, reason))?;
+        if !address.ip().is_unspecified()
+            && let Err(reason) = self.kernel.serves(address)
+            && self.fallback_for(reason).is_none()
+        {
+            return Err(refusal(address, reason));
         }
         let lease = self.ports.bind(&mut *self.kernel, address, options, now);
         lease.inspect_err(|error| log::warn!("cannot bind {address}: {error}"))
+    }
+
+    /// Why a kernel socket is to take a path that our own TCP refuses for `reason`, if one is.
+    fn fallback_for(&mut self, reason: Reason) -> Option<Fallback> {
+        self.kernel.sockets().and(fallback_for(reason))
     }
 
     /// Whether this process has the port, at any address.
@@ -189,6 +223,9 @@ impl Endpoint {
     ) -> Result<ListenerId> {
         let id = self.listeners.insert(Listener::new(lease.address, tos, backlog));
         self.ports.listen(lease, id).inspect_err(|_| _ = self.listeners.remove(id))?;
+        if let Some(sockets) = self.kernel.sockets() {
+            sockets.listen(lease.port, tos).inspect_err(|_| _ = self.listeners.remove(id))?;
+        }
         self.slots.listens(lease, id);
         let address = lease.address.ip().to_canonical();
         if !address.is_unspecified() {
@@ -233,8 +270,15 @@ impl Endpoint {
             log::warn!("not connecting to {}, which UWARP_ALLOW leaves out", flow.remote);
             return Err(Error::os(libc::EACCES));
         }
-        let route = self.kernel.route(flow).map_err(|reason| refusal(flow.remote, reason))?;
-        Ok(scoped(SocketAddr::new(route.source, flow.local_port), route.interface))
+        match (self.kernel.route(flow), self.kernel.sockets()) {
+            (Ok(route), _) => {
+                Ok(scoped(SocketAddr::new(route.source, flow.local_port), route.interface))
+            }
+            (Err(reason), Some(sockets)) if fallback_for(reason).is_some() => {
+                Ok(sockets.source_for(flow)?)
+            }
+            (Err(reason), _) => Err(refusal(flow.remote, reason)),
+        }
     }
 
     /// Starts to wait for the flow's next hop.
@@ -242,8 +286,18 @@ impl Endpoint {
         let (tracked, path) = self.kernel.track(flow, now);
         let id = self.resolutions.start(flow.remote, tracked, now + timeout);
         self.subscribers.insert(tracked, Subscriber::Resolution(id));
-        self.events.extend(self.resolutions.path_changed(id, path));
+        let event = self.resolution_changed(id, path);
+        self.events.extend(event);
         id
+    }
+
+    fn resolution_changed(&mut self, id: ResolutionId, path: Path) -> Option<Event> {
+        match path {
+            Path::Broken(reason) if self.fallback_for(reason).is_some() => {
+                self.resolutions.leave_to_kernel(id)
+            }
+            _ => self.resolutions.path_changed(id, path),
+        }
     }
 
     pub(crate) fn resolution(&self, id: ResolutionId) -> Resolution {
@@ -256,40 +310,98 @@ impl Endpoint {
         }
     }
 
-    /// Finds the path for a connection from `local`, whose `port` is bound.
+    /// Finds the way for a connection from `local`, whose `port` is bound. On a kernel socket it
+    /// starts to connect.
     pub(crate) fn open(
         &mut self,
         (local, port): (SocketAddr, PortId),
         remote: SocketAddr,
         tos: u8,
         now: Instant,
-    ) -> Result<Opening> {
+    ) -> Result<(Opening, Way)> {
+        let ends = [local, remote];
+        let reason = match self.kernel.sockets().and_then(|sockets| sockets.serve_all()) {
+            Some(reason) => reason,
+            None => match self.track(ends, tos, now) {
+                Ok((flow, dst)) => {
+                    let way = Way::Frames(Route::new(dst, self.kernel.metrics(flow)));
+                    return Ok((Opening::new(ends, port, tos, Held::Flow(flow)), way));
+                }
+                Err(reason) => self.fallback_for(reason).ok_or_else(|| refusal(remote, reason))?,
+            },
+        };
+        let socket = self.kernel.sockets().ok_or(Error::os(libc::ENODEV))?.dial(port, ends, tos)?;
+        let opening = Opening::new(ends, port, tos, Held::Socket(Arc::clone(&socket)));
+        Ok((opening, Way::Socket(socket, reason)))
+    }
+
+    /// Starts to follow a path for our own TCP.
+    fn track(
+        &mut self,
+        [local, remote]: [SocketAddr; 2],
+        tos: u8,
+        now: Instant,
+    ) -> std::result::Result<(FlowId, Dst), Reason> {
         let flow = Flow { remote, local: Some(local.ip()), local_port: local.port(), tos };
         let (flow, path) = self.kernel.track(flow, now);
-        let dst =
-            first_dst(&*self.kernel, path, remote).inspect_err(|_| self.kernel.untrack(flow))?;
-        Ok(Opening {
-            dst,
-            tos,
-            record: Record { local, remote, flow, port, tos, place: Place::None },
-        })
+        let dst = first_dst(&*self.kernel, path).inspect_err(|_| self.kernel.untrack(flow))?;
+        Ok((flow, dst))
     }
 
-    /// The dst and the metrics that an opening's connection starts with.
-    pub(crate) fn first_route(&self, opening: &Opening) -> Route {
-        Route::new(opening.dst, self.kernel.metrics(opening.record.flow))
+    /// The next connection that the kernel has accepted, and that is to be answered now.
+    pub(crate) fn accept(&mut self, now: Instant) -> io::Result<Option<(Opening, Accepted)>> {
+        loop {
+            let reached = |it: &Accepted| match self.ports.reached(it.local, it.remote.ip()) {
+                Reached::Listener(id, port) if !self.listeners.contains_key(id) => {
+                    Reached::AbsentListener(port)
+                }
+                reached => reached,
+            };
+            let has_listener = |it: &Accepted| matches!(reached(it), Reached::Listener(..));
+            let accepted = match self.unclaimed.take(has_listener, now) {
+                Some(waited) => waited,
+                None => {
+                    let new = self.kernel.sockets().map_or(Ok(None), |it| it.accept())?;
+                    let Some((reached, new)) = new.map(|new| (reached(&new), new)) else {
+                        return Ok(None);
+                    };
+                    let Some(new) = self.unclaimed.keep(new, reached, now) else { continue };
+                    new
+                }
+            };
+            match self.opening_for(&accepted) {
+                Some(opening) => return Ok(Some((opening, accepted))),
+                None => accepted.socket.reset(),
+            }
+        }
     }
 
-    /// Whether the kernel too would take a packet with these addresses for the host's own.
-    pub(crate) fn is_for_this_host(
-        &mut self,
-        Tuple { local, remote }: Tuple,
-        interface: IfIndex,
-    ) -> bool {
+    fn opening_for(&self, accepted: &Accepted) -> Option<Opening> {
+        let &Accepted { ref socket, local, remote, .. } = accepted;
+        if !self.settings.allows(remote.ip()) {
+            log::warn!("refusing {remote}, which UWARP_ALLOW leaves out");
+            return None;
+        }
+        let (listener, port) = match self.ports.reached(local, remote.ip()) {
+            Reached::Listener(listener, port) => (listener, port),
+            // It is too late to refuse the SYN, so its request will be rejected.
+            Reached::Closed(port) | Reached::AbsentListener(port) => (ListenerId::default(), port),
+            Reached::NotOurs => return None,
+        };
+        let mut opening = Opening::new([local, remote], port, 0, Held::Socket(Arc::clone(socket)));
+        opening.record.place = Place::HalfOpen(listener, Ticket::default());
+        Some(opening)
+    }
+
+    /// Whether a frame with these addresses is ours to take: the kernel too would take it for the
+    /// host's own, and will not hand it to one of our sockets.
+    pub(crate) fn takes_frame(&mut self, tuple: Tuple, interface: IfIndex) -> bool {
+        let Tuple { local, remote } = tuple;
         let needs_loopback = local.ip().is_loopback() || remote.ip().is_loopback();
         // A host that routes sees frames to its own MAC for other hosts' addresses.
         self.kernel.serves(scoped(local, interface)).is_ok()
             && (!needs_loopback || self.is_loopback(interface))
+            && !self.kernel.sockets().is_some_and(|sockets| sockets.diverts(tuple, interface))
     }
 
     fn is_loopback(&self, interface: IfIndex) -> bool {
@@ -305,7 +417,7 @@ impl Endpoint {
     ) -> Admission {
         let (local, remote) = (scoped(segment.tuple.local, interface), segment.tuple.remote);
         let reached = self.ports.reached(local, remote.ip());
-        if reached == Reached::NotOurs || !self.is_for_this_host(segment.tuple, interface) {
+        if reached == Reached::NotOurs || !self.takes_frame(segment.tuple, interface) {
             return Admission::Ignore;
         }
         let on_loopback = self.is_loopback(interface);
@@ -320,16 +432,24 @@ impl Endpoint {
             _ if !segment.is_syn() => reset,
             Reached::Listener(id, port) if self.listeners.contains_key(id) => {
                 let (remote, tos) = (scoped_peer(remote, local, interface), self.listeners[id].tos);
-                let Ok(mut opening) = self.open((local, port), remote, tos, now) else {
-                    return Admission::Ignore;
+                let (flow, mut dst) = match self.track([local, remote], tos, now) {
+                    Ok(tracked) => tracked,
+                    Err(reason) => {
+                        match self.kernel.sockets().filter(|_| fallback_for(reason).is_some()) {
+                            // The kernel has dropped this SYN, and will take the next.
+                            Some(sockets) => sockets.divert(segment.tuple),
+                            None => _ = refusal(remote, reason),
+                        }
+                        return Admission::Ignore;
+                    }
                 };
-                if opening.dst.next_hop_mac == Mac::default() && opening.dst.interface == interface
-                {
+                if dst.next_hop_mac == Mac::default() && dst.interface == interface {
                     // Whoever brought the SYN can most likely take the answer, until we know better.
-                    opening.dst.next_hop_mac = segment.source_mac;
+                    dst.next_hop_mac = segment.source_mac;
                 }
+                let mut opening = Opening::new([local, remote], port, tos, Held::Flow(flow));
                 opening.record.place = Place::HalfOpen(id, Ticket::default());
-                Admission::Accept(opening)
+                Admission::Accept(opening, Route::new(dst, self.kernel.metrics(flow)))
             }
             Reached::Listener(_, port) | Reached::AbsentListener(port) => {
                 let kept = self.ports.early_syns(port).keeps(segment, interface, now);
@@ -344,7 +464,15 @@ impl Endpoint {
     /// Gives a new connection its port and its path.
     pub(crate) fn register(&mut self, id: ConnectionId, Opening { mut record, .. }: Opening) {
         self.ports.add_connection(record.port, record.remote.ip());
-        self.subscribers.insert(record.flow, Subscriber::Connection(id));
+        match &record.path {
+            Held::Flow(flow) => self.subscribers.insert(*flow, Subscriber::Connection(id)),
+            Held::Socket(socket) => {
+                if let Err(error) = socket.watch(id) {
+                    log::error!("cannot wait for the socket to {}: {error}", record.remote);
+                    self.events.push_back(Event::Evict(id));
+                }
+            }
+        }
         if let Place::HalfOpen(_, ticket) = &mut record.place {
             let displaced;
             (*ticket, displaced) = self.half_open.push(id);
@@ -355,7 +483,7 @@ impl Endpoint {
 
     /// Gives up an opening that no connection came of.
     pub(crate) fn cancel(&mut self, opening: Opening) {
-        self.kernel.untrack(opening.record.flow);
+        opening.record.flow().into_iter().for_each(|flow| self.kernel.untrack(flow));
     }
 
     /// Asks the port mapper on the peer's host where the connection's listener is.
@@ -398,14 +526,15 @@ impl Endpoint {
         number: u16,
         now: Instant,
     ) -> Option<Route> {
-        let &Record { local, mut remote, flow, port, tos, .. } = self.connections.get(id)?;
+        let record @ &Record { local, mut remote, port, tos, .. } = self.connections.get(id)?;
+        let old = record.flow()?;
         remote.set_port(number);
-        let opening = self.open((local, port), remote, tos, now).ok()?;
-        let route = self.first_route(&opening);
-        self.untrack(flow);
-        self.subscribers.insert(opening.record.flow, Subscriber::Connection(id));
-        self.connections.insert(id, opening.record);
-        Some(route)
+        let (flow, dst) = self.track([local, remote], tos, now).ok()?;
+        self.untrack(old);
+        self.subscribers.insert(flow, Subscriber::Connection(id));
+        self.connections
+            .insert(id, Opening::new([local, remote], port, tos, Held::Flow(flow)).record);
+        Some(Route::new(dst, self.kernel.metrics(flow)))
     }
 
     /// A half-open connection has had its peer's request.
@@ -438,9 +567,13 @@ impl Endpoint {
                 self.listeners.get_mut(listener).into_iter().for_each(|queue| queue.remove(ticket));
             }
         }
-        self.untrack(record.flow);
+        record.flow().into_iter().for_each(|flow| self.untrack(flow));
         let held = (record.port, record.remote.ip());
         self.ports.remove_connection(&mut *self.kernel, held, time_wait, now);
+    }
+
+    fn flow_of(&self, id: ConnectionId) -> Option<FlowId> {
+        self.connections.get(id)?.flow()
     }
 
     fn untrack(&mut self, flow: FlowId) {
@@ -450,23 +583,23 @@ impl Endpoint {
 
     /// What the host asks of a connection on its present path.
     pub(crate) fn metrics(&self, id: ConnectionId) -> Metrics {
-        self.connections.get(id).map(|record| self.kernel.metrics(record.flow)).unwrap_or_default()
+        self.flow_of(id).map(|flow| self.kernel.metrics(flow)).unwrap_or_default()
     }
 
     /// Takes in what a connection knows of whether its frames arrive.
     pub(crate) fn feedback(&mut self, id: ConnectionId, feedback: Feedback, now: Instant) {
-        if let Some(record) = self.connections.get(id) {
-            self.kernel.feedback(record.flow, feedback, now);
+        if let Some(flow) = self.flow_of(id) {
+            self.kernel.feedback(flow, feedback, now);
         }
     }
 
     pub(crate) fn has_other_gateways(&mut self, id: ConnectionId) -> bool {
-        self.connections.get(id).is_some_and(|record| self.kernel.has_other_gateways(record.flow))
+        self.flow_of(id).is_some_and(|flow| self.kernel.has_other_gateways(flow))
     }
 
     /// Takes in what an ICMP message says of a connection's path.
     pub(crate) fn handle_notice(&mut self, id: ConnectionId, notice: &Notice, now: Instant) {
-        let Some(&Record { flow, .. }) = self.connections.get(id) else { return };
+        let Some(flow) = self.flow_of(id) else { return };
         match notice.kind {
             NoticeKind::TooBig(mtu) => self.kernel.too_big(flow, mtu, now),
             NoticeKind::Redirect { gateway } => {
@@ -496,7 +629,7 @@ impl Endpoint {
                 Some(Subscriber::Connection(id)) => {
                     Some(Event::PathChanged(id, path, self.kernel.explain(flow, cause)))
                 }
-                Some(Subscriber::Resolution(id)) => self.resolutions.path_changed(id, path),
+                Some(Subscriber::Resolution(id)) => self.resolution_changed(id, path),
                 Some(Subscriber::Listener(_)) | None => None,
             },
             Some(neigh::Event::SourceGone(flow)) => {
@@ -538,6 +671,11 @@ impl Endpoint {
     }
 
     pub(crate) fn descriptors(&self) -> Vec<RawFd> {
-        self.kernel.descriptors().into_iter().chain(self.slots.descriptors()).collect()
+        let sockets = self.connections.values().filter_map(|record| match &record.path {
+            Held::Socket(socket) => Some(socket.descriptor()),
+            Held::Flow(_) => None,
+        });
+        let ports = self.kernel.descriptors().into_iter().chain(self.slots.descriptors());
+        ports.chain(sockets).chain(self.unclaimed.descriptors()).collect()
     }
 }

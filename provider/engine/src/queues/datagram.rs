@@ -1,5 +1,7 @@
 //! A datagram's way out of the send queue, and into a receive.
 
+use std::net::IpAddr;
+
 use iwarp::Status;
 
 use super::pair::{QpState, Queues};
@@ -17,6 +19,36 @@ pub(crate) enum Grh {
 }
 
 impl Grh {
+    /// Rebuilds the header of a UDP packet that a socket has stripped, from its source and
+    /// destination and the length of its payload.
+    pub(crate) fn of_udp(ends: [IpAddr; 2], (tos, hops): (u8, u8), payload: usize) -> Option<Self> {
+        const UDP: u8 = 17;
+        const DONT_FRAGMENT: u8 = 0x40;
+        let length = |headers| u16::try_from(payload + headers).ok().map(u16::to_be_bytes);
+        match ends {
+            [IpAddr::V4(from), IpAddr::V4(to)] => {
+                let [high, low] = length(28)?;
+                let fields = [0x45, tos, high, low, 0, 0, DONT_FRAGMENT, 0, hops, UDP, 0, 0];
+                let mut header: [u8; 20] =
+                    [&fields[..], &from.octets(), &to.octets()].concat().try_into().ok()?;
+                // libibverbs tells the two versions apart by this checksum.
+                let words = header.as_chunks().0.iter().map(|&it| u16::from_be_bytes(it));
+                let sum = words.fold(0u16, |sum, word| {
+                    let (sum, carry) = sum.overflowing_add(word);
+                    sum + u16::from(carry)
+                });
+                header[10..12].copy_from_slice(&(!sum).to_be_bytes());
+                Some(Self::V4(header))
+            }
+            [IpAddr::V6(from), IpAddr::V6(to)] => {
+                let [high, low] = length(8)?;
+                let fields = [0x60 | tos >> 4, tos << 4, 0, 0, high, low, UDP, hops];
+                [&fields[..], &from.octets(), &to.octets()].concat().try_into().ok().map(Self::V6)
+            }
+            _ => None,
+        }
+    }
+
     fn to_bytes(self) -> [u8; 40] {
         match self {
             Self::V4(header) => {

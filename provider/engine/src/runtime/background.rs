@@ -21,6 +21,8 @@ const TIMER_BATCH: usize = 32;
 pub(crate) struct Sleep {
     pub(crate) until: Instant,
     pub(crate) on_frames: bool,
+    /// On the kernel sockets, which a caller that sleeps on a packet socket does not see.
+    pub(crate) on_sockets: bool,
 }
 
 pub(crate) struct Background {
@@ -108,6 +110,10 @@ impl Background {
         };
         let announced = with_work();
         scheduler.ownership.will_sleep_until(announced);
-        Sleep { until: with_work().min(announced), on_frames: self.role == Role::Active }
+        Sleep {
+            until: with_work().min(announced),
+            on_frames: self.role == Role::Active,
+            on_sockets: !parked,
+        }
     }
 }

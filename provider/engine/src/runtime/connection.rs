@@ -18,6 +18,7 @@ use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Event, Notification, Occasion, Parameters};
 use crate::endpoint::Timer;
 use crate::ids::{AtomicSlot, ConnectionId};
+use crate::logger::explain;
 use crate::queues::{Attachment, Host};
 use crate::sync::Mutex;
 
@@ -178,6 +179,16 @@ impl Locked<'_> {
                 self.notify(CmEvent::Established(peer));
             }
             Event::Ended { for_queue_pair, for_id, own_fault } => {
+                if let Some(Notification::Event(CmEvent::Unreachable { errno: libc::ETIMEDOUT })) =
+                    for_id
+                    && self.state.connection.fallback().is_none()
+                {
+                    explain!(
+                        "{} does not answer: if NAT on either host leads there, which our own TCP \
+                         bypasses, set UWARP_TRANSPORT=kernel on that host",
+                        self.state.connection.tuple().remote
+                    );
+                }
                 if let Some(attachment) = self.state.attachment.take() {
                     attachment.ended(for_queue_pair, own_fault);
                 }
@@ -224,6 +235,16 @@ impl Locked<'_> {
         }
     }
 
+    /// Reads its kernel socket once, if that has input.
+    #[inline]
+    pub(super) fn read_socket(&mut self, now: Instant) {
+        if self.state.connection.wants_input() {
+            self.data.read_buffers.lend(|buffer| {
+                self.step(now, |connection, host| connection.read_socket(buffer, host, now));
+            });
+        }
+    }
+
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         self.data.scheduler.cancel_timer(&mut self.state.timer);
         // The ACKs in the inbox may make the timeout needless.
@@ -241,6 +262,9 @@ impl Locked<'_> {
         if let Some((stream, attachment)) = connection.stream().zip(attachment.as_ref()) {
             attachment.fetch(stream, now);
         }
+        if connection.fallback().is_some() {
+            return self.write_socket(now);
+        }
         for _ in 0..BURST {
             let ended = self.state.connection.has_ended();
             match self.step(now, |connection, host| connection.poll_transmit(host, now)) {
@@ -255,6 +279,14 @@ impl Locked<'_> {
             }
         }
         true
+    }
+
+    #[inline(never)]
+    fn write_socket(&mut self, now: Instant) -> bool {
+        let ended = self.state.connection.has_ended();
+        // A completion queue may overrun, which leaves a Terminate to send.
+        self.step(now, |connection, host| connection.write_socket(host, now))
+            || self.state.connection.has_ended() != ended
     }
 
     /// Says whether the port had room.
@@ -299,10 +331,11 @@ impl Locked<'_> {
         let (shared, data) = (self.shared, self.data);
         let State { connection, timer, request, blocked, .. } = &mut *self.state;
         shared.backlogged.store(more, Relaxed);
-        if more || (connection.tcp().owes_ack() && !*blocked) {
+        let more = more || connection.wants_input();
+        if more || (connection.owes_ack() && !*blocked) {
             shared.schedule(data);
         }
-        let over = connection.is_over().then(|| connection.tcp().state());
+        let over = connection.is_over().then(|| connection.tcp_state());
         if over == Some(tcp_offload::State::Closed) {
             data.scheduler.cancel_timer(timer);
         } else {

@@ -7,7 +7,7 @@ use tcp_offload::{Notice, NoticeKind, Segment};
 
 use super::connection::{Data, Flushed, Locked, SharedConnection};
 use super::control::{ControlPlane, Dial};
-use crate::connection::{Connection, Parameters};
+use crate::connection::{Connection, Parameters, Readiness};
 use crate::error::Result;
 use crate::ids::ConnectionId;
 use crate::queues::{Attachment, Host};
@@ -115,7 +115,7 @@ impl Connections {
             locked.step(now, |connection, host| connection.copy_out(host));
             (locked.state.attachment, locked.state.owner) = (None, None);
             locked.step(now, |connection, host| connection.close(host, now));
-            let state = locked.state.connection.tcp().state();
+            let state = locked.state.connection.tcp_state();
             self.settle(locked, now);
             !matches!(state, FinWait2 | TimeWait | Closed)
         };
@@ -163,11 +163,25 @@ impl Connections {
     /// program gets its completion first.
     #[inline]
     pub(super) fn answer(&self, shared: &Shared, now: Instant) {
-        let locked = shared.lock(&self.data);
+        self.answer_locked(shared.lock(&self.data), now);
+    }
+
+    #[inline]
+    fn answer_locked(&self, locked: Locked<'_>, now: Instant) {
         if locked.state.connection.only_delays_an_ack(now) {
-            shared.schedule(&self.data);
+            locked.shared.schedule(&self.data);
         } else {
             self.settle_fairly(locked, now);
+        }
+    }
+
+    /// Acts on news of a connection's kernel socket.
+    pub(super) fn handle_ready(&self, id: ConnectionId, ready: Readiness) {
+        if let Some(shared) = self.data.table.get(id) {
+            let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+            locked.step(now, |connection, host| connection.handle_ready(ready, host, now));
+            locked.read_socket(now);
+            self.answer_locked(locked, now);
         }
     }
 
@@ -176,6 +190,7 @@ impl Connections {
         shared.dequeued();
         let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
         locked.read_inbox(RUN, now);
+        locked.read_socket(now);
         let more = self.settle(locked, now) || shared.inbox.has_frames();
         if more {
             shared.schedule(&self.data);
@@ -193,13 +208,12 @@ impl Connections {
 
     /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
     pub(super) fn handle_notice(&self, notice: &Notice) {
-        let in_flight = |shared: &Shared| {
-            shared.lock(&self.data).state.connection.tcp().is_in_flight(notice.seq)
-        };
+        let in_flight =
+            |shared: &Shared| shared.lock(&self.data).state.connection.is_in_flight(notice.seq);
         let Some(shared) = self.data.table.find(&notice.tuple).filter(in_flight) else { return };
         if notice.kind == NoticeKind::Unreachable {
-            let connecting = shared.lock(&self.data).state.connection.tcp().state()
-                == tcp_offload::State::SynSent;
+            let connecting =
+                shared.lock(&self.data).state.connection.tcp_state() == tcp_offload::State::SynSent;
             let others = connecting
                 && self.control.step(|endpoint, _| endpoint.has_other_gateways(shared.id));
             self.drive(&shared, |connection, host, now| {

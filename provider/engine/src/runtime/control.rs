@@ -1,5 +1,6 @@
 //! The control plane: the endpoint under its lock, and the delivery of its events.
 
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::{Arc, MutexGuard};
@@ -14,7 +15,9 @@ use super::connection::{Data, Locked, News, Owner, SharedConnection};
 use super::port_mapper;
 use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Parameters, Profile, Rerouted};
-use crate::endpoint::{Admission, Endpoint, Event, Lease, Opening, PortId, Request, Timer};
+use crate::endpoint::{
+    Accepted, Admission, Endpoint, Event, Lease, Opening, PortId, Request, Timer,
+};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, ResolutionId};
 use crate::queues::Attachment;
@@ -100,6 +103,8 @@ impl ControlPlane {
             self.data.scheduler.cancel_timer(&mut state.timer);
             state.endpoint.handle_timeout(now);
         });
+        // The background thread meets the same failure, and waits it out.
+        _ = self.accept_sockets();
     }
 
     pub(super) fn listen(
@@ -150,9 +155,8 @@ impl ControlPlane {
             if self.is_taken(&tuple) {
                 return Err(Error::os(libc::EADDRNOTAVAIL));
             }
-            let opening = endpoint.open((local, port), remote, tos, now)?;
-            let route = endpoint.first_route(&opening);
-            match Connection::dial(self.profile_for(&opening), tuple, route, parameters, now) {
+            let (opening, way) = endpoint.open((local, port), remote, tos, now)?;
+            match Connection::dial(self.profile_for(&opening), tuple, way, parameters, now) {
                 Ok(mut connection) => {
                     greeting.into_iter().for_each(|greeting| connection.expect(greeting));
                     Ok(self.register(endpoint, opening, connection, attachment, Some(owner)))
@@ -184,13 +188,33 @@ impl ControlPlane {
                 let _ = self.data.port.send(&reset_for(segment, interface)?, &[], via);
                 None
             }
-            Admission::Accept(opening) => {
+            Admission::Accept(opening, route) => {
                 let profile = self.profile_for(&opening);
-                let route = endpoint.first_route(&opening);
                 let connection = Connection::answer(&profile, segment, route, now);
                 Some(self.register(endpoint, opening, connection, None, None))
             }
         })
+    }
+
+    /// Starts a connection on each of some sockets that the kernel has accepted.
+    pub(super) fn accept_sockets(&self) -> io::Result<()> {
+        const BATCH: usize = 256;
+        for _ in 0..BATCH {
+            let started = self.step(|endpoint, now| -> io::Result<_> {
+                let Some((opening, accepted)) = endpoint.accept(now)? else { return Ok(false) };
+                let Accepted { socket, local, remote, reason } = accepted;
+                let connection =
+                    Connection::answer_on((socket, reason), Tuple::new(local, remote), now);
+                let id = self.register(endpoint, opening, connection, None, None).id;
+                // That sets its timer, in case the peer never speaks.
+                self.drive(endpoint, id, now, |_| {});
+                Ok(true)
+            });
+            if !started? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn is_taken(&self, tuple: &Tuple) -> bool {
@@ -212,7 +236,7 @@ impl ControlPlane {
         attachment: Option<Attachment>,
         owner: Option<Owner>,
     ) -> Arc<SharedConnection> {
-        let tuple = connection.tcp().tuple();
+        let tuple = connection.tuple();
         let make = |id| Arc::new(SharedConnection::new(id, connection, attachment, owner));
         let shared = self.data.table.insert(tuple, Box::new(make)); // Spares the stack its copies.
         endpoint.register(shared.id, opening);
@@ -272,7 +296,7 @@ impl ControlPlane {
     /// Has a connection that is still dialling try another of its peer's ports.
     fn move_to_port(&self, endpoint: &mut Endpoint, id: ConnectionId, port: u16, now: Instant) {
         let Some(shared) = self.data.table.get(id) else { return };
-        let old = shared.lock(&self.data).state.connection.tcp().tuple();
+        let old = shared.lock(&self.data).state.connection.tuple();
         let mut tuple = old;
         tuple.remote.set_port(port);
         if self.is_taken(&tuple) {
@@ -341,8 +365,10 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     if news.over == Some(tcp_offload::State::Closed)
         && let Some(shared) = data.table.get(id)
     {
-        let tuple = shared.lock(data).state.connection.tcp().tuple();
-        data.table.remove(id, &tuple);
+        let connection = &mut shared.lock(data).state.connection;
+        // A fork takes that lock too, so its child knows each socket that it has to close.
+        connection.release_socket();
+        data.table.remove(id, &connection.tuple());
     }
     if let Some(parameters) = news.request {
         endpoint.request(id, parameters);

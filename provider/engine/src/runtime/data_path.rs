@@ -7,18 +7,21 @@ use control::Settings;
 use tcp_offload::Tuple;
 
 use super::back_pressure::BackPressure;
+use super::read_buffers::ReadBuffers;
 use super::scheduler::Scheduler;
 use crate::endpoint::Demultiplexer;
 use crate::ids::ConnectionId;
 use crate::memory::Regions;
 use crate::sync::RwLock;
-use crate::transport::FramePort;
+use crate::transport::{FramePort, SocketSet};
 
 /// `C` is a handle on a connection.
 pub(super) struct DataPath<C> {
     pub(super) settings: Settings,
     pub(super) regions: Arc<RwLock<Regions>>,
     pub(super) port: Arc<dyn FramePort>,
+    pub(super) sockets: Option<Arc<dyn SocketSet>>,
+    pub(super) read_buffers: ReadBuffers,
     pub(super) back_pressure: BackPressure<C>,
     pub(super) scheduler: Scheduler<C>,
     pub(super) table: Table<C>,

@@ -23,6 +23,7 @@ pub(crate) mod process;
 mod progress;
 mod queue_pair;
 mod queue_pairs;
+mod read_buffers;
 mod receiver;
 #[allow(unsafe_code)]
 pub(crate) mod sanitizer;

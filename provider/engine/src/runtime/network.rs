@@ -29,7 +29,7 @@ use crate::logger::explain;
 use crate::memory::Regions;
 use crate::queues::Queues;
 use crate::sync::{Mutex, RwLock};
-use crate::transport::{FramePort, FrameReader};
+use crate::transport::{FramePort, FrameReader, SocketEvent, SocketSet};
 
 /// Connections served in a round, so that the port's ring does not overflow meanwhile.
 const TURNS: usize = 16;
@@ -50,6 +50,7 @@ pub(crate) struct Parts {
     pub(crate) platform: Arc<dyn Platform>,
     pub(crate) port: Arc<dyn FramePort>,
     pub(crate) reader: Box<dyn FrameReader>,
+    pub(crate) sockets: Option<Arc<dyn SocketSet>>,
     pub(crate) endpoint: Endpoint,
     pub(crate) profile: Profile,
 }
@@ -75,12 +76,14 @@ pub(crate) struct Network {
 
 impl Network {
     pub(super) fn new(parts: Parts, settings: Settings, regions: Arc<RwLock<Regions>>) -> Self {
-        let Parts { platform, port, reader, endpoint, profile } = parts;
+        let Parts { platform, port, reader, sockets, endpoint, profile } = parts;
         let (scheduler, table) = (Scheduler::new(platform), Table::new());
         let data = Arc::new(Data {
             settings,
             regions,
             port,
+            sockets,
+            read_buffers: Default::default(),
             back_pressure: BackPressure::new(),
             scheduler,
             table,
@@ -124,6 +127,8 @@ impl Network {
         early
             .iter()
             .for_each(|(syn, interface)| receiver.replay(&self.connections, syn, *interface));
+        // The background thread meets the same failure, and waits it out.
+        _ = self.control().accept_sockets();
         Ok(id)
     }
 
@@ -176,7 +181,7 @@ impl Network {
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that
         // were only sorted have yet to be taken in.
-        let arrival = self.try_read_frames();
+        let arrival = self.try_read();
         busy |= arrival != Arrival::Nothing;
         if !own.is_empty() {
             busy = true;
@@ -294,7 +299,7 @@ impl Network {
     /// Serves every run queue. It never waits for another thread that is reading frames, and does
     /// not count as polling.
     pub(crate) fn progress(&self) -> Remaining {
-        self.try_read_frames();
+        self.try_read();
         self.serve_all()
     }
 
@@ -302,12 +307,45 @@ impl Network {
     /// otherwise spin on a port that another thread is emptying.
     pub(super) fn progress_in_turn(&self) -> Remaining {
         self.receiver.lock().read(&self.connections);
+        self.sockets().map(|sockets| self.read_sockets(sockets));
         self.serve_all()
     }
 
     /// Whether frames or connections are waiting to be served.
     pub(crate) fn has_work(&self) -> bool {
-        self.connections.data.port.has_frame() || !self.scheduler().run_queues.is_empty()
+        self.connections.data.port.has_frame()
+            || !self.scheduler().run_queues.is_empty()
+            || self.sockets().is_some_and(SocketSet::has_events)
+    }
+
+    /// The kernel sockets, if there are any.
+    #[inline]
+    fn sockets(&self) -> Option<&dyn SocketSet> {
+        self.connections.data.sockets.as_deref().filter(|sockets| !sockets.is_empty())
+    }
+
+    /// Says whether any had news.
+    fn read_sockets(&self, sockets: &dyn SocketSet) -> bool {
+        let mut any = false;
+        sockets.poll(&mut |event| {
+            any = true;
+            match event {
+                SocketEvent::Stream(id, ready) => self.connections.handle_ready(id, ready),
+                // One thread at a time keeps datagrams in order.
+                SocketEvent::Datagrams(port) => {
+                    self.receiver.lock().read_datagrams(&self.connections, port);
+                }
+            }
+        });
+        any
+    }
+
+    /// Takes in what has arrived, by either transport.
+    #[inline]
+    fn try_read(&self) -> Arrival {
+        let has_news = self.sockets().is_some_and(|sockets| self.read_sockets(sockets));
+        let frames = self.try_read_frames();
+        if has_news { Arrival::Data } else { frames }
     }
 
     #[inline]
@@ -336,7 +374,7 @@ impl Network {
         for connection in std::iter::from_fn(|| queue.pop()).take(waiting.min(TURNS)) {
             if self.connections.take_turn(&connection) {
                 // Its ACKs free buffers that the next one can fill while they are in the cache.
-                self.try_read_frames();
+                self.try_read();
                 bursts += 1;
                 if bursts == BURSTS {
                     break;

@@ -3,21 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tcp_offload::Datagram;
-
 use super::connections::Connections;
 use super::control::Acceptor;
 use super::datagrams::Datagrams;
 use super::link::Caller;
 use super::queue_pair::QueuePair;
 use crate::address::AddressVector;
-use crate::endpoint::{Request, Service};
+use crate::endpoint::{Received, Request, Service};
 use crate::error::Result;
 use crate::ids::QpNumber;
 use crate::logger::explain;
-use crate::queues::{Grh, Queues};
+use crate::queues::Queues;
 use crate::sync::Mutex;
-use crate::transport::Frame;
 use crate::wire::{DatagramHeader, Greeting, Receipt};
 
 #[derive(Default)]
@@ -60,15 +57,14 @@ impl QueuePairs {
     pub(super) fn deliver(
         &self,
         Connections { data, control }: &Connections,
-        frame: Frame<'_>,
-        Datagram { tuple, payload }: Datagram<'_>,
+        Received { tuple, interface, grh, payload }: Received<'_>,
+        is_frame: bool,
     ) -> Option<()> {
-        const ETHERNET_HEADER: usize = 14;
         let (local, remote) = (tuple.local.ip(), tuple.remote.ip());
         let admit = |to: QpNumber| {
             let is_right = to.port() == tuple.local.port() && data.settings.allows(remote);
             control.step(|endpoint, _| {
-                let is_ours = is_right && endpoint.is_for_this_host(tuple, frame.interface);
+                let is_ours = is_right && (!is_frame || endpoint.takes_frame(tuple, interface));
                 is_ours.then(|| endpoint.socket(to)).flatten()
             })
         };
@@ -81,13 +77,10 @@ impl QueuePairs {
         let (header, payload) = DatagramHeader::parse(payload)?;
         let socket = admit(header.to)?;
         if let Some(receipt) = header.receipt() {
-            let back = AddressVector { local, remote, interface: frame.interface, tos: 0 };
+            let back = AddressVector { local, remote, interface, tos: 0 };
             // Its sender gets over a lost one.
             let _ = socket.send(local, back.destination(receipt.to), back.tos, &receipt.to_bytes());
         }
-        let ip = frame.bytes.get(ETHERNET_HEADER..)?;
-        let grh =
-            if local.is_ipv4() { Grh::V4(*ip.first_chunk()?) } else { Grh::V6(*ip.first_chunk()?) };
         let pair = self.get(header.to)?;
         pair.datagrams().ok()?.receive(data, &pair.queues, (grh, header), payload);
         Some(())

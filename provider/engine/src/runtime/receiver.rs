@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use clock::Instant;
 use neigh::IfIndex;
-use tcp_offload::{Checksum, Packet, ParseError, Segment, Tuple, Udp, parse, parse_udp};
+use tcp_offload::{Checksum, Datagram, Packet, ParseError, Segment, Tuple, Udp, parse, parse_udp};
 
 use super::connection::SharedConnection;
 use super::connections::{Connections, RUN};
 use super::data_path::Version;
 use super::port_mapper;
 use super::queue_pairs::QueuePairs;
+use crate::endpoint::Received;
 use crate::ids::QpNumber;
+use crate::queues::Grh;
 use crate::transport::{Frame, FrameReader};
 
 /// Frames read in a round, so that a caller gets its completions while more keep coming.
@@ -75,6 +77,21 @@ impl Receiver {
         }
     }
 
+    /// Reads the datagrams that have come by way of a slot's socket.
+    pub(super) fn read_datagrams(&mut self, connections: &Connections, port: u16) {
+        let number = QpNumber::at(port, 0);
+        let Some(socket) = connections.control.step(|it, _| it.socket(number)) else { return };
+        connections.data.read_buffers.lend(|buffer| {
+            for _ in 0..FRAMES {
+                let Some(packet) = socket.receive(buffer) else { break };
+                let from = packet.tuple.remote;
+                if self.run.queue_pairs.deliver(connections, packet, false).is_none() {
+                    log::debug!("dropped a datagram from {from}");
+                }
+            }
+        });
+    }
+
     /// Takes in a SYN that arrived earlier, ahead of any frame that still waits.
     pub(super) fn replay(&mut self, connections: &Connections, syn: &Segment, interface: IfIndex) {
         let mut now = connections.data.scheduler.now();
@@ -110,7 +127,12 @@ impl Run {
                 if datagram.tuple.local.port() >= QpNumber::FIRST_PORT =>
             {
                 self.has_data = true;
-                if self.queue_pairs.deliver(connections, frame, datagram).is_none() {
+                let Datagram { tuple, payload } = datagram;
+                let deliver = |grh| {
+                    let packet = Received { tuple, interface: frame.interface, grh, payload };
+                    self.queue_pairs.deliver(connections, packet, true)
+                };
+                if grh_of(frame, tuple).and_then(deliver).is_none() {
                     log::debug!("dropped a datagram from {}", datagram.tuple.remote);
                 }
             }
@@ -150,4 +172,14 @@ impl Run {
             *now = data.scheduler.now();
         }
     }
+}
+
+fn grh_of(frame: Frame<'_>, tuple: Tuple) -> Option<Grh> {
+    const ETHERNET_HEADER: usize = 14;
+    let ip = frame.bytes.get(ETHERNET_HEADER..)?;
+    Some(if tuple.local.is_ipv4() {
+        Grh::V4(*ip.first_chunk()?)
+    } else {
+        Grh::V6(*ip.first_chunk()?)
+    })
 }

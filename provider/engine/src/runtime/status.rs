@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use clock::Instant;
+use control::Transport;
 use control::status::{Connection, DstChange, Mpa, Path, Report};
 use neigh::IfIndex;
 
 use super::connection::State;
 use super::network::Network;
+use crate::connection::Route;
 use crate::queues::QpState;
 
 pub(super) fn report(network: &Network) -> Report {
@@ -30,14 +32,16 @@ pub(super) fn report(network: &Network) -> Report {
 /// A connection's line, and the interface whose name that still lacks.
 fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
     let connection = &state.connection;
-    let (tuple, tcp, route) =
-        (connection.tcp().tuple(), connection.tcp().info(), connection.route());
+    let (tuple, tcp, route) = (connection.tuple(), connection.tcp_info(), connection.route());
+    let (dst, fallback) = (route.and_then(Route::usable), connection.fallback());
     let queues = state.attachment.as_ref().map(|attachment| &attachment.queues);
     let line = Connection {
         local: tuple.local,
         remote: tuple.remote,
         qp_num: queues.map(|queues| queues.number.0),
         qp_state: queues.map(|queues| verbs_name(queues.state()).to_owned()),
+        transport: fallback.map_or(Transport::Own, |_| Transport::Kernel),
+        transport_reason: fallback.map(|reason| reason.to_string()),
         tcp_state: tcp.state.to_string(),
         mpa: connection.agreement().map(|terms| Mpa {
             revision: terms.revision as u8,
@@ -49,7 +53,7 @@ fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
             ird: terms.ird.into(),
             ord: terms.ord.into(),
         }),
-        path: route.usable().map(|dst| Path {
+        path: dst.map(|dst| Path {
             interface: String::new(),
             next_hop: dst.next_hop,
             source_mac: dst.source_mac.to_string(),
@@ -63,13 +67,13 @@ fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
         bytes_sent: tcp.bytes_sent,
         bytes_received: tcp.bytes_received,
         retransmissions: tcp.retransmissions,
-        dst_changes: route.changes,
-        last_dst_change: route.last_change.map(|(cause, at)| DstChange {
+        dst_changes: route.map_or(0, |route| route.changes),
+        last_dst_change: route.and_then(|route| route.last_change).map(|(cause, at)| DstChange {
             cause: cause.to_string(),
             age_ms: (now - at).as_millis() as u64,
         }),
     };
-    (line, route.usable().map(|dst| dst.interface))
+    (line, dst.map(|dst| dst.interface))
 }
 
 fn verbs_name(state: QpState) -> &'static str {

@@ -74,6 +74,7 @@ impl Node {
             platform: machine.clone(),
             port: machine.clone(),
             reader: Box::new(Arc::clone(&machine)),
+            sockets: None,
             endpoint: Endpoint::new(Box::new(Arc::clone(&machine)), settings, rng.u16(..)),
             profile,
         });

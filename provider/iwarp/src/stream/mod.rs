@@ -80,6 +80,18 @@ impl Stream {
         self.requester.extension = Extension::On;
     }
 
+    /// Has an empty Read follow each batch of Sends and Writes, whose answer completes them. It is
+    /// for a TCP that acknowledges bytes before the peer has read them, and tells of that late.
+    /// A Send still completes if it is [acknowledged](Self::acknowledged) first.
+    pub fn confirm_requests(&mut self) {
+        self.requester.confirms_all = true;
+    }
+
+    /// Sends an empty Write, which draws a reset if the peer's process has gone.
+    pub fn probe(&mut self) {
+        self.startup.due.get_or_insert(crate::Rtr::Write);
+    }
+
     /// Queues a request. Whatever is wrong with it shows in its completion. On a stream that has
     /// ended, it waits for the next [`flush`](Self::flush).
     #[inline(always)]
@@ -109,6 +121,10 @@ impl Stream {
         // After a Terminate, the peer acknowledges bytes that it throws away.
         if !self.ended {
             self.requester.acknowledged(up_to);
+            if self.stalled {
+                // The confirmations are behind the message that waits.
+                self.requester.trust_tcp();
+            }
             self.responder.acknowledged(up_to);
             self.complete(host);
         }

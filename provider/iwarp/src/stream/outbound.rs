@@ -129,6 +129,21 @@ impl Stream {
         (can_send && self.is_ready()) || self.requester.next_local().is_some()
     }
 
+    /// Whether the peer waits for the answer to an empty Read.
+    pub fn owes_confirmation(&self) -> bool {
+        self.responder.owes_confirmation()
+    }
+
+    /// Whether it has any work besides such answers, which can wait for a message to ride on.
+    pub fn has_urgent_work(&self) -> bool {
+        self.has_work()
+            && (self.ended
+                || self.startup.due.is_some()
+                || self.responder.owes_data()
+                || self.requester.next().is_some()
+                || self.requester.can_ask_for_confirmation())
+    }
+
     /// Turns requests and responses into FPDUs, until `outbox` reaches `limits.up_to`.
     /// A Terminate and local requests do not wait for room.
     pub fn frame(&mut self, outbox: &mut Outbox, host: &mut impl Host, limits: Limits) {
@@ -174,12 +189,14 @@ impl Stream {
             requester.frame_empty(rtr, wire);
             return Ok(true);
         }
-        if requester.can_ask_for_confirmation() && between_messages(requester, responder) {
+        if requester.is_confirmation_due() && between_messages(requester, responder) {
             requester.ask_for_confirmation(wire);
             return Ok(true);
         }
         let can_request = requester.next().is_some();
-        if responder.has_work() && (self.turn == Turn::Response || !can_request) {
+        // The peer's request completes before the receive of our answer, as on a NIC.
+        let confirms = responder.owes_confirmation() && !requester.is_mid_message();
+        if responder.has_work() && (self.turn == Turn::Response || !can_request || confirms) {
             responder.frame(wire, host)?;
             self.turn = if responder.is_mid_message() { Turn::Response } else { Turn::Request };
         } else if can_request {

@@ -30,6 +30,12 @@ pub(super) struct Responder {
     response_msn: Msn,
 }
 
+impl Owed {
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::Read(_, ReadRequest { length: 0, .. }))
+    }
+}
+
 impl Responder {
     pub(super) fn new(ird: u16) -> Self {
         let (request_msn, response_msn) = Default::default();
@@ -40,6 +46,16 @@ impl Responder {
     #[inline]
     pub(super) fn has_work(&self) -> bool {
         !self.owed.is_empty()
+    }
+
+    /// Whether the next response is that of an empty Read.
+    #[inline]
+    pub(super) fn owes_confirmation(&self) -> bool {
+        self.owed.front().is_some_and(Owed::is_empty)
+    }
+
+    pub(super) fn owes_data(&self) -> bool {
+        !self.owed.iter().all(Owed::is_empty)
     }
 
     pub(super) fn is_mid_message(&self) -> bool {

@@ -1,20 +1,20 @@
 //! The host's routes and port space, by netlink and by reserving sockets.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use clock::{Instant, Nanos};
+use control::Fallback;
 use neigh::{
     Cause, Event, Explanation, Feedback, Flow, FlowId, IfIndex, Interface, Metrics, Mtu, Path,
-    Reason, Route, Tracker, Trial,
+    Reason, Route, Trial,
 };
-use tcp_offload::port::{self, EphemeralPorts, Guard, GuardOptions};
+use tcp_offload::port::{self, EphemeralPorts, GuardOptions};
 
-use super::udp::UdpSocket;
-use crate::endpoint::{DatagramSocket, Kernel, PortId};
+use super::sockets::{HostSockets, Share};
+use crate::endpoint::{DatagramSocket, Kernel, PortId, Sockets};
 use crate::ids::QpNumber;
 use crate::transport::PacketPort;
 
@@ -22,16 +22,23 @@ use crate::transport::PacketPort;
 const RANGE_LIFE: Nanos = Nanos::millis(10);
 
 pub(super) struct LinuxKernel {
-    tracker: Tracker,
-    port: Arc<PacketPort>,
-    reservations: HashMap<PortId, Guard>,
+    host: HostSockets,
+    port: Option<Arc<PacketPort>>,
+    /// Netlink's routes are not those of the process's sockets.
+    runs_in_vrf: bool,
     /// The range, and until when it counts.
     ephemeral: Option<(EphemeralPorts, Instant)>,
 }
 
 impl LinuxKernel {
-    pub(super) fn new(tracker: Tracker, port: Arc<PacketPort>) -> Self {
-        Self { tracker, port, reservations: HashMap::new(), ephemeral: None }
+    pub(super) fn new(host: HostSockets, port: Option<Arc<PacketPort>>) -> Self {
+        Self { host, port, runs_in_vrf: Fallback::runs_in_vrf(), ephemeral: None }
+    }
+
+    /// Whether only a kernel socket can carry a flow, whatever netlink says of its route.
+    fn is_foreign(&mut self, flow: &Flow) -> bool {
+        let source = flow.local.filter(|_| self.host.has_foreign_interfaces());
+        self.runs_in_vrf || source.is_some_and(|ip| self.host.is_foreign((ip, 0).into()))
     }
 }
 
@@ -42,18 +49,17 @@ impl Kernel for LinuxKernel {
         address: SocketAddr,
         options: GuardOptions,
     ) -> io::Result<()> {
-        self.reservations.insert(id, Guard::reserve(address, options)?);
-        Ok(())
+        self.host.reserve(id, address, options)
     }
 
     fn release(&mut self, port: PortId) {
-        self.reservations.remove(&port);
+        self.host.release(port);
     }
 
     fn open_datagram_socket(&mut self, port: u16) -> io::Result<Arc<dyn DatagramSocket>> {
-        let socket = UdpSocket::bind(port)?;
-        self.port.sender.admit_udp_from(QpNumber::FIRST_PORT)?;
-        Ok(Arc::new(socket))
+        let socket = self.host.open_datagram_socket(port)?;
+        self.port.iter().try_for_each(|it| it.sender.admit_udp_from(QpNumber::FIRST_PORT))?;
+        Ok(socket)
     }
 
     fn ephemeral_ports(&mut self) -> EphemeralPorts {
@@ -70,69 +76,78 @@ impl Kernel for LinuxKernel {
     }
 
     fn set_filter(&mut self, numbers: &mut dyn Iterator<Item = u16>) -> io::Result<()> {
-        let members: Vec<_> = self.tracker.members().collect();
-        self.port.sender.set_filter(numbers, &members)
+        let Some(port) = &self.port else { return Ok(()) };
+        let members: Vec<_> = self.host.tracker.members().collect();
+        port.sender.set_filter(numbers, &members)
     }
 
     fn serves(&mut self, address: SocketAddr) -> Result<(), Reason> {
-        self.tracker.serves(address).map(drop)
+        self.host.tracker.serves(address).map(drop)
     }
 
     fn interface(&self, index: IfIndex) -> Option<Interface> {
-        self.tracker.interface(index).cloned()
+        self.host.tracker.interface(index).cloned()
     }
 
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
-        self.tracker.route(flow)
+        if self.is_foreign(flow) { Err(Reason::NotEthernet) } else { self.host.tracker.route(flow) }
     }
 
     fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path) {
-        let id = self.tracker.track(flow, now);
-        (id, self.tracker.path(id))
+        let id = self.host.tracker.track(flow, now);
+        let is_foreign = self.is_foreign(&flow);
+        (
+            id,
+            if is_foreign { Path::Broken(Reason::NotEthernet) } else { self.host.tracker.path(id) },
+        )
     }
 
     fn metrics(&self, flow: FlowId) -> Metrics {
-        self.tracker.metrics(flow)
+        self.host.tracker.metrics(flow)
     }
 
     fn untrack(&mut self, flow: FlowId) {
-        self.tracker.untrack(flow);
+        self.host.tracker.untrack(flow);
     }
 
     fn feedback(&mut self, flow: FlowId, feedback: Feedback, now: Instant) {
-        self.tracker.feedback(flow, feedback, now);
+        self.host.tracker.feedback(flow, feedback, now);
     }
 
     fn has_other_gateways(&mut self, flow: FlowId) -> bool {
-        self.tracker.has_other_gateways(flow)
+        self.host.tracker.has_other_gateways(flow)
     }
 
     fn too_big(&mut self, flow: FlowId, mtu: Mtu, now: Instant) {
-        self.tracker.too_big(flow, mtu, now);
+        self.host.tracker.too_big(flow, mtu, now);
     }
 
     fn redirect(&mut self, flow: FlowId, from: IpAddr, gateway: IpAddr, now: Instant) {
-        self.tracker.redirect(flow, from, gateway, now);
+        self.host.tracker.redirect(flow, from, gateway, now);
     }
 
     fn process(&mut self, now: Instant) {
-        self.tracker.process(now);
+        self.host.tracker.process(now);
+        self.host.review();
     }
 
     fn poll_event(&mut self) -> Option<Event> {
-        self.tracker.poll_event()
+        self.host.tracker.poll_event()
     }
 
     fn explain(&self, flow: FlowId, cause: Cause) -> Explanation {
-        self.tracker.explain(flow, cause)
+        self.host.tracker.explain(flow, cause)
     }
 
     fn poll_trial(&mut self) -> Option<Trial> {
-        self.tracker.poll_trial()
+        self.host.tracker.poll_trial()
+    }
+
+    fn sockets(&mut self) -> Option<&mut dyn Sockets> {
+        (self.host.share != Share::None).then_some(&mut self.host)
     }
 
     fn descriptors(&self) -> Vec<RawFd> {
-        let reservations = self.reservations.values().map(|guard| guard.as_fd().as_raw_fd());
-        reservations.chain(self.tracker.descriptors()).collect()
+        self.host.descriptors().chain(self.host.tracker.descriptors()).collect()
     }
 }

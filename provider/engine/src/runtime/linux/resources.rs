@@ -11,6 +11,7 @@ use descriptors::{Inode, Tripwire, set_aside};
 use neigh::Tracker;
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::sockets::Sets;
 use super::spawn;
 use crate::logger;
 use crate::runtime::Surroundings;
@@ -23,7 +24,8 @@ pub(crate) struct Resources {
     stderr: Option<Inode>,
     pub(crate) started_in: Surroundings,
     disowned: Arc<AtomicBool>,
-    port: Arc<PacketPort>,
+    port: Option<Arc<PacketPort>>,
+    pub(super) sets: Sets,
     /// The tracker's descriptor, to wait on without the endpoint's lock.
     pub(super) paths: OwnedFd,
     pub(super) wake: OwnedFd,
@@ -39,7 +41,7 @@ pub(crate) struct Resources {
 impl Resources {
     pub(super) fn open(
         tripwire: Tripwire,
-        port: Arc<PacketPort>,
+        (port, sets): (Option<Arc<PacketPort>>, Sets),
         tracker: &Tracker,
         disowned: Arc<AtomicBool>,
     ) -> io::Result<Self> {
@@ -49,6 +51,7 @@ impl Resources {
             started_in: Surroundings::of_caller(),
             disowned,
             port,
+            sets,
             paths: set_aside(tracker.as_fd().try_clone_to_owned()?),
             wake: set_aside(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
             status: status::Server::bind()?,
@@ -58,9 +61,14 @@ impl Resources {
         })
     }
 
-    /// The packet socket, which is readable while a frame waits.
+    /// What is readable while data waits: the packet socket, or else the set of kernel sockets.
     pub(crate) fn frame_port(&self) -> BorrowedFd<'_> {
-        self.port.sender.as_fd()
+        self.port.as_ref().map_or(self.sets.data.as_fd(), |port| port.sender.as_fd())
+    }
+
+    /// Whether the kernel sockets have to be waited for apart from that.
+    pub(super) fn has_both_transports(&self) -> bool {
+        self.port.is_some()
     }
 
     /// Says whether our descriptors are still ours, and disowns the device if they are not.
@@ -79,10 +87,11 @@ impl Resources {
     /// For a forked child to close.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         let own = [self.paths.as_fd(), self.wake.as_fd(), self.status.as_fd()];
-        (own.into_iter().map(|descriptor| descriptor.as_raw_fd()))
+        let sets = [self.sets.data.as_fd(), self.sets.listeners.as_fd()];
+        (own.into_iter().chain(sets).map(|descriptor| descriptor.as_raw_fd()))
             .chain(self.tripwire.descriptors())
             .chain(self.uring.get().copied())
-            .chain(self.port.sender.descriptors())
+            .chain(self.port.iter().flat_map(|port| port.sender.descriptors()))
     }
 }
 

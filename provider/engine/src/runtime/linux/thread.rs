@@ -18,8 +18,8 @@ use crate::runtime::scheduler::Platform;
 use crate::runtime::slot::Slot;
 use crate::runtime::{process, status};
 
-/// How long status clients are ignored after a failure to serve one, which would only recur.
-const STATUS_PAUSE: Duration = Duration::from_millis(200);
+/// How long clients are ignored after a failure to accept one, which would only recur.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 /// What the thread that starts the network hands to ours.
 pub(super) struct Job {
@@ -48,7 +48,7 @@ struct Thread<'a> {
     lookout: Lookout,
     slot: Option<&'static Slot>,
     retired: Option<Box<Retired>>,
-    status_paused_until: Option<Instant>,
+    paused_until: Option<Instant>,
     ready: Sources,
 }
 
@@ -66,6 +66,8 @@ fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>>
         resources.frame_port(),
         resources.tripwire.as_fd(),
         resources.frame_port(),
+        resources.sets.data.as_fd(),
+        resources.sets.listeners.as_fd(),
     ]);
     waiter.descriptor().inspect(|&uring| _ = resources.uring.set(uring));
     let mut thread = Thread {
@@ -76,7 +78,7 @@ fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>>
         lookout,
         slot,
         retired: None,
-        status_paused_until: None,
+        paused_until: None,
         ready: Sources::empty(),
     };
     while thread.retired.is_none()
@@ -105,10 +107,13 @@ impl Thread<'_> {
             network.connections.use_room();
         }
         self.background.work(ready.contains(Sources::PATHS));
-        if ready.contains(Sources::STATUS)
-            && resources.status.serve(|| status::report(network)).is_err()
-        {
-            self.status_paused_until = Some(Instant::now() + STATUS_PAUSE);
+        let failed = [
+            ready.contains(Sources::STATUS)
+                && resources.status.serve(|| status::report(network)).is_err(),
+            ready.contains(Sources::LISTENERS) && network.control().accept_sockets().is_err(),
+        ];
+        if failed.contains(&true) {
+            self.paused_until = Some(Instant::now() + ACCEPT_PAUSE);
         }
         if resources.exiting.load(Ordering::Acquire) {
             resources.closed.store(network.connections.close_for_exit(), Ordering::Release);
@@ -118,7 +123,7 @@ impl Thread<'_> {
 
     fn sleep(&mut self) {
         let now = Instant::now();
-        self.status_paused_until.take_if(|until| *until <= now);
+        self.paused_until.take_if(|until| *until <= now);
         self.lookout.look(now);
         let verdict =
             self.slot.map(|slot| retirement::consider(slot, self.network, self.resources, now));
@@ -126,13 +131,13 @@ impl Thread<'_> {
             Verdict::Stay(until) => until,
             Verdict::End(retired) => return self.retired = Some(retired),
         };
-        let limit =
-            [self.status_paused_until, self.lookout.next_look, review].into_iter().flatten().min();
+        let limit = [self.paused_until, self.lookout.next_look, review].into_iter().flatten().min();
         let sleep = self.background.plan_sleep(limit);
         clock::skip_any_stop_after(Some(sleep.until));
         let mut wanted = Sources::all();
-        wanted.set(Sources::STATUS, self.status_paused_until.is_none());
+        wanted.set(Sources::STATUS | Sources::LISTENERS, self.paused_until.is_none());
         wanted.set(Sources::FRAMES, sleep.on_frames);
+        wanted.set(Sources::SOCKETS, sleep.on_sockets && self.resources.has_both_transports());
         wanted.set(Sources::ROOM, self.network.connections.wait_for_room());
         self.ready = self.waiter.wait(wanted, sleep.until - Instant::now());
     }

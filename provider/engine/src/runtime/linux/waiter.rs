@@ -22,6 +22,8 @@ bitflags::bitflags! {
         const TRIPWIRE = 16;
         /// The one that has to be writable, where the others have to be readable.
         const ROOM = 32;
+        const SOCKETS = 64;
+        const LISTENERS = 128;
     }
 }
 
@@ -31,7 +33,7 @@ impl Sources {
     }
 }
 
-const SOURCES: usize = 6;
+const SOURCES: usize = 8;
 
 pub(super) struct Waiter<'a> {
     descriptors: [BorrowedFd<'a>; SOURCES],

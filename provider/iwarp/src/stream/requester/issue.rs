@@ -9,6 +9,9 @@ use crate::stream::outbound::{Source, Wire};
 use crate::terminate::Terminate;
 use crate::{Cause, Host, MAX_MESSAGE, Operation, Payload, Reader, Remote, Rtr, Status};
 
+/// A long run of requests has a confirmation after so many bytes, to keep its completions coming.
+const CONFIRMATION_INTERVAL: usize = 64 << 10;
+
 impl Requester {
     /// The operation to carry out next, unless it has to wait.
     #[inline]
@@ -53,7 +56,7 @@ impl Requester {
                     Remote { address: self.extension.sign(), ..Remote::NOWHERE },
                     0,
                 );
-                self.awaited.push_back(Awaited::new(msn, None));
+                self.await_response(msn, None);
             }
         }
     }
@@ -63,12 +66,27 @@ impl Requester {
         self.needs_confirmation && self.awaited.len() < self.ord
     }
 
+    /// Whether a confirmation should go ahead of the next request. One serves a whole batch.
+    #[inline]
+    pub(in crate::stream) fn is_confirmation_due(&self) -> bool {
+        self.can_ask_for_confirmation()
+            && (!self.confirms_all
+                || self.last_end - self.asked >= CONFIRMATION_INTERVAL
+                || self.next().is_none())
+    }
+
     /// Frames an empty Read. The peer answers it only when it has taken all that went before.
     pub(in crate::stream) fn ask_for_confirmation(&mut self, wire: &mut Wire) {
         let msn = self.request_msn.advance();
         put_read(wire, msn, Remote::NOWHERE, 0);
-        self.awaited.push_back(Awaited::confirming(msn, self.completed + self.issued as u64));
-        self.needs_confirmation = false;
+        self.await_response(msn, None);
+    }
+
+    /// Notes a Read or atomic on the wire, whose response also confirms all that went before it.
+    fn await_response(&mut self, msn: Msn, serial: Option<u64>) {
+        let confirms = (self.completed + self.issued as u64, self.last_end);
+        self.awaited.push_back(Awaited::new(msn, serial, confirms));
+        (self.needs_confirmation, self.asked) = (false, self.last_end);
     }
 
     /// Frames the next FPDU of the request that `next` gave.
@@ -150,8 +168,13 @@ impl Requester {
     fn finish_message(&mut self, wire: &Wire, may_be_refused: bool) {
         self.last_end = wire.end();
         self.finish();
-        if may_be_refused {
-            self.entries[self.issued - 1].progress = Progress::Unconfirmed(self.last_end);
+        if may_be_refused || self.confirms_all {
+            let entry = &mut self.entries[self.issued - 1];
+            if may_be_refused {
+                entry.progress = Progress::Unconfirmed(self.last_end);
+            } else if matches!(entry.request.operation, Operation::Write(_)) {
+                entry.progress = Progress::Unplaced(self.last_end);
+            }
             self.needs_confirmation = true;
         }
     }
@@ -166,7 +189,7 @@ impl Requester {
             let header = Header::untagged(Opcode::AtomicRequest, Queue::Request, msn);
             wire.put(header, &AtomicRequest { id: msn.0, word, atomic }.emit());
         }
-        self.awaited.push_back(Awaited::new(msn, Some(self.completed + self.issued as u64)));
+        self.await_response(msn, Some(self.completed + self.issued as u64));
         self.issued += 1;
     }
 

@@ -21,6 +21,8 @@ enum Progress {
     /// Ends at this offset, but may yet be refused for want of a receive. It succeeds when an empty
     /// Read behind it is answered.
     Unconfirmed(Offset),
+    /// A Write that succeeds when the peer has placed everything before this offset.
+    Unplaced(Offset),
     Done(Status),
 }
 
@@ -52,6 +54,12 @@ pub(super) struct Requester {
     pub(super) extension: Extension,
     /// An unconfirmed request has no Read behind it yet.
     needs_confirmation: bool,
+    /// Every Send and Write is to have a Read behind it.
+    pub(super) confirms_all: bool,
+    /// The end of the last Send or Write that has one.
+    asked: Offset,
+    /// The end of the last whose Read has been answered.
+    placed: Offset,
     send_msn: Msn,
     request_msn: Msn,
     response_msn: Msn,
@@ -81,6 +89,11 @@ impl Requester {
 
     pub(super) fn acknowledged(&mut self, up_to: Offset) {
         self.acknowledged = self.acknowledged.max(up_to);
+    }
+
+    /// Takes TCP's word for the Writes, when the answers to our Reads cannot come.
+    pub(super) fn trust_tcp(&mut self) {
+        self.placed = self.acknowledged;
     }
 
     #[inline]
@@ -121,7 +134,7 @@ impl Requester {
     pub(super) fn flush(&mut self, orderly: bool, host: &mut impl Host) {
         // A peer may close as soon as it has a message, before it has seen the Read behind that.
         for entry in self.entries.iter_mut().filter(|_| orderly) {
-            if let Progress::Unconfirmed(end) = entry.progress {
+            if let Progress::Unconfirmed(end) | Progress::Unplaced(end) = entry.progress {
                 entry.progress = Progress::Sent(end);
             }
         }
@@ -139,6 +152,7 @@ impl Requester {
         match self.entries.front()?.progress {
             Progress::Pending | Progress::Unconfirmed(_) => None,
             Progress::Sent(end) => (end <= self.acknowledged).then_some(Status::Success),
+            Progress::Unplaced(end) => (end <= self.placed).then_some(Status::Success),
             Progress::Done(status) => Some(status),
         }
     }
@@ -175,7 +189,7 @@ impl Requester {
     #[cold]
     fn fail_after_arrival(&mut self, guilty: usize, status: Status) {
         for entry in self.entries.range_mut(..guilty) {
-            if matches!(entry.progress, Progress::Sent(_) | Progress::Unconfirmed(_)) {
+            if !matches!(entry.progress, Progress::Pending | Progress::Done(_)) {
                 entry.progress = Progress::Done(Status::Success);
             }
         }

@@ -5,7 +5,7 @@ use crate::ddp::Msn;
 use crate::host::scatter;
 use crate::rdmap::AtomicResponse;
 use crate::stream::inbound::Untagged;
-use crate::{Cause, Host, Kind, Remote, Stag, Status};
+use crate::{Cause, Host, Kind, Offset, Remote, Stag, Status};
 
 /// The sink that Read number `msn` names. It is no key to any region: the response goes through
 /// the request's own scatter list, so the peer gains no access by it.
@@ -19,18 +19,14 @@ pub(super) struct Awaited {
     msn: Msn,
     /// How many requests were posted before it, or `None` for one of the stream's own.
     serial: Option<u64>,
-    /// Its response confirms the requests before this one.
-    confirms: u64,
+    /// Its response confirms so many requests, which end at this offset.
+    confirms: (u64, Offset),
     placed: u32,
 }
 
 impl Awaited {
-    pub(super) fn new(msn: Msn, serial: Option<u64>) -> Self {
-        Self { msn, serial, confirms: 0, placed: 0 }
-    }
-
-    pub(super) fn confirming(msn: Msn, requests: u64) -> Self {
-        Self { confirms: requests, ..Self::new(msn, None) }
+    pub(super) fn new(msn: Msn, serial: Option<u64>, confirms: (u64, Offset)) -> Self {
+        Self { msn, serial, confirms, placed: 0 }
     }
 }
 
@@ -112,14 +108,21 @@ impl Requester {
         match (self.oldest_index(), status) {
             (Some(index), Status::Success) => self.entries[index].progress = Progress::Done(status),
             (Some(index), _) => self.fail_after_arrival(index, status),
-            (None, Status::Success) => self.confirm(),
             (None, _) => {}
         }
-        self.awaited.pop_front();
+        if let Some(Awaited { confirms, .. }) = self.awaited.pop_front()
+            && status == Status::Success
+        {
+            self.confirm(confirms);
+        }
     }
 
-    fn confirm(&mut self) {
-        let count = self.awaited.front().map_or(0, |it| it.confirms.saturating_sub(self.completed));
+    fn confirm(&mut self, (requests, end): (u64, Offset)) {
+        if self.confirms_all {
+            self.acknowledged(end);
+            self.placed = self.placed.max(end);
+        }
+        let count = requests.saturating_sub(self.completed);
         for entry in self.entries.iter_mut().take(count as usize) {
             if matches!(entry.progress, Progress::Unconfirmed(_)) {
                 entry.progress = Progress::Done(Status::Success);
