@@ -15,8 +15,7 @@ guest-packages := busybox-static cpio ethtool kmod libelf1 qemu-system-x86 xz-ut
 program-packages := fio g++ libfabric-bin libgloo-dev libucx-dev python3-pyverbs qperf ucx-utils
 program-packages += iperf3 libiscsi-dev libjemalloc2 libtcmalloc-minimal4 socat tgt
 test-packages := $(demo-packages) $(binding-packages) $(guest-packages) $(program-packages) \
-	git iputils-ping man-db nftables tshark
-bench-packages := $(test-packages) iperf3
+	git iputils-ping man-db nftables tshark wireguard-tools
 
 sudo := $(if $(filter 0,$(shell id -u)),,sudo -E)
 # Cargo compiles as the user, and starts each test or benchmark as root.
@@ -45,12 +44,17 @@ demo: build ## Run stock RDMA programs through a change of route
 
 test: build guest conda ## Run every test
 	$(CARGO) test $(as-root) --locked --workspace --no-fail-fast
+	UWARP_TRANSPORT=kernel $(CARGO) test $(as-root) --locked --workspace --no-fail-fast \
+		--test addressed --test applications --test cm --test protocol --test verbs \
+		-- --skip acknowledgements:: --skip port_mapper:: --skip soft_roce::
+	UWARP_TRANSPORT=kernel $(CARGO) test $(as-root) --locked --workspace --no-fail-fast \
+		--test reliability -- crowds daemons dead_peers
 
 interop: build guest ## Run only the tests against kernel siw
 	$(CARGO) test $(as-root) --locked --workspace --test interop
 
 bench: build ## Measure uwarp beside its peers; ONLY=race,loss picks sections, and ONLY=--help tells more
-	$(call need,$(bench-packages))
+	$(call need,$(test-packages))
 	$(CARGO) run $(as-root) --locked -p uwarp-benches -- --output $(RELEASE)/../bench $(ONLY)
 
 microbench: build ## Run the criterion benchmarks of the parts
@@ -58,7 +62,7 @@ microbench: build ## Run the criterion benchmarks of the parts
 	$(CARGO) bench $(as-root) --locked --workspace --exclude uwarp-fuzz --bench '*'
 
 soak: simulate build ## Run the long tests, which `make test` leaves out
-	$(call need,$(test-packages) valgrind)
+	$(call need,$(test-packages) mmdebstrap valgrind)
 	$(call need,ceph-common ceph-mon ceph-osd default-jdk-headless golang-go)
 	$(CARGO) test $(as-root) --locked --workspace -- --ignored soak --skip simulator
 

@@ -68,7 +68,7 @@ impl Rig {
             let line = self.line("ib_write_bw -s 64 -t 1 -Q 1 -N -n 500").0;
             let server = self.guest.serve(&line)?;
             let client = format!("{line} {}", Guest::SIW.v4);
-            let mut client = uwarp_tests::uwarp().spawn(&self.guest.host, &client)?;
+            let mut client = uwarp_tests::own_tcp().spawn(&self.guest.host, &client)?;
             throughput(&client.succeed().with_context(|| server.to_string())?)
         };
         let runs: Samples<_> = (0..3).map(|_| run()).collect();

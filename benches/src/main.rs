@@ -8,6 +8,7 @@ mod bystanders;
 mod delay;
 mod detail;
 mod guest;
+mod kernel;
 mod loss;
 mod mpi;
 mod paths;
@@ -61,6 +62,8 @@ enum Section {
     Bystanders,
     /// Stock perftest against UCX, iperf3 and kernel TCP
     Race,
+    /// The same on kernel sockets
+    Kernel,
     /// Tail latency, CPU use, sizes, queue pairs and threads
     Detail,
     /// Against kernel siw, in the QEMU guest
@@ -84,6 +87,7 @@ impl Section {
             Self::Delay => delay::measure(),
             Self::Bystanders => bystanders::measure(),
             Self::Race => race::measure(),
+            Self::Kernel => kernel::measure(),
             Self::Detail => detail::measure(),
             Self::Guest => guest::measure(),
             Self::Roce => roce::measure(),

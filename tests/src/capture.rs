@@ -1,5 +1,6 @@
 //! Recorded frames, read by pnet and tshark, which share no code with the product.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 use std::time::SystemTime;
@@ -83,6 +84,17 @@ impl Capture {
     /// The frames, oldest first.
     pub fn frames(&self) -> &[Frame] {
         &self.frames
+    }
+
+    /// The TCP segments of the streams that began with an MPA frame, and those of the others.
+    pub fn mpa_and_other_segments(&self) -> (Vec<Segment>, Vec<Segment>) {
+        let mut streams = HashSet::new();
+        self.segments().into_iter().partition(|segment| {
+            if segment.payload.starts_with(b"MPA ID Re") {
+                streams.insert((segment.from, segment.to));
+            }
+            streams.contains(&(segment.from, segment.to))
+        })
     }
 
     /// The frames that carry TCP, oldest first.

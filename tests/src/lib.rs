@@ -9,6 +9,7 @@ pub mod changes;
 pub mod client;
 mod conda;
 mod guest;
+mod nobody;
 mod product;
 mod program;
 mod roles;
@@ -23,7 +24,8 @@ pub use lab::{
     Family, Host, Mac, Nic, Outcome, PATIENCE, Pair, Pings, Process, Routed, Signal, Switch, Tap,
     Transfer, Uwarp, perftest, wait_until,
 };
-pub use product::{BUILT, repository, uwarp};
+pub use nobody::{AS_NOBODY, public_dir, public_uwarp};
+pub use product::{BUILT, kernel_tcp, own_tcp, repository, uwarp};
 pub use program::Program;
 pub use roles::Roles;
 pub use usage::Usage;

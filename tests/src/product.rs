@@ -14,7 +14,8 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is in the checkout")
 }
 
-/// The release build, which the first call brings up to date so that no test sees a stale one.
+/// The release build, which the first call brings up to date so that no test sees a stale one. It
+/// inherits `UWARP_TRANSPORT`, with which `make test` runs several suites a second time.
 ///
 /// # Panics
 ///
@@ -22,6 +23,16 @@ pub fn repository() -> &'static Path {
 pub fn uwarp() -> Uwarp {
     static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(build);
     Uwarp::at(&*EXECUTABLE)
+}
+
+/// The same on our own TCP. It fails where it would otherwise take a kernel socket.
+pub fn own_tcp() -> Uwarp {
+    uwarp().with("UWARP_TRANSPORT", "own")
+}
+
+/// The same on kernel sockets.
+pub fn kernel_tcp() -> Uwarp {
+    uwarp().with("UWARP_TRANSPORT", "kernel")
 }
 
 fn build() -> PathBuf {

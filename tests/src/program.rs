@@ -14,7 +14,7 @@ pub struct Program(TempDir);
 impl Program {
     /// Compiles and links one file.
     pub fn compile(file: &Path, flags: &[String]) -> Result<Self> {
-        let program = Self(TempDir::new()?);
+        let program = Self(crate::public_dir()?);
         let is_c = file.extension().is_some_and(|extension| extension == "c");
         let mut cc = Command::new(if is_c { "cc" } else { "c++" });
         cc.args(["-O2", "-o"]).arg(program.path()).arg(file).args(flags);

@@ -1,7 +1,10 @@
 //! Running a stock client against a stock server.
 
 use anyhow::{Context, Result, ensure};
-use lab::{Host, Pair, Uwarp};
+use control::{Settings, Transport};
+use lab::{Host, Pair, Tap, Uwarp};
+
+use crate::Capture;
 
 /// Runs a client against a server under uwarp, and returns the client's output.
 pub fn exchange(uwarp: &Uwarp, net: &Pair, server: &str, client: &str) -> Result<String> {
@@ -15,19 +18,46 @@ pub fn perftest(uwarp: &Uwarp, net: &Pair, line: &str) -> Result<String> {
     exchange(uwarp, net, &line, &format!("{line} {}", Pair::SERVER.v4))
 }
 
-/// Checks that a host has sent at least `bytes`, and that the kernel's TCP cannot have sent them.
-/// Many programs fall back to that, and pass.
-pub fn carried_by_uwarp(host: &Host, bytes: u64) -> Result<()> {
+/// Sees who carries a host's bytes. Many programs fall back to plain TCP, and pass.
+#[derive(Debug)]
+pub struct Witness<'a> {
+    host: &'a Host,
+    /// On kernel sockets only the bytes themselves show what is RDMA.
+    tap: Option<Tap>,
+}
+
+impl<'a> Witness<'a> {
+    /// Starts to watch the host's `eth0`.
+    pub fn of(host: &'a Host) -> Result<Self> {
+        let on_sockets = Settings::from_env()?.transport == Some(Transport::Kernel);
+        let tap = on_sockets.then(|| Tap::start(host, "eth0", Tap::HEADERS)).transpose()?;
+        Ok(Self { host, tap })
+    }
+
+    /// Checks that the host has sent at least `bytes`, and that plain TCP cannot have carried them.
+    pub fn saw(self, bytes: u64) -> Result<()> {
+        let plain = match self.tap {
+            Some(tap) => {
+                let (_, others) = Capture::finish(tap)?.mpa_and_other_segments();
+                others.iter().map(|segment| segment.length as u64).sum()
+            }
+            None => most_sent_by_kernel(self.host)?,
+        };
+        let sent = self.host.traffic("eth0")?.sent;
+        ensure!(
+            sent >= bytes && plain < bytes / 2,
+            "of {bytes} bytes, {sent} were sent, and up to {plain} by plain TCP"
+        );
+        Ok(())
+    }
+}
+
+fn most_sent_by_kernel(host: &Host) -> Result<u64> {
     /// More than a segment holds on a link of 1,500 bytes.
     const SEGMENT: u64 = 1500;
     let table = host.proc_net("snmp")?;
     let mut rows = table.lines().filter(|row| row.starts_with("Tcp:")).map(str::split_whitespace);
     let (names, values) = rows.next().zip(rows.next()).context("no TCP counters")?;
     let (_, segments) = names.zip(values).find(|it| it.0 == "OutSegs").context("no OutSegs")?;
-    let (by_kernel, sent) = (segments.parse::<u64>()? * SEGMENT, host.traffic("eth0")?.sent);
-    ensure!(
-        sent >= bytes && by_kernel < bytes / 2,
-        "of {bytes} bytes, {sent} were sent, and up to {by_kernel} by the kernel's TCP"
-    );
-    Ok(())
+    Ok(segments.parse::<u64>()? * SEGMENT)
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use uwarp_tests::changes::gateways::{CONNECTING, NOT_FORWARDING, SILENT};
 use uwarp_tests::changes::table::{BONDS, NOTHING, ROWS};
 use uwarp_tests::changes::{self, Change, Programs, Side, Stall, Target, Trial};
-use uwarp_tests::{BUILT, Guest, uwarp};
+use uwarp_tests::{BUILT, Guest, own_tcp, uwarp};
 
 use crate::probes;
 use crate::report::{Goal, Row, Table, Unit};
@@ -101,7 +101,7 @@ impl Contest {
             let programs = Programs { line: line.to_owned(), uwarp };
             longest_stall(change, &programs, rounds, play).map_err(|why| format!("{why:#}"))
         };
-        Self([(Some(uwarp()), ROUNDS), (None, 1)].map(stall))
+        Self([(Some(own_tcp()), ROUNDS), (None, 1)].map(stall))
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use lab::{Family, Routed, Tap};
 use uwarp_tests::changes::{Scene, Side};
 use uwarp_tests::client::{Crowd, PORT};
-use uwarp_tests::{Capture, uwarp};
+use uwarp_tests::{Capture, own_tcp};
 
 use super::{MILLISECONDS, milliseconds};
 use crate::probes;
@@ -66,8 +66,8 @@ pub(crate) fn idle(count: Option<usize>) -> Result<()> {
 fn rounds(count: usize) -> Result<Samples<Times>> {
     let mut scene = Scene::new(Family::V4, Side::Active)?;
     let line = probes::line("idle")?;
-    let _server = uwarp().serve(&scene.net.server, &line)?;
-    let client = uwarp().spawn(&scene.net.client, &format!("{line} {count}"))?;
+    let _server = own_tcp().serve(&scene.net.server, &line)?;
+    let client = own_tcp().spawn(&scene.net.client, &format!("{line} {count}"))?;
     client.wait_for_output(READY)?;
     Ok((1..=ROUNDS).map(|round| reroute(&mut scene, count, round)).collect())
 }

@@ -88,7 +88,7 @@ impl<'a> Course<'a> {
         };
         let (client, server) =
             (Side { host: client, core: first }, Side { host: server, core: second });
-        Ok(Self { client, server, address, uwarp: uwarp_tests::uwarp() })
+        Ok(Self { client, server, address, uwarp: uwarp_tests::own_tcp() })
     }
 
     pub(crate) fn across(net: &'a Pair) -> Result<Self> {

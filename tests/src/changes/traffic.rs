@@ -56,7 +56,7 @@ impl Programs {
     /// For a test that has no other [`Roles`]: call it first.
     pub fn of_this_test() -> Result<Self> {
         let line = Roles::new(&[("traffic", &play)]).line("traffic")?;
-        Ok(Self { line, uwarp: Some(crate::uwarp()) })
+        Ok(Self { line, uwarp: Some(crate::own_tcp()) })
     }
 
     fn start(&self, host: &Host, side: Side, address: SocketAddr) -> Result<Process> {

@@ -8,16 +8,21 @@ use rdma_sys::rdma_cm_event_type::*;
 use rdma_sys::*;
 
 use super::*;
-use crate::{Pair, Roles, ffi, uwarp};
+use crate::{Pair, Roles, Uwarp, ffi, uwarp};
 
 /// The port that tests listen on.
 pub const PORT: u16 = 7471;
 
 /// Plays `program` as the test's only role, on a host with the addresses of [`Pair::CLIENT`].
 pub fn alone(program: impl Fn() -> Result<()>) -> Result<()> {
+    alone_under(&uwarp(), program)
+}
+
+/// The same under these settings.
+pub fn alone_under(uwarp: &Uwarp, program: impl Fn() -> Result<()>) -> Result<()> {
     let roles = Roles::new(&[("alone", &program)]);
     let net = Pair::new()?;
-    roles.spawn(&uwarp(), &net.client, "alone")?.succeed().map(drop)
+    roles.spawn(uwarp, &net.client, "alone")?.succeed().map(drop)
 }
 
 /// How to make an [`End`].

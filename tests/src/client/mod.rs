@@ -20,7 +20,7 @@ pub use addressed::{Name, Settings, address_of, paired, paired_with};
 use anyhow::Result;
 pub use cm::{Channel, Event, Id};
 pub use crowd::Crowd;
-pub use end::{End, PORT, Setup, alone, connected, connected_with};
+pub use end::{End, PORT, Setup, alone, alone_under, connected, connected_with};
 pub use memory::{ALL_ACCESS, Pd, Region, Remote, pattern};
 pub use queues::{CompletionChannel, Cq, Qp, Srq};
 use rdma_sys::*;

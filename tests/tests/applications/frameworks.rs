@@ -15,12 +15,13 @@ fn two_ranks(line: &str) -> Result<()> {
         let line = format!("{line} '{}' {rank} {}", dir.path().display(), nic.v4);
         uwarp().spawn(host, &line).map(|process| process.within(Duration::from_mins(2)))
     };
+    let witnesses = [stock::Witness::of(&net.client)?, stock::Witness::of(&net.server)?];
     let (mut first, mut second) =
         (start(0, &net.client, Pair::CLIENT)?, start(1, &net.server, Pair::SERVER)?);
     first.succeed_with(&mut second)?;
-    for (rank, host) in [(first, &net.client), (second, &net.server)] {
+    for (rank, witness) in [first, second].into_iter().zip(witnesses) {
         assert!(rank.stdout().contains("verified"), "{rank}");
-        stock::carried_by_uwarp(host, 8 << 20)?;
+        witness.saw(8 << 20)?;
     }
     Ok(())
 }

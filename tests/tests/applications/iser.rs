@@ -29,9 +29,10 @@ fn blocks_that_libiscsi_writes_to_tgt_are_read_back() -> Result<()> {
     tgtadm("--op bind --mode target --tid 1 -I ALL")?;
     tgtadm(&format!("--op bind --mode target --tid 1 -Q {INITIATOR}"))?;
 
+    let witnesses = [stock::Witness::of(&net.client)?, stock::Witness::of(&net.server)?];
     let initiator = compile("blocks.c", &["-liscsi".into()])?;
     let line = format!("{} iser://{SERVER}:3260/{TARGET}/1", initiator.line());
     assert_eq!(uwarp().spawn(&net.client, &line)?.succeed()?, "verified\n");
     assert!(fs::read(disk)?.chunks(512).all(|block| block != [0; 512]));
-    [&net.client, &net.server].iter().try_for_each(|host| stock::carried_by_uwarp(host, WRITTEN))
+    witnesses.into_iter().try_for_each(|witness| witness.saw(WRITTEN))
 }

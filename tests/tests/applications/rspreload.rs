@@ -12,8 +12,9 @@ const BYTES: usize = 16 << 20;
 fn send(server: &str, client: &str) -> Result<()> {
     let library = Conda::environment("rdma-core-65")?.prefix().join("lib/rsocket/librspreload.so");
     let net = Pair::new()?;
+    let witness = stock::Witness::of(&net.client)?;
     stock::exchange(&uwarp().with("LD_PRELOAD", library), &net, server, client)?;
-    stock::carried_by_uwarp(&net.client, BYTES as u64)
+    witness.saw(BYTES as u64)
 }
 
 #[test]

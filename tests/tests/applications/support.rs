@@ -63,10 +63,11 @@ pub(crate) fn meet(
     bytes: [u64; 2],
 ) -> Result<String> {
     let net = Pair::new()?;
+    let witnesses = [stock::Witness::of(&net.client)?, stock::Witness::of(&net.server)?];
     let mut server = serve_on_tcp(uwarp, &net.server, server, port)?;
     let output = uwarp.spawn(&net.client, client)?.succeed_with(&mut server)?;
-    let mut senders = [&net.client, &net.server].into_iter().zip(bytes).filter(|it| it.1 > 0);
-    senders.try_for_each(|(host, bytes)| stock::carried_by_uwarp(host, bytes))?;
+    let mut senders = witnesses.into_iter().zip(bytes).filter(|it| it.1 > 0);
+    senders.try_for_each(|(witness, bytes)| witness.saw(bytes))?;
     Ok(output)
 }
 

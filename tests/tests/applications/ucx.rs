@@ -44,6 +44,7 @@ fn client_and_server(source: &Path, flags: &[String]) -> Result<()> {
     const SIZE: u64 = 100_000;
     let (program, net) = (Program::compile(source, flags)?, Pair::new()?);
     let line = format!("stdbuf -oL {} -c tag -i 3 -s {SIZE}", program.line());
+    let witness = stock::Witness::of(&net.client)?;
     let server = over_verbs().spawn(&net.server, &line)?;
     server.wait_for_output("server is listening")?;
     assert!(net.server.tcp_listens_on(PORT)?);
@@ -52,7 +53,7 @@ fn client_and_server(source: &Path, flags: &[String]) -> Result<()> {
     // The server prints what it has received, which is the alphabet over and over.
     let message: String = ('A'..='Z').cycle().take(SIZE as usize - 1).collect();
     server.wait_for_output(&message)?;
-    stock::carried_by_uwarp(&net.client, 3 * SIZE)
+    witness.saw(3 * SIZE)
 }
 
 #[test]

@@ -16,7 +16,7 @@ use uwarp_tests::*;
 
 fn programs_with(name: &str, value: &str) -> Result<Programs> {
     let programs = Programs::of_this_test()?;
-    Ok(Programs { uwarp: Some(uwarp().with(name, value)), ..programs })
+    Ok(Programs { uwarp: Some(own_tcp().with(name, value)), ..programs })
 }
 
 /// Starts every variant, so that they can wait out their timers together.
@@ -92,7 +92,7 @@ fn a_listener_follows_its_address_with_the_same_device() -> Result<()> {
     for family in Family::BOTH {
         let mut scene = Scene::new(family, Side::Passive)?;
         scene.play(ADDRESS_MOVES.set_up)?;
-        let uwarp = uwarp().with("AT", scene.expand("$OWN"));
+        let uwarp = own_tcp().with("AT", scene.expand("$OWN"));
         let mut listener = roles.serve(&uwarp, &scene.net.client, "listen")?;
         roles.spawn(&uwarp, &scene.net.server, "connect")?.succeed()?;
         wait_until("the first connection to end", || {

@@ -83,8 +83,8 @@ fn hundreds_of_connections_on_one_next_hop_all_move() -> Result<()> {
     let roles =
         Roles::new(&[("server", &|| Crowd::new()?.serve(address)), ("client", &use_each_in_turn)]);
     let mut scene = Scene::new(Family::V4, Side::Active)?;
-    let _server = roles.serve(&uwarp(), &scene.net.server, "server")?;
-    let client = roles.spawn(&uwarp(), &scene.net.client, "client")?;
+    let _server = roles.serve(&own_tcp(), &scene.net.server, "server")?;
+    let client = roles.spawn(&own_tcp(), &scene.net.client, "client")?;
     client.wait_for_output("lap")?;
     scene.play(&[CUT, REROUTE])?;
     let laps = || client.stdout().matches("lap").count();

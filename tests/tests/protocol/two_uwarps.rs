@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use uwarp_tests::{Capture, Host, Roles, Switch, Tap, uwarp};
+use uwarp_tests::{Capture, Host, Roles, Switch, Tap, own_tcp};
 
 use crate::prelude::*;
 
@@ -30,7 +30,7 @@ fn only_a_request_that_the_program_waits_for_asks_for_a_prompt_ack() -> Result<(
     let roles = Roles::new(&[("converse", &converse)]);
     let host = Host::new("alone")?;
     let tap = Tap::start(&host, "lo", Tap::WHOLE)?;
-    roles.spawn(&uwarp(), &host, "converse")?.succeed()?;
+    roles.spawn(&own_tcp(), &host, "converse")?.succeed()?;
     let capture = Capture::finish(tap)?;
     // A flight is always hurried while it recovers from a timeout, which a busy host can cause.
     for (size, push, least) in [(SIGNALLED, 1, 10), (UNSIGNALLED, 0, 3)] {
@@ -74,7 +74,7 @@ fn a_read_of_changing_memory_never_draws_a_crc_error_under_loss() -> Result<()> 
     server.run("ethtool -K eth0 tso off gso off")?;
     lan.lose(3)?;
     for large_fpdus in ["on", "off"] {
-        let uwarp = uwarp().with("UWARP_LARGE_FPDUS", large_fpdus).with("UWARP_LOG", "warn");
+        let uwarp = own_tcp().with("UWARP_LARGE_FPDUS", large_fpdus).with("UWARP_LOG", "warn");
         let mut scribbler = roles.serve(&uwarp, &server, "scribble")?;
         roles.spawn(&uwarp, &client, "read")?.succeed_with(&mut scribbler)?;
     }
@@ -112,6 +112,6 @@ fn soak_a_message_of_2_gib_is_sent_written_and_read() -> Result<()> {
         Ok(())
     };
     let roles = Roles::new(&[("transfer", &transfer)]);
-    let transfer = roles.spawn(&uwarp(), &Host::new("alone")?, "transfer")?;
+    let transfer = roles.spawn(&own_tcp(), &Host::new("alone")?, "transfer")?;
     transfer.within(Duration::from_mins(10)).succeed().map(drop)
 }

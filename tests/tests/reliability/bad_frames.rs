@@ -44,21 +44,21 @@ fn frames_for_other_macs_or_addresses_are_ignored() -> Result<()> {
         to_address(7, [198, 51, 100, 2]),
         to_address(8, [127, 0, 0, 1]),
     ];
-    only_a_good_syn_counts(&uwarp(), &frames)
+    only_a_good_syn_counts(&own_tcp(), &frames)
 }
 
 #[test]
 fn a_syn_with_a_wrong_checksum_is_dropped() -> Result<()> {
     let (ip_checksum, tcp_checksum, window) = (IP + 10, TCP + 16, TCP + 14);
     let flip = |at: usize| edited(Segment::syn(STATION, at as u16), |frame| frame[at] ^= 1);
-    only_a_good_syn_counts(&uwarp(), &[ip_checksum, tcp_checksum, window].map(flip))
+    only_a_good_syn_counts(&own_tcp(), &[ip_checksum, tcp_checksum, window].map(flip))
 }
 
 #[test]
 fn data_with_a_wrong_checksum_is_dropped_and_its_good_copy_is_taken() -> Result<()> {
     let roles = Roles::new(&[("server", &serve_all)]);
     let net = Pair::new()?;
-    let _server = roles.serve(&uwarp(), &net.server, "server")?;
+    let _server = roles.serve(&own_tcp(), &net.server, "server")?;
     let mut forger = Forger::new(&net)?;
     forger.send(&Segment::syn(STATION, 1).frame())?;
     let data = eventually("a SYN-ACK", || forger.next_answer())?;
@@ -76,7 +76,7 @@ fn data_with_a_wrong_checksum_is_dropped_and_its_good_copy_is_taken() -> Result<
 
 #[test]
 fn a_listener_ignores_peers_outside_the_allowed_networks() -> Result<()> {
-    let restricted = uwarp().with("UWARP_ALLOW", "2001:db8::/32, 192.0.2.96/28");
+    let restricted = own_tcp().with("UWARP_ALLOW", "2001:db8::/32, 192.0.2.96/28");
     only_a_good_syn_counts(&restricted, &[95, 112].map(|station| Segment::syn(station, 2).frame()))
 }
 
@@ -88,7 +88,7 @@ fn a_client_connects_only_to_the_allowed_networks() -> Result<()> {
         visit(1)
     };
     let roles = Roles::new(&[("server", &serve_all), ("client", &client)]);
-    let (net, restricted) = (Pair::new()?, uwarp().with("UWARP_ALLOW", "192.0.2.0/24"));
+    let (net, restricted) = (Pair::new()?, own_tcp().with("UWARP_ALLOW", "192.0.2.0/24"));
     let _server = roles.serve(&restricted, &net.server, "server")?;
     roles.spawn(&restricted, &net.client, "client")?.succeed().map(drop)
 }

@@ -32,7 +32,7 @@ fn only_bind() -> Result<()> {
 }
 
 fn start_binder(roles: &Roles, host: &Host) -> Result<Process> {
-    let binder = roles.spawn(&uwarp(), host, "binder")?;
+    let binder = roles.spawn(&own_tcp(), host, "binder")?;
     binder.wait_for_output(BOUND).map(|()| binder)
 }
 
@@ -65,7 +65,7 @@ fn a_masqueraded_connection_from_a_port_that_uwarp_holds_carries_on() -> Result<
         Ok((TcpStream::from(near), far))
     };
     let older = connect(8000)?;
-    let _server = roles.serve(&uwarp(), &net.server, "server")?;
+    let _server = roles.serve(&own_tcp(), &net.server, "server")?;
     let newer = connect(8001)?;
     [older, newer].iter().try_for_each(|(near, far)| converse(near, far))
 }
@@ -98,7 +98,7 @@ fn a_port_that_is_bound_and_leads_nowhere_refuses_connections() -> Result<()> {
     let roles = Roles::new(&[("binder", &only_bind), ("client", &client)]);
     let net = Pair::new()?;
     let _binder = start_binder(&roles, &net.server)?;
-    roles.spawn(&uwarp(), &net.client, "client")?.succeed().map(drop)
+    roles.spawn(&own_tcp(), &net.client, "client")?.succeed().map(drop)
 }
 
 #[test]
@@ -113,11 +113,11 @@ fn a_restarted_server_resets_the_connections_of_the_one_before() -> Result<()> {
     };
     let roles = Roles::new(&[("server", &serve_all), ("client", &client)]);
     let net = Pair::new()?;
-    let first = roles.serve(&uwarp(), &net.server, "server")?;
-    let mut client = roles.spawn(&uwarp(), &net.client, "client")?;
+    let first = roles.serve(&own_tcp(), &net.server, "server")?;
+    let mut client = roles.spawn(&own_tcp(), &net.client, "client")?;
     client.wait_until_stopped()?;
     drop(first);
-    let _second = roles.serve(&uwarp(), &net.server, "server")?;
+    let _second = roles.serve(&own_tcp(), &net.server, "server")?;
     client.signal(Signal::SIGCONT)?;
     client.succeed().map(drop)
 }

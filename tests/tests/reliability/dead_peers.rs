@@ -108,8 +108,10 @@ fn a_silent_peer_is_given_up_after_the_configured_timeout() -> Result<()> {
     };
     let roles = Roles::new(&[("peer", &peer), ("writer", &writer)]);
     Placement::each(&Placement::ALL, |net| {
-        let peer = roles.serve(&net.uwarp(), net.server(), "peer")?;
-        let impatient = net.uwarp().with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
+        // On a kernel socket, a stopped peer's host goes on answering for it.
+        let own = net.uwarp().with("UWARP_TRANSPORT", "own");
+        let peer = roles.serve(&own, net.server(), "peer")?;
+        let impatient = own.with("UWARP_TIMEOUT", TIMEOUT.as_secs().to_string());
         let mut writer = roles.spawn(&impatient, net.client(), "writer")?;
         writer.wait_for_output(READY)?;
         peer.signal(Signal::SIGSTOP)?;

@@ -24,7 +24,7 @@ enum StopsAt {
 fn withstands(stage: StopsAt) -> Result<()> {
     let roles = Roles::new(&[("server", &serve_all), ("client", &|| visit(10))]);
     let net = Pair::new()?;
-    let server = roles.serve(&uwarp(), &net.server, "server")?;
+    let server = roles.serve(&own_tcp(), &net.server, "server")?;
     let before = Usage::of(server.id())?;
 
     let mut forger = Forger::new(&net)?;
@@ -48,7 +48,7 @@ fn withstands(stage: StopsAt) -> Result<()> {
         Ok(())
     };
     flood_while(&|answered| answered < FLOOD)?;
-    let mut client = roles.spawn(&uwarp(), &net.client, "client")?;
+    let mut client = roles.spawn(&own_tcp(), &net.client, "client")?;
     flood_while(&|_| client.is_running())?;
     client.succeed()?;
 

@@ -21,7 +21,7 @@ mod prelude {
     pub(crate) use anyhow::{Context, Result, ensure};
     pub(crate) use rdma_sys::rdma_cm_event_type::*;
     pub(crate) use uwarp_tests::client::*;
-    pub(crate) use uwarp_tests::{Host, Pair, Roles, Signal, Usage, ffi, uwarp};
+    pub(crate) use uwarp_tests::{Host, Pair, Roles, Signal, Usage, ffi, own_tcp, uwarp};
 
     pub(crate) use crate::placement::{Placement, server_address};
 

@@ -12,7 +12,7 @@ const NEARLY_A_MINUTE: Duration = Duration::from_secs(59);
 
 fn survives_a_stopped_peer(outage: Duration) -> Result<()> {
     Placement::each(&Placement::ALL, |net| {
-        let transfer = Transfer::start(&uwarp(), net.client(), net.server(), net.address)?;
+        let transfer = Transfer::start(&own_tcp(), net.client(), net.server(), net.address)?;
         transfer.server.signal(Signal::SIGSTOP)?;
         sleep(outage);
         transfer.server.signal(Signal::SIGCONT)?;
@@ -22,7 +22,7 @@ fn survives_a_stopped_peer(outage: Duration) -> Result<()> {
 
 fn survives_a_partition(outage: Duration) -> Result<()> {
     let net = Routed::new()?;
-    let transfer = Transfer::start(&uwarp(), &net.client, &net.server, Routed::SERVER.v4.into())?;
+    let transfer = Transfer::start(&own_tcp(), &net.client, &net.server, Routed::SERVER.v4.into())?;
     let received = || Ok::<_, anyhow::Error>(connections(&net.client)?[0].bytes_received);
     // The router drops in silence, so neither end has a change of path to go by.
     net.routers[0].sysctl("net.ipv4.ip_forward", "0")?;
@@ -48,7 +48,7 @@ fn a_partition_is_waited_out() -> Result<()> {
 fn a_loopback_interface_that_drops_every_frame_is_waited_out() -> Result<()> {
     Placement::each(&Placement::ONE_HOST, |net| {
         let host = net.client();
-        let transfer = Transfer::start(&uwarp(), host, host, net.address)?;
+        let transfer = Transfer::start(&own_tcp(), host, host, net.address)?;
         let chain = "chain cut { type filter hook egress device lo priority 0; counter drop; };";
         host.run(&format!("nft 'table netdev cut {{ {chain} }}'"))?;
         sleep(BRIEF);

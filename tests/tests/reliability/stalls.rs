@@ -49,8 +49,8 @@ fn stalled_connections_leave_another_the_memory_to_recover_from_loss_and_to_stal
     let (mut lan, near, far) = (Switch::new()?, Host::new("client")?, Host::new("server")?);
     lan.plug(&near, &Pair::CLIENT)?;
     lan.plug(&far, &Pair::SERVER)?;
-    let _server = roles.serve(&uwarp(), &far, "server")?;
-    let mut client = roles.spawn(&uwarp(), &near, "client")?;
+    let _server = roles.serve(&own_tcp(), &far, "server")?;
+    let mut client = roles.spawn(&own_tcp(), &near, "client")?;
     client.wait_until_stopped()?;
     near.ip("link set eth0 gso_max_size 8000")?;
     lan.lose(2)?;

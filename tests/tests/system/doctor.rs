@@ -27,9 +27,35 @@ fn a_healthy_host_passes_every_check() -> Result<()> {
 }
 
 #[test]
-fn a_lack_of_privilege_or_a_bad_setting_fails() -> Result<()> {
+fn an_ordinary_user_passes_every_check_on_kernel_sockets() -> Result<()> {
     let (_prefix, public) = public_uwarp()?;
-    let unprivileged = outcome(&public.through(AS_NOBODY), "doctor")?;
+    let outcome = outcome_in(&Pair::new()?.client, &public.through(AS_NOBODY), "doctor")?;
+    assert!(outcome.stdout.lines().all(|line| line.starts_with("ok ")), "{}", outcome.stdout);
+    assert_mentions(&outcome.stdout, &["kernel sockets, since", "CAP_NET_RAW", "rping verified"]);
+    Ok(())
+}
+
+#[test]
+fn nat_and_ipsec_get_warnings_unless_the_kernel_carries_everything() -> Result<()> {
+    let host = Pair::new()?.client;
+    host.run(
+        "nft 'table ip t { chain c { type nat hook output priority -100;
+            ip daddr 203.0.113.9 dnat to 192.0.2.2; }; }'",
+    )?;
+    host.ip("xfrm policy add dst 198.51.100.0/24 dir out tmpl proto esp mode transport")?;
+    let outcome = outcome_in(&host, &uwarp(), "doctor")?;
+    assert_finds(&outcome, "warn", "firewall", &["dnat to 192.0.2.2", "UWARP_TRANSPORT=kernel"]);
+    assert_finds(&outcome, "warn", "ipsec", &["UWARP_TRANSPORT=kernel"]);
+    let outcome = outcome_in(&host, &kernel_tcp(), "doctor")?;
+    assert!(!outcome.stdout.contains("UWARP_TRANSPORT=kernel"), "{}", outcome.stdout);
+    Ok(())
+}
+
+#[test]
+fn own_tcp_without_privilege_or_a_bad_setting_fails() -> Result<()> {
+    let (_prefix, public) = public_uwarp()?;
+    let unprivileged =
+        outcome(&public.through(AS_NOBODY).with("UWARP_TRANSPORT", "own"), "doctor")?;
     assert_finds(&unprivileged, "FAIL", "privilege", &["CAP_NET_RAW"]);
     let misconfigured = outcome(&uwarp().with("UWARP_CRC", "maybe"), "doctor")?;
     assert_finds(&misconfigured, "FAIL", "settings", &["UWARP_CRC"]);

@@ -9,9 +9,10 @@ use uwarp_tests::*;
 use crate::support::*;
 
 #[test]
-fn without_cap_net_raw_one_line_gives_the_cause_and_other_programs_are_unharmed() -> Result<()> {
+fn when_own_tcp_lacks_cap_net_raw_one_line_gives_the_cause_and_other_programs_are_unharmed()
+-> Result<()> {
     let (_prefix, uwarp) = public_uwarp()?;
-    let uwarp = uwarp.through(AS_NOBODY);
+    let uwarp = uwarp.through(AS_NOBODY).with("UWARP_TRANSPORT", "own");
     let refused = outcome(&uwarp, "run -- rping -s")?;
     assert!(!refused.status.success());
     let ours: Vec<_> = refused.stderr.lines().filter(|line| line.contains("uwarp")).collect();
@@ -26,6 +27,7 @@ fn without_cap_net_raw_one_line_gives_the_cause_and_other_programs_are_unharmed(
 fn an_ambient_cap_net_raw_is_enough() -> Result<()> {
     let (_prefix, uwarp) = public_uwarp()?;
     let uwarp = uwarp.through(&format!("{AS_NOBODY} --inh-caps +net_raw --ambient-caps +net_raw"));
+    let uwarp = uwarp.with("UWARP_TRANSPORT", "own");
     let status = output(&uwarp, "run -- cat /proc/self/status")?;
     assert_mentions(&status, &["Uid:\t65534", "CapEff:\t0000000000002000"]);
     let net = Pair::new()?;
@@ -40,7 +42,7 @@ fn a_user_namespace_is_enough() -> Result<()> {
     let (_prefix, uwarp) = public_uwarp()?;
     let private = r#"unshare -Urn sh -ec 'ip link set lo up; exec "$@"' sh"#;
     let report = output(&uwarp.through(&format!("{AS_NOBODY} {private}")), "doctor")?;
-    assert_mentions(&report, &["rping verified"]);
+    assert_mentions(&report, &["for its own TCP", "rping verified"]);
     Ok(())
 }
 

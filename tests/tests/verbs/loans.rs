@@ -7,9 +7,7 @@ use crate::prelude::*;
 const LENGTH: usize = 40_001;
 
 fn without_crcs(program: impl Fn() -> Result<()>) -> Result<()> {
-    let roles = Roles::new(&[("alone", &program)]);
-    let (net, uwarp) = (Pair::new()?, uwarp().with("UWARP_CRC", "off"));
-    roles.spawn(&uwarp, &net.client, "alone")?.succeed().map(drop)
+    alone_under(&own_tcp().with("UWARP_CRC", "off"), program)
 }
 
 /// Commands for `nft` that lose the frames on `interface` that `selector` picks.
@@ -82,7 +80,7 @@ fn a_send_that_is_lost_just_before_the_program_exits_is_sent_again() -> Result<(
         Ok(())
     };
     let roles = Roles::new(&[("send", &send_and_exit), ("receive", &receive)]);
-    let (net, uwarp) = (Pair::new()?, uwarp().with("UWARP_CRC", "off"));
+    let (net, uwarp) = (Pair::new()?, own_tcp().with("UWARP_CRC", "off"));
     let mut receiver = roles.serve(&uwarp, &net.server, "receive")?;
     roles.spawn(&uwarp, &net.client, "send")?.succeed_with(&mut receiver).map(drop)
 }

@@ -29,7 +29,7 @@ mod prelude {
     pub(crate) use rdma_sys::rdma_cm_event_type::*;
     pub(crate) use rdma_sys::*;
     pub(crate) use uwarp_tests::client::*;
-    pub(crate) use uwarp_tests::{Pair, Roles, ffi, uwarp};
+    pub(crate) use uwarp_tests::{Pair, Roles, ffi, own_tcp, uwarp};
 
     pub(crate) const SIGNALED: ibv_send_flags = ibv_send_flags::IBV_SEND_SIGNALED;
     pub(crate) const INLINE: ibv_send_flags = ibv_send_flags::IBV_SEND_INLINE;

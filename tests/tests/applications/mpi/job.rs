@@ -31,11 +31,11 @@ struct Files {
 impl Files {
     fn new(conda: &Conda) -> Result<Self> {
         let program = compile("rounds.c", &linking(conda, "-lmpi"))?;
-        Ok(Self { program, dir: TempDir::new()? })
+        Ok(Self { program, dir: public_dir()? })
     }
 
-    fn rank(&self, adapter: &str) -> String {
-        let (uwarp, dir) = (uwarp(), self.dir.path().display());
+    fn rank(&self, uwarp: &Uwarp, adapter: &str) -> String {
+        let dir = self.dir.path().display();
         format!(
             "'{}' run --as {adapter} -- {} '{dir}/stop'",
             uwarp.path().display(),
@@ -52,13 +52,31 @@ impl Job {
         options: &str,
         adapter: &str,
     ) -> Result<Self> {
+        Self::mpich_with(cluster, ranks, options, |files, _| files.rank(&uwarp(), adapter))
+    }
+
+    /// Starts a rank on each host as the user nobody, under an installation that it can read.
+    pub(super) fn mpich_as_nobody(cluster: &Cluster, uwarp: &Uwarp, options: &str) -> Result<Self> {
+        let script = source("as-nobody");
+        Self::mpich_with(cluster, NICS.len(), options, |files, conda| {
+            let (prefix, rank) = (conda.prefix().display(), files.rank(uwarp, "iwarp"));
+            format!("unshare --mount '{}' '{prefix}' {rank}", script.display())
+        })
+    }
+
+    fn mpich_with(
+        cluster: &Cluster,
+        ranks: usize,
+        options: &str,
+        rank: impl FnOnce(&Files, &Conda) -> String,
+    ) -> Result<Self> {
         let conda = Conda::environment("mpich")?;
         let files = Files::new(&conda)?;
         let mpiexec = cluster.hosts()[0].spawn(&conda.line(&format!(
             "mpiexec -launcher manual -localhost {} -hosts node0,node1,node2,node3 -n {ranks} \
              -genv MPIR_CVAR_NOLOCAL 1 {options} {}",
             NICS[0].v4,
-            files.rank(adapter),
+            rank(&files, &conda),
         )))?;
 
         // The manual launcher prints what ssh would have run on each host.
@@ -96,7 +114,7 @@ impl Job {
             conda.prefix().display(),
             agent.display(),
             NICS.map(|nic| format!("{}:2", nic.v4)).join(","),
-            files.rank(adapter),
+            files.rank(&uwarp(), adapter),
         ));
         let named = format!("unshare --uts sh -c 'hostname node0; exec \"$@\"' - {line}");
         let mpiexec = cluster.hosts()[0].spawn(&named)?.within(LIMIT);

@@ -3,7 +3,7 @@
 mod cluster;
 mod job;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::IpAddr;
 
 use cluster::{Cluster, NICS};
@@ -24,14 +24,9 @@ const OPEN_MPI_OVER_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_u
 
 /// The bytes that `from` sent to each address in TCP streams that began with an MPA frame.
 fn mpa_bytes(capture: &Capture, from: IpAddr) -> HashMap<IpAddr, usize> {
-    let (mut streams, mut bytes) = (HashSet::new(), HashMap::new());
-    for segment in capture.segments().iter().filter(|segment| segment.from.ip() == from) {
-        if segment.payload.starts_with(b"MPA ID Re") {
-            streams.insert((segment.from, segment.to));
-        }
-        if streams.contains(&(segment.from, segment.to)) {
-            *bytes.entry(segment.to.ip()).or_default() += segment.length;
-        }
+    let (mut bytes, (segments, _)) = (HashMap::new(), capture.mpa_and_other_segments());
+    for segment in segments.iter().filter(|segment| segment.from.ip() == from) {
+        *bytes.entry(segment.to.ip()).or_default() += segment.length;
     }
     bytes
 }
@@ -65,6 +60,14 @@ fn survives_a_route_change(
 #[test]
 fn four_hosts_verify_their_messages_through_a_route_change() -> Result<()> {
     survives_a_route_change((4, 1), |cluster| Job::mpich(cluster, 4, MPICH_OVER_LIBFABRIC, "iwarp"))
+}
+
+#[test]
+fn ranks_with_no_privilege_verify_their_messages_through_a_route_change() -> Result<()> {
+    let (_prefix, installed) = public_uwarp()?;
+    survives_a_route_change((4, 1), |cluster| {
+        Job::mpich_as_nobody(cluster, &installed, MPICH_OVER_LIBFABRIC)
+    })
 }
 
 #[test]

@@ -49,6 +49,13 @@ UWARP_CASE(a_process_that_opened_the_device_as_root_keeps_our_tcp_as_another_use
 	CHECK(has_packet_socket());
 }
 
+UWARP_CASE(a_process_that_gives_up_root_first_gets_kernel_sockets)
+{
+	CHECK(!setgid(65534) && !setuid(65534));
+	greet(connected());
+	CHECK(!has_packet_socket());
+}
+
 static void enter_new_namespace(void)
 {
 	CHECK(!unshare(CLONE_NEWNET) && !system("ip link set lo up"));
