@@ -15,11 +15,14 @@ use tcp_offload::{Error, Info, Reader, State, Tuple};
 
 use super::carrier::{Carrier, PeerState};
 use super::delivery::DeliveryChecks;
+use super::phase::Input;
 use super::socket::{Readiness, StreamSocket};
 
 /// The largest FPDU, and how much is framed for one write.
 const LARGEST_FPDU: usize = 64 << 10;
-const BATCH: usize = 256 << 10;
+const BATCH: usize = 512 << 10;
+/// The FPDU of an empty Read Response. None is shorter, so no answer can begin and end within it.
+const CONFIRMATION: usize = 20;
 /// The pieces of one write.
 const PIECES: usize = 16;
 
@@ -134,19 +137,20 @@ impl KernelTcp {
         self.ready.readable && self.held.is_empty() && !self.has_read_all
     }
 
-    /// Reads once into `buffer`, and offers `reader` the bytes. `awaits_ack` has it first say what
-    /// the peer has acknowledged, since those bytes may be the answer.
-    pub(super) fn read(&mut self, buffer: &mut [u8], awaits_ack: bool, reader: &mut impl Reader) {
+    /// Has the next read try the socket, though no event has said that it has bytes.
+    pub(super) fn expect_input(&mut self) {
+        self.ready.readable |= !self.is_connecting();
+    }
+
+    /// Reads once into `buffer`, and offers `input` the bytes.
+    pub(super) fn read(&mut self, buffer: &mut [u8], input: &mut Input<'_, impl Host>) {
         let Some(socket) = &self.socket else { return };
         match socket.read(buffer) {
             Ok(length @ 1..) => {
                 // No further event would tell of an end that came with these bytes.
                 self.ready.readable = length == buffer.len() || self.ready.peer != PeerState::Open;
                 self.received += length as u64;
-                if awaits_ack {
-                    reader.acknowledged(tcp_offload::Offset(self.acknowledged().0));
-                }
-                let taken = reader.read(&buffer[..length]);
+                let taken = self.offer(&buffer[..length], input);
                 self.held.extend_from_slice(&buffer[taken..length]);
                 if !self.peer_is_uwarp {
                     self.check_delivery();
@@ -159,6 +163,21 @@ impl KernelTcp {
                 self.check_delivery();
             }
         }
+    }
+
+    /// The bytes may be the answer to a request, which must complete first. A uwarp leads with its
+    /// confirmation, which spares asking the kernel what has been acknowledged.
+    fn offer(&self, bytes: &[u8], input: &mut Input<'_, impl Host>) -> usize {
+        let leads = self.peer_is_uwarp && input.awaits_ack();
+        let lead = if leads { CONFIRMATION.min(bytes.len()) } else { 0 };
+        let taken = if leads { input.read(&bytes[..lead]) } else { 0 };
+        if taken < lead || taken == bytes.len() {
+            return taken;
+        }
+        if input.awaits_ack() {
+            input.acknowledged(tcp_offload::Offset(self.acknowledged().0));
+        }
+        taken + input.read(&bytes[taken..])
     }
 
     pub(super) fn can_write(&self) -> bool {

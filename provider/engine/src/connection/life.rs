@@ -13,6 +13,7 @@ use tcp_offload::port::Via;
 use tcp_offload::{Info, Segment, SeqNumber, State, Transmit, Tuple};
 use volatile::Volatile;
 
+use super::carrier::Carrier;
 use super::cm::{CmEvent, Notification, Parameters};
 use super::delayed_ack::{DelayedAck, needs_prompt_ack};
 use super::dialing::{Dialing, Occasion};
@@ -384,6 +385,21 @@ impl Connection {
     #[inline]
     pub(crate) fn wants_input(&self) -> bool {
         self.session.carrier.kernel().is_some_and(KernelTcp::wants_input)
+    }
+
+    /// Reads its kernel socket on the chance that it has bytes, and says whether it had.
+    pub(crate) fn poll_socket(
+        &mut self,
+        buffer: &mut [u8],
+        host: &mut impl Host,
+        now: Instant,
+    ) -> bool {
+        let before = self.session.carrier.received();
+        self.session.carrier.kernel_mut().into_iter().for_each(KernelTcp::expect_input);
+        if self.wants_input() {
+            self.read_socket(buffer, host, now);
+        }
+        self.session.carrier.received() > before
     }
 
     /// Reads its kernel socket once, by way of `buffer`.

@@ -27,6 +27,12 @@ pub(super) struct Input<'a, H> {
     pub(super) handshake: Option<Handshake>,
 }
 
+impl<H> Input<'_, H> {
+    pub(super) fn awaits_ack(&self) -> bool {
+        matches!(&*self.phase, Phase::Streaming(stream) if stream.awaits_ack())
+    }
+}
+
 impl<H: Host> Reader for Input<'_, H> {
     #[inline]
     fn read(&mut self, bytes: &[u8]) -> usize {

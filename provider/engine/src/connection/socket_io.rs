@@ -42,11 +42,10 @@ impl SocketAcks {
         host: &mut impl Host,
         now: Instant,
     ) {
-        let (before, awaits_ack) =
-            (session.carrier.received(), session.stream().is_some_and(Stream::awaits_ack));
+        let before = session.carrier.received();
         session.data_moved(now);
         session.receive(host, now, |tcp, input| {
-            tcp.kernel_mut().into_iter().for_each(|it| it.read(buffer, awaits_ack, input));
+            tcp.kernel_mut().into_iter().for_each(|it| it.read(buffer, input));
         });
         let is_asked = session.stream().is_some_and(Stream::owes_confirmation);
         self.questions = self.questions.saturating_add(is_asked.into());

@@ -17,7 +17,7 @@ use super::inbox::Inbox;
 use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Event, Notification, Occasion, Parameters};
 use crate::endpoint::Timer;
-use crate::ids::{AtomicSlot, ConnectionId};
+use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
 use crate::logger::explain;
 use crate::queues::{Attachment, Host};
 use crate::sync::Mutex;
@@ -284,6 +284,7 @@ impl Locked<'_> {
     #[inline(never)]
     fn write_socket(&mut self, now: Instant) -> bool {
         let ended = self.state.connection.has_ended();
+        self.data.scheduler.callers.get(ThreadSlot::current()).served(self.shared.id);
         // A completion queue may overrun, which leaves a Terminate to send.
         self.step(now, |connection, host| connection.write_socket(host, now))
             || self.state.connection.has_ended() != ended

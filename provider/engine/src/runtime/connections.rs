@@ -185,6 +185,19 @@ impl Connections {
         }
     }
 
+    /// Tries a connection's kernel socket without waiting for news of it. Says whether it had bytes.
+    pub(super) fn poll_socket(&self, id: ConnectionId) -> bool {
+        let Some(shared) = self.data.table.get(id) else { return false };
+        let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+        let has_read = self.data.read_buffers.lend(|buffer| {
+            locked.step(now, |connection, host| connection.poll_socket(buffer, host, now))
+        });
+        if has_read {
+            self.answer_locked(locked, now);
+        }
+        has_read
+    }
+
     /// The turn that a connection asked for. Says whether it left frames to handle.
     pub(super) fn take_turn(&self, shared: &Shared) -> bool {
         shared.dequeued();

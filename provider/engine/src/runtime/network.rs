@@ -15,6 +15,7 @@ use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
 use super::link::Link;
+use super::progress::Caller;
 use super::progress::{Answer, BUSY_POLL, BusyPoll, PerThread, PingPong, WatcherPoll};
 use super::queue_pair::QueuePair;
 use super::queue_pairs::QueuePairs;
@@ -33,6 +34,10 @@ use crate::transport::{FramePort, FrameReader, SocketEvent, SocketSet};
 
 /// Connections served in a round, so that the port's ring does not overflow meanwhile.
 const TURNS: usize = 16;
+/// Idle polls in a row that try the caller's last kernel socket, which covers a LAN's round trip.
+const SOCKET_TRIES: u32 = 64;
+/// One poll in so many goes straight to the set of all kernel sockets.
+const POLLS_PER_SOCKET_SET: u32 = 8;
 /// A round also ends after so many full bursts, so that its completions do not pile up.
 const BURSTS: usize = 2;
 /// Idle polls between two looks at the clock.
@@ -181,7 +186,8 @@ impl Network {
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that
         // were only sorted have yet to be taken in.
-        let arrival = self.try_read();
+        let arrival =
+            if self.try_last_socket(caller, idle) { Arrival::Data } else { self.try_read() };
         busy |= arrival != Arrival::Nothing;
         if !own.is_empty() {
             busy = true;
@@ -322,6 +328,16 @@ impl Network {
     #[inline]
     fn sockets(&self) -> Option<&dyn SocketSet> {
         self.connections.data.sockets.as_deref().filter(|sockets| !sockets.is_empty())
+    }
+
+    /// Reads the socket on which a caller's answer is likely to come, which is a system call quicker
+    /// than being told of it. Some polls leave it out, so that it starves no other.
+    #[inline]
+    fn try_last_socket(&self, caller: &Caller, idle: u32) -> bool {
+        self.sockets().is_some()
+            && idle < SOCKET_TRIES
+            && !caller.poll_count().0.is_multiple_of(POLLS_PER_SOCKET_SET)
+            && self.connections.poll_socket(caller.last_socket())
     }
 
     /// Says whether any had news.

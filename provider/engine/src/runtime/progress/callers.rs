@@ -2,10 +2,12 @@
 //! threads may share a slot.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use slotmap::{Key, KeyData};
 
 use super::PerThread;
-use crate::ids::{PollCount, ThreadSlot};
+use crate::ids::{ConnectionId, PollCount, ThreadSlot};
 
 #[derive(Default)]
 pub(crate) struct Callers(PerThread<Caller>);
@@ -21,6 +23,8 @@ pub(crate) struct Caller {
     poll_count: AtomicU32,
     /// Its polls in a row that found nothing to do.
     pub(crate) idle_polls: AtomicU32,
+    /// The connection on a kernel socket that it served last.
+    last_socket: AtomicU64,
 }
 
 /// Lasts while a caller is in the engine.
@@ -52,6 +56,15 @@ impl Caller {
     pub(crate) fn posts(&self) -> Presence<'_> {
         self.posting.store(true, Relaxed);
         Presence(&self.posting)
+    }
+
+    pub(crate) fn served(&self, connection: ConnectionId) {
+        self.last_socket.store(connection.data().as_ffi(), Relaxed);
+    }
+
+    /// Where its next message is most likely to arrive.
+    pub(crate) fn last_socket(&self) -> ConnectionId {
+        KeyData::from_ffi(self.last_socket.load(Relaxed)).into()
     }
 
     /// The caller is in a loop that will soon bring it back to poll or to watch the port.

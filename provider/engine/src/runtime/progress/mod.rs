@@ -15,7 +15,7 @@ mod watcher_poll;
 use std::sync::atomic;
 
 pub(crate) use busy_poll::{BUSY_POLL, BusyPoll};
-pub(crate) use callers::Callers;
+pub(crate) use callers::{Caller, Callers};
 use crossbeam::utils::CachePadded;
 pub(crate) use ownership::{Ownership, Role, Wake};
 #[cfg(test)]
