@@ -1,5 +1,6 @@
 //! The RDMA programs that people have, unmodified, between namespaces.
 
+mod ceph;
 mod fio;
 mod frameworks;
 mod iser;

@@ -34,7 +34,8 @@ pub(crate) fn run() -> Result<ExitCode> {
     }
     lab::become_root()?;
     Runtime::prepare()?;
-    let demo = Demo { uwarp: Uwarp::at(std::env::current_exe()?), net: Routed::new()? };
+    let uwarp = Uwarp::at(std::env::current_exe()?).with("UWARP_TRANSPORT", "own");
+    let demo = Demo { uwarp, net: Routed::new()? };
     let out = &mut anstream::stdout();
     draw_network(out)?;
     demo.measure(out)?;
