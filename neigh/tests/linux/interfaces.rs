@@ -141,8 +141,8 @@ fn lists_every_descriptor_and_each_closes_on_exec() {
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{epoll}")).unwrap();
     let polled = info.lines().filter_map(|it| it.strip_prefix("tfd:")?.split_whitespace().next());
     let known: BTreeSet<i32> = polled.map(|fd| fd.parse().unwrap()).chain([epoll]).collect();
-    // The socket for questions is the only one that is not polled.
-    assert!(listed.is_superset(&known) && listed.len() == known.len() + 1);
+    // Only the two sockets for questions, about routes and about IPsec, are not polled.
+    assert!(listed.is_superset(&known) && listed.len() == known.len() + 2);
     for fd in listed {
         // SAFETY: the tracker holds the descriptor open.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };

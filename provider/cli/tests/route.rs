@@ -83,7 +83,7 @@ fn watches_each_change_and_gives_its_cause() {
     let first = json!({
         "peer": "203.0.113.7", "state": "ready", "interface": "eth0", "mtu": 1500, "local": false,
         "source": "192.0.2.1", "source_mac": "02:00:00:00:00:01",
-        "next_hop": "192.0.2.2", "next_hop_mac": "02:00:00:00:00:02",
+        "next_hop": "192.0.2.2", "next_hop_mac": "02:00:00:00:00:02", "transport": "own",
     });
     assert_eq!(reports.next(), Some(first));
     for (command, cause, field, value) in [
