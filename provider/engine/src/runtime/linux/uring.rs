@@ -2,13 +2,14 @@
 
 use std::mem::{self, ManuallyDrop};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::mpsc;
 use std::time::Duration;
-use std::{io, ptr, thread};
+use std::{io, ptr};
 
 use io_uring::{EnterFlags, IoUring, opcode, types};
 use rustix::event::PollFlags;
 
-use crate::runtime::sanitizer::unobserved;
+use super::spawn::spawn;
 
 pub(super) struct Uring {
     /// Serves only for its mappings: the number that it knows is closed.
@@ -66,20 +67,24 @@ impl Drop for Uring {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let queues = ManuallyDrop::new(unsafe { ManuallyDrop::take(&mut self.queues) });
-        let unmap = move || {
-            let (last, flags) = (u32::MAX, libc::CLOSE_RANGE_UNSHARE);
-            // SAFETY: it closes only this thread's copies, which nothing uses.
-            if unsafe { libc::syscall(libc::SYS_close_range, 0, last, flags) } == 0 {
-                // The number has to be open.
-                let any = rustix::event::eventfd(0, rustix::event::EventfdFlags::empty())?;
-                let _ = rustix::io::fcntl_dupfd_cloexec(&any, queues.as_raw_fd()).map(mem::forget);
-                mem::forget(any);
-                drop(ManuallyDrop::into_inner(queues));
-            }
-            io::Result::Ok(())
-        };
-        let _ = thread::Builder::new().spawn(|| unobserved(unmap)).map(thread::JoinHandle::join);
+        // A join would leave ThreadSanitizer a thread to report if the program exited meanwhile.
+        let (done, wait) = mpsc::channel::<()>();
+        let _ = spawn(|(queues, _done)| _ = unmap(queues)).map(|it| _ = it.send((queues, done)));
+        let _ = wait.recv();
     }
+}
+
+fn unmap(queues: ManuallyDrop<IoUring>) -> io::Result<()> {
+    // SAFETY: it closes only this thread's copies, which nothing uses.
+    if unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) } == 0
+    {
+        // The number has to be open.
+        let any = rustix::event::eventfd(0, rustix::event::EventfdFlags::empty())?;
+        let _ = rustix::io::fcntl_dupfd_cloexec(&any, queues.as_raw_fd()).map(mem::forget);
+        mem::forget(any);
+        drop(ManuallyDrop::into_inner(queues));
+    }
+    Ok(())
 }
 
 impl AsFd for Uring {
