@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::{fail, hooks, next};
+use crate::{fail, hooks, next, paths};
 
 thread_local! {
     static IS_ALLOWED: Cell<bool> = const { Cell::new(false) };
@@ -26,7 +26,10 @@ fn is_refused(domain: c_int, protocol: c_int) -> bool {
 
 hooks! {
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int = match next::SOCKET.get() {
-        _ if is_refused(domain, protocol) => fail(libc::EPROTONOSUPPORT),
+        _ if is_refused(domain, protocol) => {
+            paths::explain_if_unreadable();
+            fail(libc::EPROTONOSUPPORT)
+        }
         Some(socket) => socket(domain, kind, protocol),
         None => fail(libc::ENOSYS),
     };

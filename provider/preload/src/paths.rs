@@ -3,8 +3,9 @@
 //! Many programs ignore `SYSFS_PATH`, and read `/sys/class/infiniband` or list `/dev/infiniband`.
 
 use std::ffi::{CStr, CString, c_char};
+use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 use crate::attributes::Attribute;
 
@@ -16,6 +17,22 @@ pub(crate) static SYSFS: LazyLock<Option<CString>> =
 pub(crate) fn is_beside() -> bool {
     let last = SYSFS.as_ref().and_then(|path| path.as_bytes().rsplit(|&byte| byte == b'/').next());
     last == Some(control::beside::TREE.as_bytes())
+}
+
+/// A program that has changed its user may be unable to read our tree, and then finds no device.
+pub(crate) fn explain_if_unreadable() {
+    static SAID: Once = Once::new();
+    let Some(tree) = SYSFS.as_ref() else { return };
+    // SAFETY: the path is a C string.
+    let status =
+        unsafe { libc::faccessat(libc::AT_FDCWD, tree.as_ptr(), libc::X_OK, libc::AT_EACCESS) };
+    if status != 0 && crate::errno() == libc::EACCES {
+        let line = format!(
+            "uwarp: the program's user may not read {tree:?}, so there is no device: install uwarp \
+             where that user can read it, as `sudo make install` does\n"
+        );
+        SAID.call_once(|| _ = std::io::stderr().write_all(line.as_bytes()));
+    }
 }
 
 /// The directories that ours stand in for, each with its place under `SYSFS_PATH`.

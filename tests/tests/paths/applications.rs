@@ -163,8 +163,8 @@ fn the_source_is_the_kernels_choice_unless_one_is_given() -> Result<()> {
 }
 
 #[test]
-fn an_address_that_cannot_be_served_is_refused_at_once() -> Result<()> {
-    client::alone(|| {
+fn an_address_that_our_tcp_cannot_serve_is_refused_at_once() -> Result<()> {
+    client::alone_under(&own_tcp(), || {
         let Nic { v4, v6, .. } = Routed::SERVER;
         Host::here().ip(&format!(
             "tuntap add tunnel mode tun

@@ -1,6 +1,7 @@
 //! Runs each case of each file in `cases`, on uwarp and on the guest's siw.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -68,7 +69,8 @@ macro_rules! on_both {
 
             #[test]
             fn on_uwarp() -> Result<()> {
-                cases()?.pass_on(&uwarp())
+                let (_installation, uwarp) = public_uwarp()?;
+ cases()?.pass_on(&uwarp)
             }
 
             #[test]
@@ -80,3 +82,14 @@ macro_rules! on_both {
 }
 
 on_both!(calls context leftovers lifetime);
+
+#[test]
+fn a_program_that_becomes_a_user_who_cannot_read_the_installation_is_told_so() -> Result<()> {
+    let ((installation, uwarp), net) = (public_uwarp()?, Pair::new()?);
+    fs::set_permissions(&installation, Permissions::from_mode(0o700))?;
+    let cases = Cases::compile("context.c", "")?;
+    let line = cases.line("a_process_that_gives_up_root_first_gets_kernel_sockets");
+    let stderr = uwarp.spawn(&net.server, &line)?.finish()?.stderr;
+    assert_eq!(stderr.matches("install uwarp where that user can read it").count(), 1, "{stderr}");
+    Ok(())
+}
