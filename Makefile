@@ -42,24 +42,9 @@ demo: build ## Run stock RDMA programs through a change of route
 	$(call need,$(demo-packages))
 	$(UWARP) demo
 
-# Without a conda client, the tests whose names hold a line of tests/conda/users are left out.
 conda-client := $(shell PATH='$(PATH)' bash -c 'type -P micromamba mamba conda')
-left-out := $(if $(conda-client),,$(file <tests/conda/users))
-tests := $(CARGO) test $(as-root) --locked --workspace --no-fail-fast
-skips := $(addprefix --skip ,$(left-out))
-
 test: build guest $(if $(conda-client),conda) ## Run every test
-	$(tests) -- $(skips)
-	UWARP_TRANSPORT=kernel $(tests) \
-		--test addressed --test applications --test cm --test protocol --test verbs \
-		-- --skip acknowledgements:: --skip port_mapper:: --skip soft_roce:: $(skips)
-	UWARP_TRANSPORT=kernel $(tests) --test reliability -- crowds daemons dead_peers
-ifdef left-out
-	@echo "These tests were left out, since they need programs from conda-forge:"
-	@$(tests) --quiet --tests -- --list $(left-out) | sed -n '/soak/d; s/^\(.*\): test$$/    \1/p'
-	@echo "To run them, put micromamba, mamba or conda on PATH: see https://conda-forge.org/download"
-	@[ -z "$$CI" ] || { echo "In CI that is a failure." >&2; exit 1; }
-endif
+	tests/run $(CARGO) test $(as-root) --locked --workspace
 
 interop: build guest ## Run only the tests against kernel siw
 	$(CARGO) test $(as-root) --locked --workspace --test interop
