@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use control::Settings;
+use rustix::fs::{Access, access};
 
 use crate::runtime::{Runtime, beside};
 use crate::{help, sigpipe, style};
@@ -32,12 +34,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    check_settings()?;
+    let log_file = check_settings()?.log_file.as_deref().map(check_log_file).transpose()?;
     let (program, arguments) = args.command.split_first().context("no program to run")?;
     let variables = Runtime::prepare()?.variables(std::env::var_os("LD_PRELOAD"));
     let adapter = args.adapter.as_ref().map(|adapter| ("UWARP_AS", adapter));
     let mut command = Command::new(program);
     command.args(arguments).envs(variables).envs(adapter);
+    command.envs(log_file.map(|path| ("UWARP_LOG_FILE", path)));
     if args.beside {
         command.env("SYSFS_PATH", beside::prepare()?);
     }
@@ -51,8 +54,20 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 }
 
 /// Refuses a malformed value now, while there is still someone to tell.
-pub(crate) fn check_settings() -> Result<()> {
+pub(crate) fn check_settings() -> Result<Settings> {
     Settings::unknown_names().into_iter().for_each(style::warning);
-    Settings::from_env()?;
-    Ok(())
+    Ok(Settings::from_env()?)
+}
+
+/// Gives the path in a form that holds in any directory. It leaves the file for the program to
+/// create, since that may run as another user.
+pub(crate) fn check_log_file(path: &Path) -> Result<PathBuf> {
+    let check = || {
+        let path = path::absolute(path)?;
+        ensure!(!path.is_dir(), "it is a directory");
+        let nearest = path.parent().filter(|_| !path.exists());
+        access(nearest.map_or(path.clone(), |dir| dir.join(".")), Access::WRITE_OK)?;
+        Ok(path)
+    };
+    check().with_context(|| format!("cannot append to UWARP_LOG_FILE={path:?}"))
 }

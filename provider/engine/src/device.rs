@@ -1,5 +1,6 @@
 //! The process's one device.
 
+use std::fmt::Display;
 use std::sync::{Arc, Once};
 
 use control::{Adapter, Fallback, Settings, Transport};
@@ -47,7 +48,7 @@ impl Device {
             return Ok(device);
         }
         let settings = Settings::from_env().map_err(|error| refuse(error, Errno::INVAL))?;
-        logger::start(settings.log);
+        logger::start(&settings);
         let wants_own = settings.transport == Some(Transport::Own);
         if wants_own && Fallback::of_process(settings.transport) == Some(Fallback::Privilege) {
             return Err(refuse(control::NEEDS_CAP_NET_RAW, Errno::PERM));
@@ -56,6 +57,18 @@ impl Device {
         process::adopt(&device.slot);
         CURRENT.store(Some(device));
         Ok(device)
+    }
+
+    /// Starts the log ahead of the first call that needs the device, which reports any bad setting.
+    pub fn start_diagnostics() {
+        if let Ok(settings) = Settings::from_env() {
+            logger::start(&settings);
+        }
+    }
+
+    /// Tells the user, whatever the log's level, of something that only we know.
+    pub fn say(message: impl Display) {
+        logger::say(message);
     }
 
     /// Starts the network now if the caller has `CAP_NET_RAW`, which it is about to give up.
@@ -136,7 +149,7 @@ impl Device {
 }
 
 /// The program is about to fail with a bare errno, for a reason that only we know.
-fn refuse(reason: impl std::fmt::Display, errno: Errno) -> Error {
+fn refuse(reason: impl Display, errno: Errno) -> Error {
     static SAID: Once = Once::new();
     SAID.call_once(|| logger::say(reason));
     Error::Io(errno.into())

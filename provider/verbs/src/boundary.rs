@@ -66,9 +66,9 @@ pub(crate) fn refusal(errno: c_int, reason: impl std::fmt::Display) -> Errno {
 macro_rules! explained {
     ($errno:expr, $($message:tt)*) => {{
         static SAID: std::sync::Once = std::sync::Once::new();
-        let line = format!("uwarp: {}\n", format_args!($($message)*));
-        SAID.call_once(|| _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()));
-        $crate::boundary::Errno($errno)
+        let reason = format!($($message)*);
+        SAID.call_once(|| engine::Device::say(&reason));
+        $crate::boundary::refusal($errno, reason)
     }};
 }
 pub(crate) use explained;

@@ -3,7 +3,6 @@
 //! Linking to libibverbs' private symbols would tie us to one release, so they are looked up.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -116,7 +115,8 @@ impl Library {
 
 /// The program is about to find no device, and only we know why.
 fn refuse_release() -> Errno {
-    let _ = writeln!(std::io::stderr(), "{}", control::UNKNOWN_RDMA_CORE);
+    Device::start_diagnostics();
+    Device::say(control::UNKNOWN_RDMA_CORE.trim_start_matches("uwarp: "));
     Errno(libc::EPROTONOSUPPORT)
 }
 
@@ -144,8 +144,17 @@ extern "C" fn keep_privilege() {
     }
 }
 
+/// The program's first calls are logged too, and the file is opened while it has its privilege.
+fn start_diagnostics() {
+    let _ = guard(|| {
+        Device::start_diagnostics();
+        Ok(())
+    });
+}
+
 /// Opens an event channel of the connection manager's, and tells the wait hooks of it.
 extern "C" fn open_cm() -> c_int {
+    start_diagnostics();
     let fd = cm::open();
     let _ = guard(|| Ok((fd >= 0).then(|| waits::table().opened(fd))));
     fd
@@ -223,6 +232,7 @@ unsafe extern "C" fn alloc_context(
     cmd_fd: c_int,
     _: *mut c_void,
 ) -> *mut c_void {
+    start_diagnostics();
     // SAFETY: the block is zeroed, and has room for a `Context` at the offset.
     pointer(|| unsafe {
         let library = library()?;

@@ -14,6 +14,7 @@ use control::Settings;
 use lab::{Host, Pings, Uwarp};
 
 use crate::programs;
+use crate::run::check_log_file;
 use crate::runtime::Runtime;
 use crate::style::{BAD, CAUTION, GOOD};
 
@@ -93,7 +94,12 @@ fn settings() -> Vec<Finding> {
         Err(error) => Finding::failure(error, "correct it or unset it"),
     };
     let names = Settings::unknown_names().into_iter();
-    [values].into_iter().chain(names.map(|name| Finding::warning(name, "rename it"))).collect()
+    let names = names.map(|name| Finding::warning(name, "rename it"));
+    let log_file = Settings::from_env().ok().and_then(|settings| settings.log_file);
+    let log_file = log_file.and_then(|path| check_log_file(&path).err());
+    let log_file =
+        log_file.map(|error| Finding::failure(format!("{error:#}"), "name another file"));
+    [values].into_iter().chain(names).chain(log_file).collect()
 }
 
 fn libraries() -> Finding {

@@ -2,9 +2,10 @@
 
 mod values;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -27,8 +28,10 @@ pub enum Adapter {
 /// Everything that a user can configure.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// How much to write to standard error.
+    /// How much to log.
     pub log: LevelFilter,
+    /// The file that takes the log in place of standard error.
+    pub log_file: Option<PathBuf>,
     /// Ask the peer for MPA CRCs.
     pub crc: bool,
     /// Ask the peer for MPA markers.
@@ -53,6 +56,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             log: LevelFilter::Off,
+            log_file: None,
             crc: true,
             markers: false,
             large_fpdus: true,
@@ -76,90 +80,122 @@ pub struct Setting {
     pub default: &'static str,
     /// What it does.
     pub help: &'static str,
-    apply: fn(&mut Settings, &str) -> Option<()>,
+    apply: Apply,
+}
+
+/// How a value is read.
+enum Apply {
+    /// From trimmed lower-case text, which is one of the setting's `values` or is not.
+    Word(fn(&mut Settings, &str) -> Option<()>),
+    /// From the value as it was given. An error says what is wrong with it.
+    Exact(fn(&mut Settings, &OsStr) -> Result<(), String>),
 }
 
 /// Every setting.
 pub const SETTINGS: &[Setting] = &[
+    // It comes first, so that `UWARP_LOG` overrides the level that it implies.
+    Setting {
+        name: "UWARP_LOG_FILE",
+        values: "a path, or none",
+        default: "none",
+        help: "Append the log to this file, with times; UWARP_LOG then defaults to info",
+        apply: Apply::Exact(|settings, value| {
+            settings.log_file = values::path(value);
+            settings.log_file.iter().for_each(|_| settings.log = LevelFilter::Info);
+            Ok(())
+        }),
+    },
     Setting {
         name: "UWARP_LOG",
         values: "off, error, warn, info, debug or trace",
         default: "off",
         help: "How much to log to standard error",
-        apply: |settings, text| values::level(text).map(|level| settings.log = level),
+        apply: Apply::Word(|settings, text| values::level(text).map(|level| settings.log = level)),
     },
     Setting {
         name: "UWARP_CRC",
         values: "on or off",
         default: "on",
         help: "Ask for MPA CRCs; they are off only if the peer agrees",
-        apply: |settings, text| values::switch(text).map(|on| settings.crc = on),
+        apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.crc = on)),
     },
     Setting {
         name: "UWARP_MARKERS",
         values: "on or off",
         default: "off",
         help: "Ask the peer to send MPA markers",
-        apply: |settings, text| values::switch(text).map(|on| settings.markers = on),
+        apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.markers = on)),
     },
     Setting {
         name: "UWARP_LARGE_FPDUS",
         values: "on or off",
         default: "on",
         help: "Let an FPDU span TCP segments when the peer is also uwarp",
-        apply: |settings, text| values::switch(text).map(|on| settings.large_fpdus = on),
+        apply: Apply::Word(|settings, text| {
+            values::switch(text).map(|on| settings.large_fpdus = on)
+        }),
     },
     Setting {
         name: "UWARP_SPIN",
         values: "on or off",
         default: "on",
         help: "Poll briefly for a completion event or a peer's Write, while they come quickly",
-        apply: |settings, text| values::switch(text).map(|on| settings.spin = on),
+        apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.spin = on)),
     },
     Setting {
         name: "UWARP_NOTIFY",
         values: "dst or none",
         default: "none",
         help: "With dst, raise RDMA_CM_EVENT_ADDR_CHANGE for every change of path",
-        apply: |settings, text| values::notify(text).map(|dst| settings.notify_dst = dst),
+        apply: Apply::Word(|settings, text| {
+            values::notify(text).map(|dst| settings.notify_dst = dst)
+        }),
     },
     Setting {
         name: "UWARP_TIMEOUT",
         values: "a time from 100ms to 24h, such as 30, 1.5s or 2min",
         default: "75s",
         help: "How long a connection outlives a silent peer or a dead path",
-        apply: |settings, text| values::timeout(text).map(|time| settings.timeout = time),
+        apply: Apply::Word(|settings, text| {
+            values::timeout(text).map(|time| settings.timeout = time)
+        }),
     },
     Setting {
         name: "UWARP_ALLOW",
         values: "any, or a list such as 192.0.2.0/24,2001:db8::1",
         default: "any",
         help: "The addresses that peers may have",
-        apply: |settings, text| values::networks(text).map(|list| settings.allow = list),
+        apply: Apply::Word(|settings, text| {
+            values::networks(text).map(|list| settings.allow = list)
+        }),
     },
     Setting {
         name: "UWARP_AS",
         values: "iwarp or roce",
         default: "iwarp",
         help: "What the device reports itself as; it cannot talk to a real RoCE adapter",
-        apply: |settings, text| values::adapter(text).map(|adapter| settings.adapter = adapter),
+        apply: Apply::Word(|settings, text| {
+            values::adapter(text).map(|adapter| settings.adapter = adapter)
+        }),
     },
     Setting {
         name: "UWARP_TRANSPORT",
         values: "auto, own or kernel",
         default: "auto",
         help: "Whose TCP carries connections; auto takes the kernel's where our own cannot serve",
-        apply: |settings, text| values::transport(text).map(|only| settings.transport = only),
+        apply: Apply::Word(|settings, text| {
+            values::transport(text).map(|only| settings.transport = only)
+        }),
     },
 ];
 
 /// A variable with a value that it does not take.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{name}={value:?} is not valid: expected {expected}")]
+#[error("{name}={value:?} is not valid: {complaint}")]
 pub struct SettingError {
     name: &'static str,
     value: String,
-    expected: &'static str,
+    complaint: String,
 }
 
 /// A `UWARP_*` variable that is not a setting.
@@ -196,12 +232,15 @@ impl Settings {
         let mut settings = Self::default();
         for setting in SETTINGS {
             let Some(value) = lookup(setting.name) else { continue };
-            let value = value.to_string_lossy();
-            let text = value.trim().to_ascii_lowercase();
-            if !text.is_empty() && (setting.apply)(&mut settings, &text).is_none() {
-                let Setting { name, values: expected, .. } = *setting;
-                return Err(SettingError { name, value: value.into_owned(), expected });
-            }
+            let text = value.to_string_lossy().trim().to_ascii_lowercase();
+            let outcome = match setting.apply {
+                _ if text.is_empty() => Ok(()),
+                Apply::Word(apply) => apply(&mut settings, &text)
+                    .ok_or_else(|| format!("expected {}", setting.values)),
+                Apply::Exact(apply) => apply(&mut settings, &value),
+            };
+            let value = value.to_string_lossy().into_owned();
+            outcome.map_err(|complaint| SettingError { name: setting.name, value, complaint })?;
         }
         Ok(settings)
     }

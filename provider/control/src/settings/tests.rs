@@ -32,7 +32,7 @@ fn values_tolerate_case_spaces_and_synonyms() {
 
 #[test]
 fn a_malformed_value_is_named() {
-    for setting in SETTINGS {
+    for setting in SETTINGS.iter().filter(|setting| setting.name != "UWARP_LOG_FILE") {
         let message = with(setting.name, "Maybe").unwrap_err().to_string();
         assert!(message.contains(setting.name) && message.contains("Maybe"), "{message}");
     }
@@ -42,6 +42,14 @@ fn a_malformed_value_is_named() {
     for list in [",", "192.0.2.0/33", "192.0.2.0/24,nonsense"] {
         assert!(with("UWARP_ALLOW", list).is_err(), "{list}");
     }
+}
+
+#[test]
+fn a_log_file_keeps_its_case_and_turns_the_log_on() {
+    let settings = with("UWARP_LOG_FILE", " /Logs/a b ").unwrap();
+    assert_eq!((settings.log_file, settings.log), (Some("/Logs/a b".into()), LevelFilter::Info));
+    let both = Settings::from_lookup(|name| name.starts_with("UWARP_LOG").then(|| "warn".into()));
+    assert_eq!(both.unwrap().log, LevelFilter::Warn);
 }
 
 #[test]

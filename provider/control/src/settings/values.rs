@@ -1,7 +1,9 @@
-//! The spellings that settings take. Each parser gets trimmed lower-case text.
+//! The spellings that settings take. A parser of text gets it trimmed and in lower case.
 
+use std::ffi::OsStr;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -27,6 +29,11 @@ pub(super) fn level(text: &str) -> Option<LevelFilter> {
         None if text == "warning" => Some(LevelFilter::Warn),
         None => text.parse().ok(),
     }
+}
+
+pub(super) fn path(value: &OsStr) -> Option<PathBuf> {
+    let value = value.to_str().map_or(value, |text| text.trim().as_ref());
+    (!value.eq_ignore_ascii_case("none")).then(|| value.into())
 }
 
 pub(super) fn notify(text: &str) -> Option<bool> {

@@ -75,11 +75,11 @@ impl Resources {
     pub(crate) fn check(&self) -> bool {
         let intact = self.tripwire.is_intact();
         let is_news = !intact && !self.disowned.swap(true, Ordering::Relaxed);
-        // Standard error may have become one of the program's files too.
-        if is_news && self.stderr.is_some_and(|it| it.is_at(io::stderr())) {
-            logger::say(
-                "the program closed uwarp's descriptors, which ends its RDMA objects so far",
-            );
+        if is_news {
+            // Standard error may have become one of the program's files too.
+            let has_stderr = self.stderr.is_some_and(|it| it.is_at(io::stderr()));
+            let tell = if has_stderr { logger::say } else { logger::record };
+            tell("the program closed uwarp's descriptors, which ends its RDMA objects so far");
         }
         intact
     }
