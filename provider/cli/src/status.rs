@@ -76,7 +76,7 @@ fn connection(c: &Connection) -> String {
     let (sent, received, again) = (c.bytes_sent, c.bytes_received, c.retransmissions);
     let is_own = c.transport == Transport::Own;
     let rows = [
-        ("mpa", c.mpa.as_ref().map(mpa)),
+        ("mpa", c.mpa.as_ref().map(Mpa::to_string)),
         ("via", Some(transport(c))),
         ("path", c.path.as_ref().map(path).or(is_own.then(|| "none".to_owned()))),
         (
@@ -95,19 +95,6 @@ fn connection(c: &Connection) -> String {
 fn transport(c: &Connection) -> String {
     let reason = c.transport_reason.as_ref().map(|reason| format!(", since {}", plain(reason)));
     format!("{} transport{}", c.transport, reason.unwrap_or_default())
-}
-
-fn mpa(mpa: &Mpa) -> String {
-    let options = [
-        (mpa.crc, "crc, "),
-        (!mpa.crc, "no crc, "),
-        (mpa.markers_out, "markers out, "),
-        (mpa.markers_in, "markers in, "),
-        (mpa.peer_to_peer, "peer-to-peer, "),
-        (mpa.large_fpdus, "large fpdus, "),
-    ];
-    let options: String = options.iter().filter(|(on, _)| *on).map(|(_, name)| *name).collect();
-    format!("revision {}, {options}ird {}, ord {}", mpa.revision, mpa.ird, mpa.ord)
 }
 
 fn path(Path { interface, next_hop, source_mac, next_hop_mac, mtu }: &Path) -> String {

@@ -5,9 +5,11 @@
 mod settings;
 pub mod status;
 mod transport;
+mod verbs;
 
 pub use settings::{Adapter, SETTINGS, Setting, SettingError, Settings, UnknownName};
 pub use transport::{Fallback, Transport};
+pub use verbs::{Verb, WcError};
 
 /// The name of the one device that serves every interface.
 pub const DEVICE_NAME: &str = "uwarp0";

@@ -1,5 +1,6 @@
 //! The addresses between which queue pairs talk without the connection manager.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 use neigh::{Flow, IfIndex};
@@ -67,5 +68,15 @@ impl AddressVector {
             }
             ip => SocketAddr::new(ip, port),
         }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "to={} remote_qpn={} remote_qkey={:#x}",
+            self.address.remote, self.number, self.qkey
+        )
     }
 }

@@ -1,5 +1,6 @@
 //! What a stream needs from the RNIC around it: memory, receives and completion queues.
 
+use std::fmt;
 use std::time::Duration;
 
 use volatile::Volatile;
@@ -113,6 +114,9 @@ pub trait Host {
 
     /// Called once for each request, signalled or not, in posting order.
     fn complete_send(&mut self, completion: SendCompletion);
+
+    /// Hears why a request or a receive is about to fail, where its status leaves that out.
+    fn explain(&self, _why: fmt::Arguments<'_>) {}
 }
 
 pub(crate) fn failed_receive(receive: &Receive, status: Status) -> ReceiveCompletion {

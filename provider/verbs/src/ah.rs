@@ -6,7 +6,8 @@ use engine::{Destination, QpNumber};
 
 use crate::abi::device::ibv_pd;
 use crate::abi::queues::{Ud, ibv_ah, ibv_ah_attr};
-use crate::boundary::{Result, pointer, require, status};
+use crate::boundary::{Result, require};
+use crate::call::call;
 use crate::context::{Context, Kind};
 use crate::gids;
 use crate::memory::Pd;
@@ -28,16 +29,18 @@ pub(crate) unsafe extern "C" fn create_ah(
     attr: *const ibv_ah_attr,
 ) -> *mut ibv_ah {
     // SAFETY: the verb's contract. A domain's context outlives it.
-    pointer(|| unsafe {
-        require((*attr).port_num == PORT, "the device has only port 1")?;
-        let handle = engine::Ah::new(Pd::get(pd)?, gids::address_vector(&*attr)?);
-        let context = (*pd).context;
-        let ah = Ah::create(ibv_ah { context, pd, handle: 0 }, handle);
-        Ok(Context::get(context).adopt(Kind::Address, ah, destroy_ah))
-    })
+    unsafe {
+        call!(CreateAh, "{}, {}", Pd::name(pd), gids::describe(&*attr)).pointer(|| {
+            require((*attr).port_num == PORT, "the device has only port 1")?;
+            let handle = engine::Ah::new(Pd::get(pd)?, gids::address_vector(&*attr)?);
+            let context = (*pd).context;
+            let ah = Ah::create(ibv_ah { context, pd, handle: 0 }, handle);
+            Ok(Context::get(context).adopt(Kind::Address, ah, destroy_ah))
+        })
+    }
 }
 
 pub(crate) unsafe extern "C" fn destroy_ah(ah: *mut ibv_ah) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe { Ah::destroy(ah, |_| Ok(())) })
+    unsafe { call!(DestroyAh, "{}", Ah::name(ah)).status(|| Ah::destroy(ah, |_| Ok(()))) }
 }

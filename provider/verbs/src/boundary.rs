@@ -1,5 +1,6 @@
 //! Calls from C: no panic or thread cancellation crosses them, and errors take C's forms.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -54,10 +55,23 @@ pub(crate) fn is_blocking(fd: BorrowedFd) -> rustix::io::Result<bool> {
     Ok(!fcntl_getfl(fd)?.contains(OFlags::NONBLOCK))
 }
 
-/// C gets only the errno, so the reason goes to the log.
+thread_local! {
+    /// The latest refusal, until its call returns.
+    static REFUSAL: Cell<Option<(Errno, String)>> = const { Cell::new(None) };
+}
+
+/// Why this thread's call was refused with `errno`, if that is known.
+pub(crate) fn take_reason(errno: Option<Errno>) -> Option<String> {
+    let (refused, reason) = REFUSAL.try_with(Cell::take).ok()??;
+    (Some(refused) == errno).then_some(reason)
+}
+
+/// C gets only the errno, so the reason is kept for the log.
 #[cold]
 pub(crate) fn refusal(errno: c_int, reason: impl std::fmt::Display) -> Errno {
-    log::info!("refused with errno {errno}: {reason}");
+    if log::log_enabled!(log::Level::Info) {
+        let _ = REFUSAL.try_with(|latest| latest.set(Some((Errno(errno), reason.to_string()))));
+    }
     Errno(errno)
 }
 
@@ -120,23 +134,6 @@ pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// For a call that returns zero or an errno.
-#[inline]
-pub(crate) fn status(body: impl FnOnce() -> Result<()>) -> c_int {
-    guard(body).map_or_else(|Errno(errno)| errno, |()| 0)
-}
-
-/// For a call that returns a number or a negated errno.
-#[inline]
-pub(crate) fn count<T: From<c_int>>(body: impl FnOnce() -> Result<T>) -> T {
-    guard(body).unwrap_or_else(|Errno(errno)| T::from(-errno))
-}
-
-/// For a call that returns an object or null.
-pub(crate) fn pointer<T>(body: impl FnOnce() -> Result<*mut T>) -> *mut T {
-    guard(body).unwrap_or(std::ptr::null_mut())
-}
-
 /// Views a C array, which may be null if it is empty.
 ///
 /// # Safety
@@ -156,15 +153,14 @@ mod tests {
 
     #[test]
     fn a_call_that_succeeds_leaves_errno_alone() {
-        status(|| Err(Errno(libc::EBUSY)));
-        status(|| std::fs::File::open("").map_or(Ok(()), |_| Err(Errno(libc::EIO))));
+        _ = guard(|| Err::<(), _>(Errno(libc::EBUSY)));
+        _ = guard(|| std::fs::File::open("").map_or(Ok(()), |_| Err(Errno(libc::EIO))));
         assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EBUSY));
     }
 
     #[test]
     fn a_panic_becomes_an_error() {
-        assert_eq!(status(|| panic!("a bug")), libc::EIO);
-        assert!(pointer::<u8>(|| panic!("a bug")).is_null());
+        assert_eq!(guard::<()>(|| panic!("a bug")), Err(Errno(libc::EIO)));
         assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EIO));
     }
 }

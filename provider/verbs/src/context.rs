@@ -2,14 +2,14 @@
 
 use std::cell::{Cell, UnsafeCell};
 use std::collections::HashMap;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use descriptors::Inode;
 
 use crate::abi::device::ibv_context;
-use crate::boundary::{Errno, Result, guard};
+use crate::boundary::{Errno, Result};
 use crate::events::{self, EventQueue, Format, Source};
 use crate::process::PerProcess;
 
@@ -112,6 +112,12 @@ impl Context {
         Ok(Source::new(Arc::clone(queue)))
     }
 
+    /// The program has read an asynchronous event, which makes room for another.
+    pub(crate) fn refill_async_events(&self) {
+        let queue = self.owned.lock().asynchronous.clone();
+        queue.inspect(|queue| queue.refill());
+    }
+
     /// Gives a forked child its own `async_fd`, so that neither reads the other's pointers. The
     /// number stays the same, unless the program has closed it and may have reused it.
     fn renew_async_fd(&self) -> Result<Arc<EventQueue>> {
@@ -147,14 +153,4 @@ fn async_socket() -> Result<(OwnedFd, Inode)> {
     let socket = events::descriptor(Format::Asynchronous)?;
     let inode = Inode::of(&socket)?;
     Ok((socket, inode))
-}
-
-/// The program has read an event, which makes room for another.
-pub(crate) unsafe extern "C" fn async_event(context: *mut ibv_context, _event: *mut c_void) {
-    let _ = guard(|| {
-        // SAFETY: the verb's contract.
-        let queue = unsafe { Context::get(context) }.owned.lock().asynchronous.clone();
-        queue.inspect(|queue| queue.refill());
-        Ok(())
-    });
 }

@@ -11,9 +11,10 @@ use rustix::process::getpid;
 
 use crate::abi::device::ibv_context;
 use crate::abi::version::{self, LAYOUTS, VERBS_DEVICE_ROOM, verbs_device_ops, verbs_sysfs_dev};
-use crate::boundary::{Errno, Result, guard, pointer};
+use crate::boundary::{Errno, Result, guard};
+use crate::call::{call, returns};
 use crate::context::Context;
-use crate::{ah, cm, context, cq, kernel_drivers, memory, qp, query, srq, uverbs, waits};
+use crate::{ah, async_event, cm, cq, kernel_drivers, memory, qp, query, srq, uverbs, waits};
 
 /// Our operation for a slot. For the rest libibverbs has stubs that answer `EOPNOTSUPP`.
 fn operation(slot: &str) -> *const () {
@@ -27,7 +28,7 @@ fn operation(slot: &str) -> *const () {
         };
     }
     by_name! {
-        context: async_event;
+        async_event: async_event;
         ah: create_ah destroy_ah;
         query: query_device_ex query_port;
         memory: alloc_pd dealloc_pd reg_mr reg_mr_ex rereg_mr dereg_mr alloc_mw dealloc_mw;
@@ -234,8 +235,9 @@ unsafe extern "C" fn alloc_context(
 ) -> *mut c_void {
     start_diagnostics();
     // SAFETY: the block is zeroed, and has room for a `Context` at the offset.
-    pointer(|| unsafe {
+    call!(OpenDevice).pointer(|| unsafe {
         let library = library()?;
+        returns(control::DEVICE_NAME);
         OPENER.store(getpid().as_raw_pid(), Ordering::Relaxed);
         let size = library.context_offset + size_of::<Context>() + SPARE;
         let block = (library.new_context)(device, cmd_fd, size, 0, 0);
@@ -253,7 +255,7 @@ unsafe extern "C" fn alloc_context(
 
 unsafe extern "C" fn free_context(context: *mut Context) {
     // SAFETY: `alloc_context` placed the context, and the program is done with it.
-    let _ = guard(|| unsafe {
+    let _ = call!(CloseDevice).run(|| unsafe {
         let library = library()?;
         (*context).close();
         context.drop_in_place();

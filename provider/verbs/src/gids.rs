@@ -22,6 +22,14 @@ pub(crate) fn index_of(gid: Ipv6Addr) -> Option<u8> {
     (0..control::GID_TABLE_LENGTH).find(|&index| entry(index).is_some_and(|it| it.0 == gid))
 }
 
+/// An address, for the log.
+pub(crate) fn describe(attr: &ibv_ah_attr) -> String {
+    match attr.is_global {
+        0 => format!("is_global=0 dlid={}", attr.dlid),
+        _ => format!("dgid={} sgid_index={}", Ipv6Addr::from(attr.grh.dgid), attr.grh.sgid_index),
+    }
+}
+
 /// The hop limit is left to the host: programs give 1, which would stop at a router.
 pub(crate) fn address_vector(attr: &ibv_ah_attr) -> Result<AddressVector> {
     let (destination, index) = (Ipv6Addr::from(attr.grh.dgid), attr.grh.sgid_index);

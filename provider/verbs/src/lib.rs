@@ -12,7 +12,9 @@ compile_error!("a panic must be caught, not end the host program: build with pan
 
 mod abi;
 mod ah;
+mod async_event;
 mod boundary;
+mod call;
 mod cm;
 mod context;
 mod cq;

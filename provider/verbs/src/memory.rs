@@ -8,7 +8,8 @@ use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::device::{ibv_context, ibv_mr, ibv_mr_init_attr, ibv_mw, ibv_pd};
 use crate::abi::version::verbs_mr;
-use crate::boundary::{Result, pointer, refusal, require, status, supported};
+use crate::boundary::{Result, refusal, require, supported};
+use crate::call::call;
 use crate::context::{Context, Kind};
 use crate::object::Object;
 
@@ -24,7 +25,7 @@ pub(crate) fn access(flags: u32) -> Result<Access> {
 }
 
 pub(crate) unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_pd {
-    pointer(|| {
+    call!(AllocPd).pointer(|| {
         let pd = Pd::create(ibv_pd { context, handle: 0 }, engine::Pd::new(Device::current()?));
         // SAFETY: the verb's contract.
         Ok(unsafe { Context::get(context) }.adopt(Kind::Domain, pd, dealloc_pd))
@@ -33,17 +34,28 @@ pub(crate) unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_
 
 pub(crate) unsafe extern "C" fn dealloc_pd(pd: *mut ibv_pd) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe { Pd::destroy(pd, |pd| Ok(engine::Pd::destroy(pd)?)) })
+    unsafe {
+        call!(DeallocPd, "{}", Pd::name(pd))
+            .status(|| Pd::destroy(pd, |pd| Ok(engine::Pd::destroy(pd)?)))
+    }
 }
 
-pub(crate) unsafe extern "C" fn reg_mr(
+/// A region's arguments, for the log.
+fn range(addr: *mut c_void, length: usize, flags: u32) -> String {
+    format!("addr={addr:p}, length={length}, access={}", Access::from_bits_retain(flags))
+}
+
+/// `is_plain` says that the request names memory by its address.
+unsafe fn register(
     pd: *mut ibv_pd,
-    addr: *mut c_void,
-    length: usize,
-    iova: u64,
+    (addr, length, iova): (*mut c_void, usize, u64),
     flags: u32,
+    is_plain: bool,
 ) -> *mut ibv_mr {
-    pointer(|| {
+    // SAFETY: the verb's contract.
+    let call = unsafe { call!(RegMr, "{}, {}", Pd::name(pd), range(addr, length, flags)) };
+    call.pointer(|| {
+        supported(is_plain, "only memory with an address can be registered")?;
         // SAFETY: the verb's contract, which includes leaving the range to the device.
         let region = unsafe { Pd::get(pd)?.register(addr.cast(), length, iova, access(flags)?) }?;
         let key = region.key().0;
@@ -55,19 +67,29 @@ pub(crate) unsafe extern "C" fn reg_mr(
     })
 }
 
+pub(crate) unsafe extern "C" fn reg_mr(
+    pd: *mut ibv_pd,
+    addr: *mut c_void,
+    length: usize,
+    iova: u64,
+    flags: u32,
+) -> *mut ibv_mr {
+    // SAFETY: the verb's contract.
+    unsafe { register(pd, (addr, length, iova), flags, true) }
+}
+
 pub(crate) unsafe extern "C" fn reg_mr_ex(
     pd: *mut ibv_pd,
     init: *const ibv_mr_init_attr,
 ) -> *mut ibv_mr {
     // SAFETY: the verb's contract.
-    pointer(|| unsafe {
+    unsafe {
         let init = &*init;
         let is_plain = init.comp_mask & !IBV_REG_MR_MASK_IOVA == IBV_REG_MR_MASK_ADDR;
-        supported(is_plain, "only memory with an address can be registered")?;
         let iova =
             if init.comp_mask & IBV_REG_MR_MASK_IOVA == 0 { init.addr as u64 } else { init.iova };
-        Ok(reg_mr(pd, init.addr, init.length, iova, init.access))
-    })
+        register(pd, (init.addr, init.length, iova), init.access, is_plain)
+    }
 }
 
 /// libibverbs updates the public fields after a success.
@@ -80,30 +102,43 @@ pub(crate) unsafe extern "C" fn rereg_mr(
     flags: u32,
 ) -> c_int {
     // SAFETY: the verb's contract, which includes leaving the range to the device.
-    status(|| unsafe {
-        require(changes != 0, "nothing is to change")?;
-        let (old, asks) = (&(*mr).ibv_mr, |change| changes & change != 0);
-        let pd = if asks(IBV_REREG_MR_CHANGE_PD) { pd } else { old.pd };
-        let flags = if asks(IBV_REREG_MR_CHANGE_ACCESS) { flags } else { (*mr).access };
-        let (addr, length, iova) = match asks(IBV_REREG_MR_CHANGE_TRANSLATION) {
-            true => (addr, length, Some(addr as u64)),
-            false => (old.addr, old.length, None),
-        };
-        let domain = Pd::get(pd)?;
-        require((*pd).context == old.context, "the domain is another context's")?;
-        Mr::get(mr)?.reregister(domain, addr.cast(), length, iova, access(flags)?)?;
-        (*mr).access = flags;
-        Ok(())
-    })
+    unsafe {
+        call!(
+            ReregMr,
+            "{}, flags={changes:#x}, {}, {}",
+            Mr::name(mr),
+            Pd::name(if changes & IBV_REREG_MR_CHANGE_PD == 0 { (*mr).ibv_mr.pd } else { pd }),
+            range(addr, length, flags)
+        )
+        .status(|| {
+            require(changes != 0, "nothing is to change")?;
+            let (old, asks) = (&(*mr).ibv_mr, |change| changes & change != 0);
+            let pd = if asks(IBV_REREG_MR_CHANGE_PD) { pd } else { old.pd };
+            let flags = if asks(IBV_REREG_MR_CHANGE_ACCESS) { flags } else { (*mr).access };
+            let (addr, length, iova) = match asks(IBV_REREG_MR_CHANGE_TRANSLATION) {
+                true => (addr, length, Some(addr as u64)),
+                false => (old.addr, old.length, None),
+            };
+            let domain = Pd::get(pd)?;
+            require((*pd).context == old.context, "the domain is another context's")?;
+            Mr::get(mr)?.reregister(domain, addr.cast(), length, iova, access(flags)?)?;
+            (*mr).access = flags;
+            Ok(())
+        })
+    }
 }
 
 pub(crate) unsafe extern "C" fn dereg_mr(mr: *mut ibv_mr) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe { Mr::destroy(mr, |mr| Ok(mr.deregister()?)) })
+    unsafe {
+        call!(DeregMr, "{}", Mr::name(mr)).status(|| Mr::destroy(mr, |mr| Ok(mr.deregister()?)))
+    }
 }
 
 pub(crate) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut ibv_mw {
-    pointer(|| {
+    // SAFETY: the verb's contract.
+    let call = unsafe { call!(AllocMw, "{}, type={}", Pd::name(pd), r#type) };
+    call.pointer(|| {
         supported(r#type != IBV_MW_TYPE_1, "iWARP has only type 2 memory windows")?;
         require(r#type == IBV_MW_TYPE_2, "an unknown type of memory window")?;
         // SAFETY: the verb's contract.
@@ -117,5 +152,8 @@ pub(crate) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut i
 
 pub(crate) unsafe extern "C" fn dealloc_mw(mw: *mut ibv_mw) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe { Mw::destroy(mw, |mw| Ok(engine::Mw::destroy(mw)?)) })
+    unsafe {
+        call!(DeallocMw, "{}", Mw::name(mw))
+            .status(|| Mw::destroy(mw, |mw| Ok(engine::Mw::destroy(mw)?)))
+    }
 }

@@ -1,9 +1,11 @@
 //! Objects that C holds by pointer, and a lock that C holds from one call to another.
 
 use std::cell::UnsafeCell;
+use std::fmt::{self, Display};
 use std::ops::Deref;
 
 use crate::boundary::{Result, refusal};
+use crate::call::returns;
 use crate::context::Context;
 
 /// A C struct with our state behind it. C changes its part at any time, so that stays in a cell.
@@ -13,9 +15,10 @@ pub(crate) struct Object<C, T> {
     state: T,
 }
 
-impl<C, T> Object<C, T> {
+impl<C, T: Display> Object<C, T> {
     /// Hands a new object to C. `H` is `C`, or a struct that `C` begins with.
     pub(crate) fn create<H>(c: C, state: T) -> *mut H {
+        returns(&state);
         Box::into_raw(Box::new(Self { c: UnsafeCell::new(c), state })).cast()
     }
 
@@ -25,6 +28,18 @@ impl<C, T> Object<C, T> {
         // SAFETY: by the contract above.
         unsafe { handle.cast::<Self>().as_ref() }
             .ok_or_else(|| refusal(libc::EINVAL, "a handle is null"))
+    }
+
+    /// What the log calls the object.
+    ///
+    /// # Safety
+    /// As for [`Self::get`].
+    pub(crate) unsafe fn name<H>(handle: *mut H) -> impl Display {
+        // SAFETY: by the contract above.
+        fmt::from_fn(move |out| match unsafe { handle.cast::<Self>().as_ref() } {
+            Some(object) => object.state.fmt(out),
+            None => out.write_str("NULL"),
+        })
     }
 
     /// Frees the object if `end` succeeds.

@@ -9,7 +9,8 @@ use crate::abi::consts::*;
 use crate::abi::device::{
     ibv_context, ibv_device_attr, ibv_device_attr_ex, ibv_odp_caps, ibv_port_attr,
 };
-use crate::boundary::{require, status};
+use crate::boundary::require;
+use crate::call::call;
 
 pub(crate) const PORT: u8 = 1;
 
@@ -77,7 +78,7 @@ pub(crate) unsafe extern "C" fn query_device_ex(
     size: usize,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
+    call!(QueryDevice).status(|| unsafe {
         require(input.as_ref().is_none_or(|&mask| mask == 0), "an unknown query option")?;
         require(size >= size_of::<ibv_device_attr>(), "no room for the attributes")?;
         let orig_attr = device();
@@ -107,7 +108,7 @@ pub(crate) unsafe extern "C" fn query_port(
     const LINK_UP: u8 = 5;
     const ONE_LANE: u8 = 1;
     const GBIT_25: u8 = 32;
-    status(|| {
+    call!(QueryPort, "port={port}").status(|| {
         require(port == PORT, "the device has only port 1")?;
         let attributes = ibv_port_attr {
             state: IBV_PORT_ACTIVE,

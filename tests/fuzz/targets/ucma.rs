@@ -10,6 +10,9 @@ mod abi;
 #[allow(unused)]
 #[path = "../../../provider/verbs/src/boundary.rs"]
 mod boundary;
+#[allow(unused)]
+#[path = "../../../provider/verbs/src/call.rs"]
+mod call;
 #[allow(dead_code)]
 #[path = "../../../provider/verbs/src/cm/mod.rs"]
 mod cm;

@@ -1,5 +1,6 @@
 //! What a process says about itself. The field names are those of `uwarp status --json`.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -89,6 +90,21 @@ pub struct Mpa {
     pub ird: u32,
     /// How many Reads we issue at once.
     pub ord: u32,
+}
+
+impl fmt::Display for Mpa {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let options = [
+            (self.crc, "crc, "),
+            (!self.crc, "no crc, "),
+            (self.markers_out, "markers out, "),
+            (self.markers_in, "markers in, "),
+            (self.peer_to_peer, "peer-to-peer, "),
+            (self.large_fpdus, "large fpdus, "),
+        ];
+        let options: String = options.iter().filter(|(on, _)| *on).map(|(_, name)| *name).collect();
+        write!(out, "revision {}, {options}ird {}, ord {}", self.revision, self.ird, self.ord)
+    }
 }
 
 /// The dst that a connection holds.

@@ -16,6 +16,7 @@ use volatile::Volatile;
 use super::carrier::Carrier;
 use super::cm::{CmEvent, Notification, Parameters};
 use super::delayed_ack::{DelayedAck, needs_prompt_ack};
+use super::describe::mpa;
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
 use super::kernel_tcp::KernelTcp;
@@ -582,7 +583,8 @@ impl Connection {
         match (report, &mut self.stage) {
             (Report::Request(peer), _) => self.events.push_back(Event::Request(peer)),
             (Report::Established(peer), _) => {
-                log::info!("{self}: connected, {:?}", self.agreement());
+                self.agreement()
+                    .inspect(|terms| log::info!("{self}: connected with MPA {}", mpa(terms)));
                 match self.fallback() {
                     Some(reason) => log::info!("{self}: on a kernel socket, since {reason}"),
                     None => log::info!("{self}: on our own TCP"),

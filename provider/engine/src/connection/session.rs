@@ -319,8 +319,8 @@ impl<C: Carrier> Session<C> {
     /// Copies the bytes that the send buffer refers to in registered memory. Without them the
     /// stream cannot go on, or even close.
     pub(super) fn copy_out(&mut self, host: &impl Host) {
-        if let Err(fault) = self.send_buffer.recall(host) {
-            log::error!("memory that was being sent has gone: {fault:?}");
+        if self.send_buffer.recall(host).is_err() {
+            log::error!("memory that was being sent has gone, so its connection is reset");
             self.carrier.abort();
         }
     }
@@ -328,14 +328,14 @@ impl<C: Carrier> Session<C> {
     /// Flushes the stream, and closes the carrier behind what is already framed.
     pub(super) fn end(&mut self, why: End, host: &mut impl Host, now: Instant) {
         self.copy_out(host);
-        match &mut self.phase {
-            Phase::Rejecting | Phase::Closing => return,
-            Phase::Streaming(stream) => {
-                stream.flush(host);
-                // Only a Terminate is left to frame.
-                stream.frame(&mut self.send_buffer, host, self.carrier.limits());
-            }
-            _ => {}
+        if matches!(self.phase, Phase::Rejecting | Phase::Closing) {
+            return;
+        }
+        host.explain(format_args!("the connection ended: {why}"));
+        if let Phase::Streaming(stream) = &mut self.phase {
+            stream.flush(host);
+            // Only a Terminate is left to frame.
+            stream.frame(&mut self.send_buffer, host, self.carrier.limits());
         }
         self.reports.push_back(Report::Ended(why));
         self.close(now);

@@ -1,19 +1,29 @@
 //! Registered memory: keys, the checks on them, and the accesses themselves.
 
 mod references;
+mod refusal;
 #[allow(unsafe_code)]
 mod span;
 mod table;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::fmt;
 
+pub(crate) use refusal::Attempt;
 pub(crate) use span::Span;
 pub(crate) use table::{Accessor, Regions};
+
+use crate::ids::Serial;
 
 /// A local or remote key: a random 24-bit index, then a byte that a window's owner may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Key(pub u32);
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#x}", self.0)
+    }
+}
 
 bitflags::bitflags! {
     /// Rights to a region or window, with the bit values of `ibv_access_flags`.
@@ -35,14 +45,25 @@ impl Access {
     pub(crate) const REMOTE_CHANGE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
 }
 
+impl fmt::Display for Access {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() { out.write_str("0") } else { bitflags::parser::to_writer(self, out) }
+    }
+}
+
 /// Names a protection domain, and is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct PdId(u64);
+pub(crate) struct PdId(pub(crate) Serial);
 
 impl PdId {
     pub(crate) fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+        Self(Serial::next())
+    }
+}
+
+impl fmt::Display for PdId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "pd {}", self.0)
     }
 }
 
@@ -59,4 +80,12 @@ pub struct Binding {
     pub length: u64,
     /// The peer's rights, and whether its addresses start from zero.
     pub access: Access,
+}
+
+impl Binding {
+    /// The rights that the region must have.
+    pub(crate) fn needs(&self) -> Access {
+        let is_writable = self.access.intersects(Access::REMOTE_CHANGE);
+        if is_writable { Access::BIND | Access::LOCAL_WRITE } else { Access::BIND }
+    }
 }

@@ -62,11 +62,12 @@ struct Window {
 }
 
 /// What a key allows.
-struct Grant {
+#[derive(Clone, Copy)]
+pub(super) struct Grant {
     key: Key,
-    base: u64,
-    length: u64,
-    access: Access,
+    pub(super) base: u64,
+    pub(super) length: u64,
+    pub(super) access: Access,
 }
 
 impl Index {
@@ -77,7 +78,13 @@ impl Index {
 
 impl Grant {
     /// Where the access starts, counted from the base.
-    fn check(&self, key: Key, address: u64, length: u64, needs: Access) -> Checked<usize> {
+    pub(super) fn check(
+        &self,
+        key: Key,
+        address: u64,
+        length: u64,
+        needs: Access,
+    ) -> Checked<usize> {
         if key != self.key {
             return Err(Fault::InvalidStag);
         }
@@ -160,13 +167,25 @@ impl Regions {
         else {
             return Ok(None);
         };
-        region.windows.require_none("a memory window is bound to the region")?;
+        region
+            .windows
+            .require_none("a memory window is bound to the region: invalidate it first")?;
         Ok(Some(region))
     }
 
     pub(crate) fn remove(&mut self, key: Key) -> Result<()> {
         self.removable(key)?;
         self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
+    }
+
+    /// The domain of a region or bound window, and what its key allows.
+    pub(super) fn grant(&self, key: Key) -> Option<(PdId, Grant)> {
+        let entry = self.0.get(&Index::of(key))?;
+        let grant = match &entry.object {
+            Object::Region(region) => region.grant,
+            Object::Window(window) => window.lock().as_ref()?.grant,
+        };
+        (grant.key == key).then_some((entry.pd, grant))
     }
 
     fn object(&self, by: Accessor, index: Index) -> Checked<&Object> {
@@ -261,13 +280,20 @@ impl Regions {
         Ok(word.update(Ordering::SeqCst, Ordering::SeqCst, update))
     }
 
+    /// The windows of the region that a binding names, and where in it the new one would start.
+    pub(crate) fn locate_binding(
+        &self,
+        by: Accessor,
+        binding: &Binding,
+    ) -> Checked<(&Users, usize)> {
+        let &Binding { region: key, address, length, .. } = binding;
+        let region = self.region(by, Index::of(key))?;
+        Ok((&region.windows, region.grant.check(key, address, length, binding.needs())?))
+    }
+
     pub(crate) fn bind(&self, by: Accessor, binding: &Binding) -> Checked<()> {
         let &Binding { window: key, region: under, address, length, access } = binding;
-        let region = self.region(by, Index::of(under))?;
-        let mut needs = Access::BIND;
-        needs.set(Access::LOCAL_WRITE, access.intersects(Access::REMOTE_CHANGE));
-        let offset = region.grant.check(under, address, length, needs)?;
-
+        let (windows, offset) = self.locate_binding(by, binding)?;
         let mut window = self.window(by, key)?.lock();
         if window.is_some() {
             return Err(Fault::InvalidStag);
@@ -278,7 +304,7 @@ impl Regions {
             region: Index::of(under),
             offset,
             qp: by.qp,
-            _claim: region.windows.claim(),
+            _claim: windows.claim(),
         });
         Ok(())
     }

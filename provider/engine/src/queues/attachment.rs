@@ -53,6 +53,10 @@ impl Attachment {
 
     /// `stream` is `None` if it has already ended.
     pub(crate) fn established(&self, stream: Option<&mut Stream>) {
+        // Why an earlier attempt ended no longer matters.
+        if stream.is_some() {
+            self.queues.diagnosis.clear();
+        }
         match (self.bond, stream) {
             (Bond::Managed, stream) => {
                 if stream.is_some_and(|stream| stream.is_extended() == Some(false)) {

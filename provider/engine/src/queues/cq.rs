@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use iwarp::Status;
+use log::Level;
 
+use super::diagnosis::Diagnosis;
 use super::event::{Event, Observer};
-use super::work::{Completed, Completion, WorkId};
+use super::work::Completion;
 use crate::error::{Error, Result, require};
-use crate::ids::{AtomicSlot, QpNumber};
+use crate::ids::{AtomicSlot, QpNumber, Serial};
 use crate::limits;
 use crate::sync::Mutex;
 
@@ -23,6 +25,7 @@ pub enum Arm {
 }
 
 pub(crate) struct CompletionQueue {
+    pub(crate) serial: Serial,
     observer: Arc<dyn Observer>,
     /// The thread that last found the queue empty.
     pub(crate) poller: Arc<AtomicSlot>,
@@ -45,7 +48,8 @@ impl CompletionQueue {
         let (entries, muted) = Default::default();
         let state = State { entries, depth: 0, armed: None, overrun: false, muted };
         let (poller, has_news) = Default::default();
-        let queue = Self { observer, poller, has_news, state: Mutex::new(state) };
+        let queue =
+            Self { serial: Serial::next(), observer, poller, has_news, state: Mutex::new(state) };
         queue.resize(depth).map(|()| queue)
     }
 
@@ -97,7 +101,12 @@ impl CompletionQueue {
     }
 
     #[inline]
-    pub(super) fn push(&self, completion: Completion, solicited: bool) -> Result<()> {
+    pub(super) fn push(
+        &self,
+        completion: Completion,
+        solicited: bool,
+        why: &Diagnosis,
+    ) -> Result<()> {
         let mut state = self.state.lock();
         if !state.muted.is_empty() && state.muted.contains(&completion.qp) {
             return Ok(());
@@ -105,10 +114,18 @@ impl CompletionQueue {
         if state.overrun || state.entries.len() == state.depth {
             std::hint::cold_path();
             if !std::mem::replace(&mut state.overrun, true) {
-                log::error!("a completion queue of {} entries overran", state.depth);
+                log::error!(
+                    "cq {} overran its {} entries: poll it sooner, or create it deeper",
+                    self.serial,
+                    state.depth
+                );
                 self.observer.notify(Event::CqOverrun);
             }
+            why.note(format_args!("cq {} overran", self.serial));
             return Err(Error::Overrun);
+        }
+        if completion.status != Status::Success || log::max_level() == Level::Trace {
+            self.record(&completion, why);
         }
         state.entries.push_back(completion);
         self.has_news.store(true, Ordering::Release);
@@ -121,14 +138,22 @@ impl CompletionQueue {
         Ok(())
     }
 
-    /// Completes a request of a queue pair that has failed.
-    pub(super) fn push_flushed(&self, qp: QpNumber, id: WorkId, kind: Completed) {
-        self.push_failed(qp, id, kind, Status::Flushed);
+    #[cold]
+    fn record(&self, completion: &Completion, why: &Diagnosis) {
+        let level = match completion.status {
+            Status::Success => return log::trace!("cq {}: {completion}", self.serial),
+            // Each orderly disconnect flushes the receives.
+            Status::Flushed => Level::Debug,
+            _ => Level::Warn,
+        };
+        let why = || why.get().unwrap_or_else(|| "the queue pair is in the error state".into());
+        log::log!(level, "cq {}: {completion}: {}", self.serial, why());
     }
 
-    pub(super) fn push_failed(&self, qp: QpNumber, id: WorkId, kind: Completed, status: Status) {
+    /// Completes a request of a queue pair that has failed.
+    pub(super) fn push_failed(&self, completion: Completion, why: &Diagnosis) {
         // The queue reports its own overrun, and the queue pair cannot fail twice.
-        let _ = self.push(Completion { id, qp, kind, status, length: 0 }, false);
+        let _ = self.push(completion, false, why);
     }
 
     /// Takes no entry of a queue pair until its purge, so that none raises an event or an overrun.

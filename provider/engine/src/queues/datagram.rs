@@ -8,7 +8,7 @@ use super::pair::{QpState, Queues};
 use super::translate;
 use super::work::{Completed, Completion, Operation, Payload, SendFlags, SendRequest, WorkId};
 use crate::error::{Result, require};
-use crate::memory::{Accessor, Key, Regions};
+use crate::memory::{Access, Accessor, Attempt, Key, Regions};
 use crate::wire::DatagramHeader;
 
 /// What a receive gets ahead of the payload. As on RoCE v2, it is the packet's IP header.
@@ -96,8 +96,11 @@ impl Queues {
             Payload::Registered(sges) => {
                 sges.iter().filter(|it| it.length > 0).try_for_each(|sge| {
                     let part = room.split_off_mut(..sge.length as usize)?;
+                    let (key, address, length) = (sge.key, sge.address, part.len());
+                    let attempt = Attempt { key, address, length, needs: Access::empty() };
                     regions
-                        .read(by, sge.key, sge.address, part.len(), false)
+                        .read(by, key, address, length, false)
+                        .inspect_err(|&fault| self.refused(regions, by, attempt, fault))
                         .ok()?
                         .copy_to(part)
                         .map(drop)
@@ -111,7 +114,11 @@ impl Queues {
         let signalled = self.sends.signal_all || flags.contains(SendFlags::SIGNALED);
         if signalled || status != Status::Success {
             let (qp, kind, length) = (self.number, Completed::Send, length as u32);
-            let pushed = self.sends.cq.push(Completion { id, qp, kind, status, length }, false);
+            let pushed = self.sends.cq.push(
+                Completion { id, qp, kind, status, length },
+                false,
+                &self.diagnosis,
+            );
             self.fail_unless(pushed.is_ok() && status == Status::Success);
         }
     }
@@ -130,13 +137,21 @@ impl Queues {
             return false;
         };
         let by = Accessor { pd: self.receives.queue.pd, qp: self.number };
-        let placed = scatter(regions, by, receive.sges.iter().copied(), parts);
+        let placed = scatter(receive.sges.iter().copied(), parts, |key, address, bytes| {
+            let attempt = Attempt { key, address, length: bytes.len(), needs: Access::LOCAL_WRITE };
+            let written = regions.write(by, key, address, bytes, false);
+            written.inspect_err(|&fault| self.refused(regions, by, attempt, fault)).ok()
+        });
         let status = placed.map_or(Status::LocalProtection, |()| Status::Success);
         let DatagramHeader { from: source, immediate, solicited, .. } = header;
         let kind =
             Completed::ReceiveDatagram { source, immediate, is_ipv4: matches!(grh, Grh::V4(_)) };
         let (id, qp, length) = (WorkId(receive.id), self.number, length as u32);
-        let pushed = self.receives.cq.push(Completion { id, qp, kind, status, length }, solicited);
+        let pushed = self.receives.cq.push(
+            Completion { id, qp, kind, status, length },
+            solicited,
+            &self.diagnosis,
+        );
         self.fail_unless(pushed.is_ok() && placed.is_some());
         true
     }
@@ -150,10 +165,9 @@ impl Queues {
 
 /// Writes `parts` end to end over `sges`, which have room.
 fn scatter(
-    regions: &Regions,
-    by: Accessor,
     mut sges: impl Iterator<Item = iwarp::Sge>,
     parts: [&[u8]; 2],
+    write: impl Fn(Key, u64, &[u8]) -> Option<()>,
 ) -> Option<()> {
     let mut sge = sges.next()?;
     for mut bytes in parts {
@@ -162,7 +176,7 @@ fn scatter(
                 sge = sges.next()?;
             }
             let piece = bytes.split_off(..bytes.len().min(sge.length as usize))?;
-            regions.write(by, Key(sge.stag.0), sge.address, piece, false).ok()?;
+            write(Key(sge.stag.0), sge.address, piece)?;
             sge.address += piece.len() as u64;
             sge.length -= piece.len() as u32;
         }

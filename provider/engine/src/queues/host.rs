@@ -1,6 +1,7 @@
 //! A queue pair and the process's memory, as an iWARP stream sees them.
 
 use std::cell::OnceCell;
+use std::fmt;
 use std::sync::RwLockReadGuard;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::reliability::Reliability;
 use super::translate;
 use super::work::{Completion, Operation, WorkId};
 use crate::ids::ConnectionId;
-use crate::memory::{Access, Accessor, Key, Regions};
+use crate::memory::{Access, Accessor, Attempt, Binding, Key, Regions};
 use crate::sync::RwLock;
 
 /// Lives for one step of a connection, and from its first access holds off deregistration.
@@ -76,6 +77,54 @@ impl<'a> Host<'a> {
         Ok((regions, Accessor { pd: queues.pd, qp: queues.number }))
     }
 
+    #[cold]
+    fn refused(&self, attempt: Attempt, fault: Fault) {
+        if let Some(((regions, by), queues)) = self.memory().ok().zip(self.queues()) {
+            queues.refused(regions, by, attempt, fault);
+        }
+    }
+
+    #[inline]
+    fn read(&self, attempt: Attempt) -> Result<Volatile<'_>, Fault> {
+        let (regions, accessor) = self.memory()?;
+        let is_remote = attempt.is_remote();
+        if is_remote {
+            self.serve(Access::REMOTE_READ)?;
+        }
+        regions.read(accessor, attempt.key, attempt.address, attempt.length, is_remote)
+    }
+
+    #[inline]
+    fn write(&self, key: Key, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
+        let (regions, accessor) = self.memory()?;
+        if by == Writer::Remote {
+            self.serve(Access::REMOTE_WRITE)?;
+            self.queues().inspect(|queues| queues.heard.note_write());
+        }
+        let write = |accessor| regions.write(accessor, key, address, bytes, by == Writer::Remote);
+        match (write(accessor), self.queues()) {
+            // A shared receive queue's buffers are in its own domain.
+            (Err(Fault::NotAssociated), Some(queues)) if by == Writer::Local => {
+                write(Accessor { pd: queues.receives.queue.pd, ..accessor })
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    #[cold]
+    fn explain_local(&self, operation: Operation, fault: Fault) {
+        if let Operation::Bind(binding @ Binding { region: key, address, length, .. }) = operation
+            && self
+                .memory()
+                .is_ok_and(|(regions, by)| regions.locate_binding(by, &binding).is_err())
+        {
+            let (length, needs) = (length as usize, binding.needs());
+            self.refused(Attempt { key, address, length, needs }, fault);
+        }
+        let remedy = "name a window of this domain, and invalidate it between two binds";
+        iwarp::Host::explain(self, format_args!("{operation} is refused: {remedy}"));
+    }
+
     #[inline]
     fn complete(
         &mut self,
@@ -85,7 +134,8 @@ impl<'a> Host<'a> {
         if let Some(attachment) = &mut self.attachment {
             let (cq, completion) = entry(&attachment.queues);
             attachment.failed |= completion.status != Status::Success;
-            attachment.overran |= cq.push(completion, solicited).is_err();
+            attachment.overran |=
+                cq.push(completion, solicited, &attachment.queues.diagnosis).is_err();
         }
     }
 }
@@ -99,11 +149,9 @@ impl iwarp::Host for Host<'_> {
         length: usize,
         by: Reader,
     ) -> Result<Volatile<'_>, Fault> {
-        let (regions, accessor) = self.memory()?;
-        if by == Reader::Remote {
-            self.serve(Access::REMOTE_READ)?;
-        }
-        regions.read(accessor, Key(stag.0), address, length, by == Reader::Remote)
+        let needs = if by == Reader::Remote { Access::REMOTE_READ } else { Access::empty() };
+        let attempt = || Attempt { key: Key(stag.0), address, length, needs };
+        self.read(attempt()).inspect_err(|&fault| self.refused(attempt(), fault))
     }
 
     fn lend(&self, stag: Stag) -> bool {
@@ -112,20 +160,12 @@ impl iwarp::Host for Host<'_> {
 
     #[inline]
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
-        let (regions, accessor) = self.memory()?;
-        if by == Writer::Remote {
-            self.serve(Access::REMOTE_WRITE)?;
-            self.queues().inspect(|queues| queues.heard.note_write());
-        }
-        let write =
-            |accessor| regions.write(accessor, Key(stag.0), address, bytes, by == Writer::Remote);
-        match (write(accessor), self.queues()) {
-            // A shared receive queue's buffers are in its own domain.
-            (Err(Fault::NotAssociated), Some(queues)) if by == Writer::Local => {
-                write(Accessor { pd: queues.receives.queue.pd, ..accessor })
-            }
-            (outcome, _) => outcome,
-        }
+        let (key, length) = (Key(stag.0), bytes.len());
+        self.write(key, address, bytes, by).inspect_err(|&fault| {
+            let needs =
+                if by == Writer::Remote { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
+            self.refused(Attempt { key, address, length, needs }, fault);
+        })
     }
 
     fn atomic(
@@ -135,13 +175,18 @@ impl iwarp::Host for Host<'_> {
         update: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let (regions, accessor) = self.memory()?;
-        self.serve(Access::REMOTE_ATOMIC)?;
-        regions.atomic(accessor, Key(stag.0), address, update)
+        let (key, length, needs) = (Key(stag.0), size_of::<u64>(), Access::REMOTE_ATOMIC);
+        let done = self.serve(needs).and_then(|()| regions.atomic(accessor, key, address, update));
+        done.inspect_err(|&fault| self.refused(Attempt { key, address, length, needs }, fault))
     }
 
     fn invalidate(&mut self, stag: Stag) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
-        regions.invalidate(accessor, Key(stag.0), true)
+        let key = Key(stag.0);
+        regions.invalidate(accessor, key, true).inspect_err(|_| {
+            let why = "which is no window that is bound to this queue pair";
+            self.explain(format_args!("the peer's Send invalidates key {key}, {why}"));
+        })
     }
 
     fn execute(&mut self, _: u64) -> Result<(), Status> {
@@ -151,8 +196,10 @@ impl iwarp::Host for Host<'_> {
             Some(Operation::Invalidate(key)) => regions.invalidate(accessor, key, false),
             _ => Err(Fault::InvalidStag),
         });
-        done.inspect_err(|fault| log::warn!("{operation:x?} is refused: {fault:?}"))
-            .map_err(|_| Status::WindowBind)
+        done.inspect_err(|&fault| {
+            operation.into_iter().for_each(|it| self.explain_local(it, fault))
+        })
+        .map_err(|_| Status::WindowBind)
     }
 
     #[inline]
@@ -185,6 +232,10 @@ impl iwarp::Host for Host<'_> {
 
     fn rnr_timer(&self) -> Duration {
         self.reliability().rnr_timer()
+    }
+
+    fn explain(&self, why: fmt::Arguments<'_>) {
+        self.attachment.as_ref().inspect(|attachment| attachment.queues.diagnosis.note(why));
     }
 
     #[inline]

@@ -5,6 +5,8 @@ mod bursts;
 mod cork;
 mod cq;
 mod datagram;
+mod describe;
+mod diagnosis;
 mod event;
 mod heard;
 mod host;
@@ -30,7 +32,7 @@ pub use receive::SrqAttributes;
 pub(crate) use receive::{Posted, ReceiveQueue};
 pub use reliability::Reliability;
 pub use send::SendQueue;
-pub(crate) use send::{Doorbell, RequestCount};
+pub(crate) use send::{Doorbell, RequestCount, SENDS_FULL};
 pub(crate) use window::Window;
 pub use work::{
     Capacity, Completed, Completion, Operation, Payload, Remote, SendFlags, SendRequest, Sge,

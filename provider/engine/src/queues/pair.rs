@@ -3,18 +3,19 @@
 use std::sync::Arc;
 
 use crossbeam::atomic::AtomicCell;
-use iwarp::Status;
+use iwarp::{Fault, Status};
 
 use super::cq::CompletionQueue;
+use super::diagnosis::Diagnosis;
 use super::event::{Event, Observer};
 use super::heard::Heard;
 use super::receive::{Posted, ReceiveQueue};
 use super::reliability::Reliability;
 use super::send::Sends;
-use super::work::{Capacity, Completed, Sge, WorkId};
+use super::work::{Capacity, Completed, Completion, Sge, WorkId};
 use crate::error::{Result, require};
 use crate::ids::{AtomicSlot, QpNumber};
-use crate::memory::PdId;
+use crate::memory::{Accessor, Attempt, PdId, Regions};
 
 /// A queue pair's state, with the values of `ibv_qp_state`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +59,7 @@ pub(crate) struct Queues {
     pub(crate) sends: Sends,
     pub(crate) receives: Receives,
     pub(crate) heard: Heard,
+    pub(crate) diagnosis: Arc<Diagnosis>,
     state: AtomicCell<QpState>,
     pub(super) contact: AtomicCell<Contact>,
     reliability: AtomicCell<Reliability>,
@@ -72,10 +74,22 @@ impl Queues {
         receives: Receives,
         observer: Arc<dyn Observer>,
     ) -> Self {
-        let sends = Sends::new(number, send_cq, capacity, signal_all);
+        let diagnosis = Arc::default();
+        let sends = Sends::new(number, send_cq, capacity, signal_all, Arc::clone(&diagnosis));
         let (state, contact) = (QpState::Reset.into(), Contact::NotYet.into());
         let (heard, reliability) = (Heard::default(), Reliability::IWARP.into());
-        Self { number, pd, sends, receives, heard, state, contact, reliability, observer }
+        Self {
+            number,
+            pd,
+            sends,
+            receives,
+            heard,
+            diagnosis,
+            state,
+            contact,
+            reliability,
+            observer,
+        }
     }
 
     #[inline]
@@ -114,7 +128,7 @@ impl Queues {
             _ => matches!(from, QpState::ReadyToReceive | QpState::ReadyToSend),
         };
         let moved = allowed && self.state.compare_exchange(from, to).is_ok();
-        require(moved, "the queue pair cannot go to that state from its present one")
+        require(moved, "the states must come in the order RESET, INIT, RTR, RTS")
     }
 
     /// A connection is being made. If the program has moved the queue pair to ready-to-send, it may
@@ -142,6 +156,7 @@ impl Queues {
 
     /// Fails because the oldest request cannot reach the peer.
     pub(crate) fn give_up(&self) {
+        self.diagnosis.note("the peer did not answer within the timeout and its retries");
         self.fail_with(Status::RetryExceeded, None);
     }
 
@@ -171,6 +186,7 @@ impl Queues {
     pub(crate) fn reset(&self) {
         self.state.store(QpState::Reset);
         self.contact.store(Contact::NotYet);
+        self.diagnosis.clear();
         self.sends.reset();
         if !self.receives.shared {
             self.receives.queue.reset();
@@ -182,13 +198,27 @@ impl Queues {
     /// Queues a receive, or flushes it if the queue pair has failed.
     #[inline]
     pub(crate) fn post_receive(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
-        require(!self.receives.shared, "the queue pair uses a shared receive queue")?;
-        require(self.state() != QpState::Reset, "the queue pair is in the reset state")?;
+        require(!self.receives.shared, "the queue pair has a shared receive queue: post to that")?;
+        require(
+            self.state() != QpState::Reset,
+            "the queue pair is in the reset state: move it to INIT first",
+        )?;
         let posted = self.receives.queue.post(id, sges)?;
         if posted == Posted::ToBeFlushed {
             self.flush_receive(id);
         }
         Ok(posted)
+    }
+
+    /// Notes a refused access to memory, which is about to fail the queue pair.
+    #[cold]
+    pub(super) fn refused(&self, regions: &Regions, by: Accessor, attempt: Attempt, fault: Fault) {
+        let why = regions.explain(by, attempt, fault);
+        // A local access has a completion to carry the reason.
+        if attempt.is_remote() {
+            log::warn!("qp {}: {why}", self.number);
+        }
+        self.diagnosis.note(why);
     }
 
     /// Returns a receive that was taken and not filled.
@@ -199,6 +229,8 @@ impl Queues {
     }
 
     pub(super) fn flush_receive(&self, id: WorkId) {
-        self.receives.cq.push_flushed(self.number, id, Completed::Receive { invalidated: None });
+        let (kind, status) = (Completed::Receive { invalidated: None }, Status::Flushed);
+        let completion = Completion { id, qp: self.number, kind, status, length: 0 };
+        self.receives.cq.push_failed(completion, &self.diagnosis);
     }
 }

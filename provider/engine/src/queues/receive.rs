@@ -72,12 +72,12 @@ impl ReceiveQueue {
 
     pub(crate) fn post(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
         let mut state = self.state.lock();
-        require(sges.len() <= state.attributes.sges, "too many scatter entries")?;
+        require(sges.len() <= state.attributes.sges, "more scatter entries than max_recv_sge")?;
         if state.closed {
             return Ok(Posted::ToBeFlushed);
         }
         if state.posted.len() >= state.attributes.depth {
-            return Err(Error::Full("the receive queue is full"));
+            return Err(Error::Full("the receive queue is full: post fewer, or create it deeper"));
         }
         state.posted.push_back(translate::receive(id, sges));
         Ok(if state.waiting.is_empty() { Posted::Queued } else { Posted::Awaited })

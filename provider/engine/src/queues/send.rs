@@ -10,18 +10,25 @@ use iwarp::{Status, WorkRequest};
 use super::bursts::Poller;
 use super::cork::{Cork, Post};
 use super::cq::CompletionQueue;
+use super::diagnosis::Diagnosis;
 use super::translate;
-use super::work::{Capacity, Completed, Operation, SendFlags, SendRequest, WorkId};
+use super::work::{Capacity, Completed, Completion, Operation, SendFlags, SendRequest, WorkId};
 use crate::error::{Error, Result, require};
 use crate::ids::QpNumber;
 use crate::logger::explain;
 use crate::sync::Mutex;
+
+const NOT_CONNECTED: &str =
+    "the queue pair is not connected: wait for RDMA_CM_EVENT_ESTABLISHED, or move it to RTS";
+pub(crate) const SENDS_FULL: &str =
+    "the send queue is full: wait for a completion, or raise max_send_wr";
 
 pub(crate) struct Sends {
     qp: QpNumber,
     pub(super) cq: Arc<CompletionQueue>,
     pub(super) capacity: Capacity,
     pub(super) signal_all: bool,
+    diagnosis: Arc<Diagnosis>,
     /// Lets a connection that has nothing to fetch go by without the lock.
     has_waiting: AtomicBool,
     /// Requests that have completed. Only the connection counts them, under its own lock.
@@ -92,7 +99,7 @@ impl SendQueue<'_> {
     #[inline]
     pub fn reserve(&self, requests: usize) -> Result<()> {
         if self.outstanding() + requests > self.queue.capacity.sends {
-            return Err(Error::Full("the send queue is full"));
+            return Err(Error::Full(SENDS_FULL));
         }
         Ok(())
     }
@@ -128,8 +135,8 @@ impl SendQueue<'_> {
 
     #[cold]
     fn flush(&self, request: &SendRequest<'_>) -> Result<()> {
-        require(self.state.mode == Mode::Flush, "the queue pair is not connected")?;
-        self.queue.cq.push_flushed(self.queue.qp, request.id, (&request.operation).into());
+        require(self.state.mode == Mode::Flush, NOT_CONNECTED)?;
+        self.queue.fail_one(request.id, (&request.operation).into(), Status::Flushed);
         Ok(())
     }
 }
@@ -149,9 +156,10 @@ impl Sends {
         cq: Arc<CompletionQueue>,
         capacity: Capacity,
         signal_all: bool,
+        diagnosis: Arc<Diagnosis>,
     ) -> Self {
         let (has_waiting, completed, state) = Default::default();
-        Self { qp, cq, capacity, signal_all, has_waiting, completed, state }
+        Self { qp, cq, capacity, signal_all, diagnosis, has_waiting, completed, state }
     }
 
     /// Has `fill` queue requests. They may be corked if there is a `poller`.
@@ -240,13 +248,13 @@ impl Sends {
             |it: WorkRequest| (WorkId(it.id), translate::unsent(it.operation), Status::Flushed);
         for (id, kind, own) in held_back.into_iter().chain(waiting.into_iter().map(unsent)) {
             let given = std::mem::replace(&mut oldest, Status::Flushed);
-            self.cq.push_failed(
-                self.qp,
-                id,
-                kind,
-                if own == Status::Flushed { given } else { own },
-            );
+            self.fail_one(id, kind, if own == Status::Flushed { given } else { own });
         }
+    }
+
+    fn fail_one(&self, id: WorkId, kind: Completed, status: Status) {
+        let completion = Completion { id, qp: self.qp, kind, status, length: 0 };
+        self.cq.push_failed(completion, &self.diagnosis);
     }
 
     pub(super) fn reset(&self) {

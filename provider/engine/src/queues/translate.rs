@@ -41,10 +41,13 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
         Payload::Registered(list) => list,
         Payload::Inline(bytes) => {
             require(request.operation.sends_payload(), "only a Send or Write can be inline")?;
-            return require(bytes.len() <= capacity.inline, "too much inline data");
+            return require(
+                bytes.len() <= capacity.inline,
+                "more inline data than max_inline_data",
+            );
         }
     };
-    require(list.len() <= capacity.send_sges, "too many gather entries")?;
+    require(list.len() <= capacity.send_sges, "more gather entries than max_send_sge")?;
     require(
         request.payload.length() <= limits::MESSAGE as usize,
         "the message is longer than 2 GiB",

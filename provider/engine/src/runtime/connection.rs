@@ -228,9 +228,8 @@ impl Locked<'_> {
                         connection.handle_segment(&segment, host, now)
                     });
                 }
-                other => {
-                    log::trace!("{}: dropped a frame: {:?}", self.state.connection, other.err())
-                }
+                Ok(_) => log::trace!("{}: dropped a frame that is not TCP", self.state.connection),
+                Err(error) => log::trace!("{}: dropped a frame: {error}", self.state.connection),
             }
         }
     }

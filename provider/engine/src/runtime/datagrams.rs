@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::limits;
 use crate::logger::explain;
 use crate::queues::{
-    Grh, Operation, Outcome, QpState, Queues, SendFlags, SendRequest, Status, Window,
+    Grh, Operation, Outcome, QpState, Queues, SENDS_FULL, SendFlags, SendRequest, Status, Window,
 };
 use crate::wire::{DatagramHeader, Mark};
 
@@ -57,7 +57,7 @@ impl Datagrams {
     /// Refuses unless there is room for so many requests.
     pub(crate) fn reserve(&self, queues: &Queues, requests: usize) -> Result<()> {
         if self.waiting.len() + requests > queues.capacity().sends {
-            return Err(Error::Full("the send queue is full"));
+            return Err(Error::Full(SENDS_FULL));
         }
         Ok(())
     }

@@ -123,6 +123,7 @@ impl QueuePair {
                 return Err(Error::os(libc::EOPNOTSUPP));
             }
             QpState::Closing | QpState::Error => {
+                self.queues.diagnosis.note("the program moved the queue pair to the error state");
                 peer.disconnect(connections);
                 self.queues.fail(None);
                 datagrams

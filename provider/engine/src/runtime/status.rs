@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use clock::Instant;
 use control::Transport;
-use control::status::{Connection, DstChange, Mpa, Path, Report};
+use control::status::{Connection, DstChange, Path, Report};
 use neigh::IfIndex;
 
 use super::connection::State;
 use super::network::Network;
-use crate::connection::Route;
+use crate::connection::{Route, mpa};
 use crate::queues::QpState;
 
 pub(super) fn report(network: &Network) -> Report {
@@ -43,16 +43,7 @@ fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
         transport: fallback.map_or(Transport::Own, |_| Transport::Kernel),
         transport_reason: fallback.map(|reason| reason.to_string()),
         tcp_state: tcp.state.to_string(),
-        mpa: connection.agreement().map(|terms| Mpa {
-            revision: terms.revision as u8,
-            crc: terms.crc,
-            markers_out: terms.markers_out,
-            markers_in: terms.markers_in,
-            peer_to_peer: terms.rtr.is_some(),
-            large_fpdus: terms.large_fpdus,
-            ird: terms.ird.into(),
-            ord: terms.ord.into(),
-        }),
+        mpa: connection.agreement().map(mpa),
         path: dst.map(|dst| Path {
             interface: String::new(),
             next_hop: dst.next_hop,

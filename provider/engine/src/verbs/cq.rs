@@ -1,5 +1,6 @@
 //! Completion queues, whose polling also drives the network.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::device::Device;
@@ -68,7 +69,7 @@ impl Cq {
 
     /// Ends the queue, unless a queue pair uses it.
     pub fn destroy(&self) -> Result<()> {
-        self.users.require_none("a queue pair still uses the completion queue")
+        self.users.require_none("a queue pair still uses it: destroy that first")
     }
 
     #[cfg(test)]
@@ -78,5 +79,11 @@ impl Cq {
 
     pub(super) fn attach(&self) -> (Arc<CompletionQueue>, Use) {
         (Arc::clone(&self.queue), self.users.claim())
+    }
+}
+
+impl fmt::Display for Cq {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "cq {}", self.queue.serial)
     }
 }

@@ -1,5 +1,6 @@
 //! Protection domains, and the regions and windows in them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use crate::device::Device;
@@ -53,7 +54,9 @@ impl Pd {
 
     /// Ends the domain, unless something is still in it.
     pub fn destroy(&self) -> Result<()> {
-        self.users.require_none("the protection domain is still in use")
+        self.users.require_none(
+            "it is still in use: first destroy its queues, regions, windows and address handles",
+        )
     }
 
     pub(super) fn runtime(&self) -> &Hold {
@@ -73,7 +76,7 @@ impl Pd {
 fn check(length: usize, iova: Option<u64>, access: Access) -> Result<Option<u64>> {
     require(
         access.contains(Access::LOCAL_WRITE) || !access.intersects(Access::REMOTE_CHANGE),
-        "remote write and atomic access need local write access too",
+        "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE too",
     )?;
     let iova = if access.contains(Access::ZERO_BASED) { Some(0) } else { iova };
     let fits = iova.is_none_or(|iova| iova.checked_add(length as u64).is_some());
@@ -149,5 +152,23 @@ impl Mw {
     pub fn destroy(&self) -> Result<()> {
         self.runtime.require_own()?;
         self.runtime.regions.write().remove(self.key)
+    }
+}
+
+impl fmt::Display for Pd {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.id)
+    }
+}
+
+impl fmt::Display for Mr {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "mr {}", self.key)
+    }
+}
+
+impl fmt::Display for Mw {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "mw {}", self.key)
     }
 }

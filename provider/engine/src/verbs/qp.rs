@@ -1,5 +1,6 @@
 //! Queue pairs, as their owner sees them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use control::Adapter;
@@ -185,5 +186,11 @@ impl Qp {
         network.queue_pairs.remove(&network.connections, &self.pair);
         self.claims.lock().clear();
         Ok(())
+    }
+}
+
+impl fmt::Display for Qp {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "qp {}", self.number())
     }
 }

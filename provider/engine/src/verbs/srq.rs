@@ -1,9 +1,11 @@
 //! Shared receive queues.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::memory::Pd;
 use crate::error::Result;
+use crate::ids::Serial;
 use crate::queues::{Observer, Posted, ReceiveQueue, Sge, SrqAttributes, WorkId};
 use crate::sync::{Mutex, Use, Users};
 
@@ -12,6 +14,7 @@ use crate::sync::{Mutex, Use, Users};
 pub struct Srq(Arc<Inner>);
 
 struct Inner {
+    serial: Serial,
     pd: Pd,
     queue: Arc<ReceiveQueue>,
     users: Users,
@@ -23,6 +26,7 @@ impl Srq {
     pub fn new(pd: &Pd, depth: usize, sges: usize, observer: Arc<dyn Observer>) -> Result<Self> {
         pd.runtime().require_own()?;
         Ok(Self(Arc::new(Inner {
+            serial: Serial::next(),
             pd: pd.clone(),
             queue: Arc::new(ReceiveQueue::new(pd.id(), depth, sges, observer)?),
             users: Users::default(),
@@ -54,7 +58,7 @@ impl Srq {
 
     /// Ends the queue, unless a queue pair uses it.
     pub fn destroy(&self) -> Result<()> {
-        self.0.users.require_none("a queue pair still uses the shared receive queue")?;
+        self.0.users.require_none("a queue pair still uses it: destroy that first")?;
         // In a forked child the lock may be held by a thread that is not here.
         if let Some(mut claim) = self.0.claim.try_lock() {
             claim.take();
@@ -64,5 +68,11 @@ impl Srq {
 
     pub(super) fn attach(&self) -> (Arc<ReceiveQueue>, Use) {
         (Arc::clone(&self.0.queue), self.0.users.claim())
+    }
+}
+
+impl fmt::Display for Srq {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "srq {}", self.0.serial)
     }
 }

@@ -78,7 +78,7 @@ impl Stream {
                 });
             }
             Outcome::Terminated(complaint) => {
-                self.requester.blame(&complaint);
+                self.requester.blame(&complaint, host);
                 self.failure = Some(Failure { origin: Origin::Peer, cause: complaint.cause });
                 self.end();
             }

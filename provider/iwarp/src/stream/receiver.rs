@@ -74,6 +74,10 @@ impl Receiver {
         };
         let length = segment.payload.len() as u32;
         if length > total(sges) - self.placed {
+            let (least, room) = (u64::from(self.placed) + u64::from(length), total(sges));
+            host.explain(format_args!(
+                "a Send of at least {least} bytes came for a receive of {room}: post larger receives"
+            ));
             self.error = Some(Status::LocalLength);
             return Err(Cause::TOO_LONG);
         }

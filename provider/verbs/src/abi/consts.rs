@@ -168,6 +168,7 @@ c_consts! {
 
     // The connection manager.
     RDMA_PS_TCP: u16 = 0x106;
+    RDMA_PS_IB: u16 = 0x13f;
     RDMA_OPTION_ID: u32 = 0;
     RDMA_OPTION_ID_TOS: u32 = 0;
     RDMA_OPTION_ID_REUSEADDR: u32 = 1;

@@ -26,8 +26,15 @@ fn translate(port: u16) -> u16 {
 
 /// Gives `None` for an address that was left empty.
 pub(super) fn from_c(address: Sockaddr) -> Result<Option<SocketAddr>> {
+    let mut address = as_given(address)?;
+    address.iter_mut().for_each(|address| address.set_port(translate(address.port())));
+    Ok(address)
+}
+
+/// Like [`from_c`], but it keeps the program's port.
+pub(super) fn as_given(address: Sockaddr) -> Result<Option<SocketAddr>> {
     let Fields { family, port, flow_or_v4, v6, scope } = transmute!(address);
-    let port = translate(u16::from_be_bytes(port));
+    let port = u16::from_be_bytes(port);
     match i32::from(family) {
         libc::AF_UNSPEC => Ok(None),
         libc::AF_INET => Ok(Some((flow_or_v4, port).into())),

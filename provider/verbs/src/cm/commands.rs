@@ -11,11 +11,12 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::event::Event;
 use super::last_id::Grace;
 use super::registry::{self, Channel, Handle};
-use super::{address, roce};
+use super::{address, describe, roce};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::ucma::*;
 use crate::boundary::{Errno, Result, array, refusal, require, supported};
+use crate::call::returns;
 use crate::qp;
 use crate::query::PORT;
 
@@ -42,6 +43,10 @@ impl Response {
 
 fn too_short() -> Errno {
     refusal(libc::EINVAL, "a connection manager command is too short")
+}
+
+fn no_family() -> Errno {
+    refusal(libc::EINVAL, "the address has no family: set sa_family")
 }
 
 fn parameters(c: &rdma_ucm_conn_param) -> Parameters {
@@ -99,7 +104,11 @@ impl<'a> Request<'a> {
         }
     }
 
-    fn body<T: FromBytes>(&self) -> Result<T> {
+    pub(super) fn command(&self) -> u32 {
+        self.header.cmd
+    }
+
+    pub(super) fn body<T: FromBytes>(&self) -> Result<T> {
         T::read_from_prefix(self.body).map(|(body, _)| body).map_err(|_| too_short())
     }
 
@@ -123,6 +132,7 @@ impl<'a> Request<'a> {
         let device = Device::current()?;
         let handle = registry::lock()
             .create(self.channel, command.uid, |handle| CmId::new(device, Arc::new(handle)))?;
+        returns(format_args!("id {}", handle.0));
         response.send(&handle.0);
         Ok(())
     }
@@ -147,11 +157,15 @@ impl<'a> Request<'a> {
         Ok(())
     }
 
-    fn set_option(&self, command: rdma_ucm_set_option) -> Result<()> {
-        let id = self.id(command.id)?;
+    /// The value of an option. It must have come from this request.
+    pub(super) fn option_value(&self, command: &rdma_ucm_set_option) -> Result<&'a [u8]> {
         require(command.optlen as usize <= size_of::<u32>(), "the option's value is too long")?;
         // SAFETY: the request's pointer is valid for that size.
-        let value = unsafe { array(command.optval as *const u8, command.optlen) }?;
+        unsafe { array(command.optval as *const u8, command.optlen) }
+    }
+
+    fn set_option(&self, command: rdma_ucm_set_option) -> Result<()> {
+        let (id, value) = (self.id(command.id)?, self.option_value(&command)?);
         let option = match (command.level, command.optname, value) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &[tos]) => CmOption::Tos(tos),
             (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => {
@@ -175,6 +189,7 @@ impl<'a> Request<'a> {
         let response = self.response(command.response, least)?;
         let (event, child) = registry::lock().pop(self.channel)?;
         child.inspect(CmId::fetched);
+        returns(describe::event(&event));
         response.send(&event);
         Ok(())
     }
@@ -191,13 +206,13 @@ impl<'a> Request<'a> {
     }
 
     fn bind(&self, command: rdma_ucm_bind_ip) -> Result<()> {
-        let address = address::from_c(command.addr)?.ok_or(Errno(libc::EINVAL))?;
+        let address = address::from_c(command.addr)?.ok_or_else(no_family)?;
         Ok(self.id(command.id)?.bind(address)?)
     }
 
     fn resolve_address(&self, command: rdma_ucm_resolve_ip) -> Result<()> {
         let source = address::from_c(command.src_addr)?;
-        let destination = address::from_c(command.dst_addr)?.ok_or(Errno(libc::EINVAL))?;
+        let destination = address::from_c(command.dst_addr)?.ok_or_else(no_family)?;
         let timeout = Duration::from_millis(command.timeout_ms.into());
         Ok(self.id(command.id)?.resolve_address(source, destination, timeout)?)
     }
@@ -225,6 +240,7 @@ impl<'a> Request<'a> {
                     (roce::path(endpoints), id.has_route().into());
             }
         }
+        returns(describe::route(&route));
         response.send(&route);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod address;
 mod commands;
+mod describe;
 mod event;
 mod last_id;
 mod registry;
@@ -14,15 +15,18 @@ use std::os::fd::{BorrowedFd, IntoRawFd};
 use commands::Request;
 use registry::Channel;
 
-use crate::boundary::{array, count, guard};
+use crate::boundary::{Errno, array, guard};
+use crate::call::{Call, call, returns};
 use crate::process;
 
 /// Opens an event channel. The descriptor is readable while the channel has events.
 pub(crate) extern "C" fn open() -> c_int {
-    count(|| {
+    call!(CreateEventChannel).count(|| {
         registry::lock().check();
         registry::reap();
-        Ok(registry::lock().open()?.into_raw_fd())
+        let fd = registry::lock().open()?.into_raw_fd();
+        returns(format_args!("fd {fd}"));
+        Ok(fd)
     })
 }
 
@@ -49,14 +53,20 @@ pub(crate) unsafe extern "C" fn write(
     len: usize,
 ) -> isize {
     // SAFETY: the contract of `write`, and of the kernel's ABI for the pointers in a command.
-    let written: i64 = count(|| unsafe {
-        let channel = Channel::new(BorrowedFd::borrow_raw(fd), inode);
-        let request = Request::parse(channel, array(bytes, len)?)?;
-        if !request.concerns_only_its_id() {
-            registry::reap();
-        }
-        request.run()?;
-        Ok(len as i64)
+    let request = guard(|| unsafe {
+        Request::parse(Channel::new(BorrowedFd::borrow_raw(fd), inode), array(bytes, len)?)
     });
-    written as isize
+    let outcome = request.and_then(|request| {
+        let run = || {
+            if !request.concerns_only_its_id() {
+                registry::reap();
+            }
+            request.run()
+        };
+        match describe::verb(&request) {
+            Some(verb) => Call::new(verb, |out| describe::arguments(&request, fd, out)).run(run),
+            None => guard(|| run().inspect_err(|&errno| describe::log_unknown(&request, errno))),
+        }
+    });
+    outcome.map_or_else(|Errno(errno)| -errno as isize, |()| len as isize)
 }

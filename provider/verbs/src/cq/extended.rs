@@ -7,27 +7,33 @@ use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::device::ibv_context;
 use crate::abi::queues::{Method, ibv_cq, ibv_cq_ex, ibv_cq_init_attr_ex};
-use crate::boundary::{Errno, pointer, require, status, supported};
+use crate::boundary::{Errno, Result, require, supported};
+use crate::call::{call, returns};
 
 pub(crate) unsafe extern "C" fn create_cq_ex(
     context: *mut ibv_context,
     init: *const ibv_cq_init_attr_ex,
 ) -> *mut ibv_cq_ex {
     // SAFETY: the verb's contract. A field outside `comp_mask` may be missing, and is not read.
-    pointer(|| unsafe {
-        let mask = (*init).comp_mask;
-        let flags = if mask & IBV_CQ_INIT_ATTR_MASK_FLAGS == 0 { 0 } else { (*init).flags };
-        supported(mask & !IBV_CQ_INIT_ATTR_MASK_FLAGS == 0, "parent domains are not supported")?;
-        supported(
-            flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
-            "an overrun cannot be ignored",
-        )?;
-        supported(
-            (*init).wc_flags & !IBV_WC_STANDARD_FLAGS == 0,
-            "entries have only the standard fields",
-        )?;
-        super::create(context, (*init).cqe, (*init).channel, (*init).comp_vector)
-    })
+    unsafe {
+        super::creating((*init).cqe, (*init).channel, (*init).comp_vector).pointer(|| {
+            let mask = (*init).comp_mask;
+            let flags = if mask & IBV_CQ_INIT_ATTR_MASK_FLAGS == 0 { 0 } else { (*init).flags };
+            supported(
+                mask & !IBV_CQ_INIT_ATTR_MASK_FLAGS == 0,
+                "parent domains are not supported",
+            )?;
+            supported(
+                flags & !IBV_CREATE_CQ_ATTR_SINGLE_THREADED == 0,
+                "an overrun cannot be ignored",
+            )?;
+            supported(
+                (*init).wc_flags & !IBV_WC_STANDARD_FLAGS == 0,
+                "entries have only the standard fields",
+            )?;
+            super::create(context, (*init).cqe, (*init).channel, (*init).comp_vector)
+        })
+    }
 }
 
 pub(super) fn with_methods(cq: ibv_cq) -> ibv_cq_ex {
@@ -67,31 +73,37 @@ pub(super) fn with_methods(cq: ibv_cq) -> ibv_cq_ex {
 /// `options` points to a mask. The program calls `end_poll` only after a success.
 unsafe extern "C" fn start_poll(handle: *mut ibv_cq_ex, options: *const u32) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        require(options.as_ref().is_none_or(|&mask| mask == 0), "an unknown polling option")?;
-        let cq = Cq::get(handle)?;
-        cq.current.begin();
-        match next_poll(handle) {
-            0 => Ok(()),
-            errno => {
-                cq.current.end();
-                Err(Errno(errno))
-            }
-        }
-    })
+    unsafe {
+        call!(StartPoll, "{}", Cq::name(handle)).status(|| {
+            require(options.as_ref().is_none_or(|&mask| mask == 0), "an unknown polling option")?;
+            let cq = Cq::get(handle)?;
+            cq.current.begin();
+            advance(handle).inspect_err(|_| cq.current.end())
+        })
+    }
 }
 
 unsafe extern "C" fn next_poll(handle: *mut ibv_cq_ex) -> c_int {
     // SAFETY: the verb's contract: this thread is between start and end.
-    status(|| unsafe {
+    unsafe { call!(NextPoll, "{}", Cq::name(handle)).status(|| advance(handle)) }
+}
+
+/// Makes the next entry the current one.
+unsafe fn advance(handle: *mut ibv_cq_ex) -> Result<()> {
+    // SAFETY: it is this thread's turn.
+    unsafe {
         let cq = Cq::get(handle)?;
         let polled = cq.queue.poll(1, |completion| {
             let entry = entry::to_c(completion);
             ((*handle).wr_id, (*handle).status) = (entry.wr_id, entry.status);
             cq.current.with(|current| *current = entry);
         })?;
-        if polled == 0 { Err(Errno(libc::ENOENT)) } else { Ok(()) }
-    })
+        if polled == 0 {
+            return Err(Errno(libc::ENOENT));
+        }
+    }
+    returns(0);
+    Ok(())
 }
 
 unsafe extern "C" fn end_poll(handle: *mut ibv_cq_ex) {

@@ -4,15 +4,18 @@ mod entry;
 mod extended;
 
 use std::ffi::c_int;
+use std::fmt;
 use std::sync::Arc;
 
+use control::Verb;
 use engine::{Arm, Device, Event, Observer};
 pub(crate) use extended::create_cq_ex;
 
 use crate::abi::Zeroed;
 use crate::abi::device::ibv_context;
 use crate::abi::queues::{ibv_comp_channel, ibv_cq, ibv_cq_ex, ibv_wc};
-use crate::boundary::{Result, count, guard, pointer, require, status};
+use crate::boundary::{Result, guard, require};
+use crate::call::{Call, call, returns};
 use crate::context::{Context, Kind};
 use crate::events::{Source, acks};
 use crate::object::{Object, Turn};
@@ -68,6 +71,19 @@ unsafe fn create(
     Ok(context.adopt(Kind::Queue, cq, destroy_cq).cast())
 }
 
+unsafe fn creating(
+    depth: u32,
+    channel: *mut ibv_comp_channel,
+    vector: u32,
+) -> Call<impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result> {
+    Call::new(Verb::CreateCq, move |out| {
+        // SAFETY: the verb's contract.
+        let channel =
+            unsafe { channel.as_ref() }.map_or("NULL".into(), |it| format!("fd {}", it.fd));
+        write!(out, "cqe={}, channel={channel}, comp_vector={vector}", depth.cast_signed())
+    })
+}
+
 /// A negative depth or vector arrives as one that is too large.
 pub(crate) unsafe extern "C" fn create_cq(
     context: *mut ibv_context,
@@ -76,22 +92,26 @@ pub(crate) unsafe extern "C" fn create_cq(
     vector: u32,
 ) -> *mut ibv_cq {
     // SAFETY: the verb's contract.
-    pointer(|| unsafe { create(context, depth, channel, vector) }).cast()
+    unsafe {
+        creating(depth, channel, vector).pointer(|| create(context, depth, channel, vector)).cast()
+    }
 }
 
 pub(crate) unsafe extern "C" fn destroy_cq(handle: *mut ibv_cq) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        Cq::destroy(handle, |cq| {
-            cq.queue.destroy()?;
-            if let Some(completions) = &cq.events.completions {
-                waits::table().detach(completions.queue());
-                completions.retire(&acks!(handle, comp_events_completed));
-            }
-            cq.events.errors.retire(&acks!(handle, async_events_completed));
-            Ok(())
+    unsafe {
+        call!(DestroyCq, "{}", Cq::name(handle)).status(|| {
+            Cq::destroy(handle, |cq| {
+                cq.queue.destroy()?;
+                if let Some(completions) = &cq.events.completions {
+                    waits::table().detach(completions.queue());
+                    completions.retire(&acks!(handle, comp_events_completed));
+                }
+                cq.events.errors.retire(&acks!(handle, async_events_completed));
+                Ok(())
+            })
         })
-    })
+    }
 }
 
 pub(crate) unsafe extern "C" fn poll_cq(
@@ -100,19 +120,26 @@ pub(crate) unsafe extern "C" fn poll_cq(
     mut out: *mut ibv_wc,
 ) -> c_int {
     // SAFETY: the verb's contract; the engine hands over no more than `room` entries.
-    count(|| unsafe {
-        require(room >= 0, "a negative number of entries")?;
-        let polled = Cq::get(cq)?.queue.poll(room as usize, |completion| {
-            out.write(entry::to_c(completion));
-            out = out.add(1);
-        })?;
-        Ok(polled as c_int)
-    })
+    unsafe {
+        call!(PollCq, "{}, num_entries={room}", Cq::name(cq)).count(|| {
+            require(room >= 0, "a negative number of entries")?;
+            let polled = Cq::get(cq)?.queue.poll(room as usize, |completion| {
+                out.write(entry::to_c(completion));
+                out = out.add(1);
+            })?;
+            if polled > 0 {
+                returns(polled);
+            }
+            Ok(polled as c_int)
+        })
+    }
 }
 
 pub(crate) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int {
     let arm = if solicited_only == 0 { Arm::Any } else { Arm::Solicited };
-    status(|| {
+    // SAFETY: the verb's contract.
+    let call = unsafe { call!(ReqNotifyCq, "{}, solicited_only={solicited_only}", Cq::name(cq)) };
+    call.status(|| {
         // SAFETY: the verb's contract.
         let cq = unsafe { Cq::get(cq) }?;
         let channel = cq.events.completions.as_ref().map(Source::queue);
@@ -121,22 +148,46 @@ pub(crate) unsafe extern "C" fn req_notify_cq(cq: *mut ibv_cq, solicited_only: c
     })
 }
 
+/// Traces an `ibv_get_cq_event` that has returned `cq`.
+///
+/// # Safety
+/// The queue is live.
+#[inline]
+pub(crate) unsafe fn trace_event(cq: *mut ibv_cq) {
+    if log::max_level() == log::Level::Trace {
+        let _ = call!(GetCqEvent).run(|| {
+            // SAFETY: by the contract above.
+            returns(unsafe { Cq::name(cq) });
+            Ok(())
+        });
+    }
+}
+
 /// The program has read an event, which makes room for another.
 pub(crate) unsafe extern "C" fn cq_event(cq: *mut ibv_cq) {
-    let _ = guard(|| {
-        // SAFETY: the queue lives until the event is acknowledged.
-        let source = unsafe { Cq::get(cq) }?.events.completions.as_ref();
+    // SAFETY: the queue lives until the event is acknowledged.
+    let _ = guard(|| unsafe {
+        trace_event(cq);
+        let source = Cq::get(cq)?.events.completions.as_ref();
         Ok(source.inspect(|source| waits::table().was_read(source.queue())))
     });
 }
 
 pub(crate) unsafe extern "C" fn resize_cq(cq: *mut ibv_cq, depth: u32) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        require(depth > 0, "a completion queue needs at least one entry")?;
-        let queue = &Cq::get(cq)?.queue;
-        queue.resize(depth as usize)?;
-        (*cq).cqe = queue.depth() as u32;
-        Ok(())
-    })
+    unsafe {
+        call!(ResizeCq, "{}, cqe={depth}", Cq::name(cq)).status(|| {
+            require(depth > 0, "a completion queue needs at least one entry")?;
+            let queue = &Cq::get(cq)?.queue;
+            queue.resize(depth as usize)?;
+            (*cq).cqe = queue.depth() as u32;
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.queue)
+    }
 }

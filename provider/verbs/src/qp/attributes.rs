@@ -1,14 +1,16 @@
 //! Modifying and querying queue pairs.
 
 use std::ffi::c_int;
+use std::fmt;
 
 use engine::{Access, QpNumber, QpState, Reliability, limits};
 
-use super::{ACCESS, Qp, capacity_to_c};
+use super::{ACCESS, Qp, capacity_to_c, describe};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
 use crate::abi::queues::{ibv_qp, ibv_qp_attr, ibv_qp_init_attr};
-use crate::boundary::{Result, refusal, require, status};
+use crate::boundary::{Result, refusal, require};
+use crate::call::{call, returns};
 use crate::gids;
 use crate::query::PORT;
 
@@ -112,23 +114,25 @@ pub(crate) unsafe extern "C" fn modify_qp(
     mask: u32,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        let qp = Qp::get(qp)?;
-        let state =
-            (mask & IBV_QP_STATE != 0).then(|| state_from_c((*attr).qp_state)).transpose()?;
-        let mut attributes = qp.attributes.lock();
-        let changed = attributes.changed(attr, mask)?;
-        // A peer that has been waiting must meet the new settings.
-        changed.apply(&qp.pair)?;
-        let outcome = state.map_or(Ok(()), |state| changed.enter(&qp.pair, state, mask));
-        *attributes = match outcome {
-            Ok(()) if state == Some(QpState::Reset) => Attributes::default(),
-            Ok(()) => changed,
-            Err(_) => *attributes,
-        };
-        attributes.apply(&qp.pair)?;
-        outcome
-    })
+    unsafe {
+        call!(ModifyQp, "{}{}", Qp::name(qp), describe::changes(attr, mask)).status(|| {
+            let qp = Qp::get(qp)?;
+            let state =
+                (mask & IBV_QP_STATE != 0).then(|| state_from_c((*attr).qp_state)).transpose()?;
+            let mut attributes = qp.attributes.lock();
+            let changed = attributes.changed(attr, mask)?;
+            // A peer that has been waiting must meet the new settings.
+            changed.apply(&qp.pair)?;
+            let outcome = state.map_or(Ok(()), |state| changed.enter(&qp.pair, state, mask));
+            *attributes = match outcome {
+                Ok(()) if state == Some(QpState::Reset) => Attributes::default(),
+                Ok(()) => changed,
+                Err(_) => *attributes,
+            };
+            attributes.apply(&qp.pair)?;
+            outcome
+        })
+    }
 }
 
 pub(crate) unsafe extern "C" fn query_qp(
@@ -138,24 +142,27 @@ pub(crate) unsafe extern "C" fn query_qp(
     init: *mut ibv_qp_init_attr,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        let qp = Qp::get(handle)?;
-        let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
-        let mut known = qp.attributes.lock().0;
-        if qp.pair.is_managed() {
-            known.qp_access_flags = ACCESS.bits();
-            (known.max_dest_rd_atomic, known.max_rd_atomic) = qp.pair.read_depths();
-        }
-        attr.write(ibv_qp_attr { qp_state: state, cur_qp_state: state, cap, ..known });
-        init.write(ibv_qp_init_attr {
-            qp_context: (*handle).qp_context,
-            send_cq: (*handle).send_cq,
-            recv_cq: (*handle).recv_cq,
-            srq: (*handle).srq,
-            cap,
-            qp_type: (*handle).qp_type,
-            sq_sig_all: qp.signal_all.into(),
-        });
-        Ok(())
-    })
+    unsafe {
+        call!(QueryQp, "{}", Qp::name(handle)).status(|| {
+            let qp = Qp::get(handle)?;
+            let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
+            returns(fmt::from_fn(|out| write!(out, "0, in state {}", describe::state(state))));
+            let mut known = qp.attributes.lock().0;
+            if qp.pair.is_managed() {
+                known.qp_access_flags = ACCESS.bits();
+                (known.max_dest_rd_atomic, known.max_rd_atomic) = qp.pair.read_depths();
+            }
+            attr.write(ibv_qp_attr { qp_state: state, cur_qp_state: state, cap, ..known });
+            init.write(ibv_qp_init_attr {
+                qp_context: (*handle).qp_context,
+                send_cq: (*handle).send_cq,
+                recv_cq: (*handle).recv_cq,
+                srq: (*handle).srq,
+                cap,
+                qp_type: (*handle).qp_type,
+                sq_sig_all: qp.signal_all.into(),
+            });
+            Ok(())
+        })
+    }
 }

@@ -12,7 +12,8 @@ use crate::abi::consts::*;
 use crate::abi::device::{ibv_mw, ibv_mw_bind_info};
 use crate::abi::queues::{Method, Ud, ibv_ah, ibv_data_buf, ibv_qp, ibv_qp_ex, ibv_sge};
 use crate::ah;
-use crate::boundary::{Errno, Result, array, refusal, require, status};
+use crate::boundary::{Errno, Result, array, refusal, require};
+use crate::call::call;
 
 /// The operations that a queue pair of a type may be created with.
 pub(super) fn operations(qp_type: u32) -> u64 {
@@ -100,15 +101,26 @@ impl Batch {
         require(self.destinations.len() == self.requests.len(), "each request needs one address")
     }
 
-    fn post(&self, qp: &Qp) -> Result<()> {
-        self.failure.map_or(Ok(()), Err)?;
-        let requests = self.requests.iter().map(|&Staged { id, operation, flags, ref payload }| {
+    fn requests(&self) -> impl ExactSizeIterator<Item = SendRequest<'_>> + Clone {
+        self.requests.iter().map(|&Staged { id, operation, flags, ref payload }| {
             let payload = match payload {
                 Stored::Sges(range) => Payload::Registered(&self.sges[range.clone()]),
                 Stored::Inline(range) => Payload::Inline(&self.inline[range.clone()]),
             };
             SendRequest { id, operation, payload, flags }
-        });
+        })
+    }
+
+    /// The requests, for the log.
+    fn describe(&self) -> String {
+        let mut destinations = self.destinations.iter().map(|to| format!(" {to}"));
+        let describe = |it| format!(", {{{it}{}}}", destinations.next().unwrap_or_default());
+        self.requests().map(describe).collect()
+    }
+
+    fn post(&self, qp: &Qp) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)?;
+        let requests = self.requests();
         // All of a batch is posted, or none.
         if qp.is_datagram {
             require(self.destinations.len() == requests.len(), "each request needs one address")?;
@@ -231,8 +243,9 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
 unsafe extern "C" fn complete(handle: *mut ibv_qp_ex) -> c_int {
     // SAFETY: the verb's contract: this thread has started a batch.
     unsafe {
-        let posted =
-            status(|| Qp::get(handle).and_then(|qp| qp.batch.with(|batch| batch.post(qp))));
+        let requests = || Qp::get(handle).map(|qp| qp.batch.with(|batch| batch.describe()));
+        let posted = call!(WrComplete, "{}{}", Qp::name(handle), requests().unwrap_or_default())
+            .status(|| Qp::get(handle).and_then(|qp| qp.batch.with(|batch| batch.post(qp))));
         abort(handle);
         posted
     }

@@ -2,9 +2,13 @@
 
 mod attributes;
 mod batch;
+mod describe;
+mod list;
 mod post;
 
 use std::ffi::c_int;
+use std::fmt;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use attributes::Attributes;
@@ -17,7 +21,8 @@ use crate::abi::consts::*;
 use crate::abi::device::{ibv_context, ibv_pd};
 use crate::abi::queues::{ibv_qp, ibv_qp_cap, ibv_qp_ex, ibv_qp_init_attr, ibv_qp_init_attr_ex};
 use crate::abi::version::VERBS_QP_EX;
-use crate::boundary::{Result, pointer, require, status, supported};
+use crate::boundary::{Result, require, supported};
+use crate::call::call;
 use crate::context::{Context, Kind};
 use crate::cq::Cq;
 use crate::events::{Source, acks};
@@ -30,17 +35,17 @@ use crate::srq::Srq;
 pub(crate) const ACCESS: Access =
     Access::REMOTE_WRITE.union(Access::REMOTE_READ).union(Access::REMOTE_ATOMIC);
 
-type Qp = Object<VerbsQp, State>;
+pub(crate) type Qp = Object<VerbsQp, State>;
 
 #[repr(C)]
-struct VerbsQp {
+pub(crate) struct VerbsQp {
     qp: ibv_qp_ex,
     /// libibverbs looks for a mask right after `ibv_qp_ex`, which grows without a change of ABI
     /// number. We support none of the added methods, so each word that might be the mask holds it.
     comp_mask: [u64; 8],
 }
 
-struct State {
+pub(crate) struct State {
     pair: engine::Qp,
     is_datagram: bool,
     signal_all: bool,
@@ -134,7 +139,16 @@ pub(crate) unsafe extern "C" fn create_qp(
     init: *mut ibv_qp_init_attr,
 ) -> *mut ibv_qp {
     // SAFETY: the verb's contract.
-    pointer(|| unsafe { create(pd, &mut *init, 0) })
+    unsafe {
+        call!(CreateQp, "{}, {}", Pd::name(pd), describe::init(init))
+            .pointer(|| create(pd, &mut *init, 0))
+    }
+}
+
+/// It is null unless the mask says that there is one.
+unsafe fn domain_of(init: *const ibv_qp_init_attr_ex) -> *mut ibv_pd {
+    // SAFETY: the verb's contract.
+    unsafe { if (*init).comp_mask & IBV_QP_INIT_ATTR_PD == 0 { null_mut() } else { (*init).pd } }
 }
 
 pub(crate) unsafe extern "C" fn create_qp_ex(
@@ -144,31 +158,45 @@ pub(crate) unsafe extern "C" fn create_qp_ex(
     const KNOWN: u32 =
         IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     // SAFETY: the verb's contract. A field outside `comp_mask` may be missing, and is not read.
-    pointer(|| unsafe {
-        let mask = (*init).comp_mask;
-        let has_flags = mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && (*init).create_flags != 0;
-        supported(
-            mask & !KNOWN == 0 && !has_flags,
-            "the device has no XRC and no packet offloads",
-        )?;
-        require(mask & IBV_QP_INIT_ATTR_PD != 0, "a queue pair needs a protection domain")?;
-        let is_extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
-        let basic = init.cast::<ibv_qp_init_attr>();
-        supported(
-            !is_extended || (*init).send_ops_flags & !batch::operations((*basic).qp_type) == 0,
-            "the queue pair lacks one of the operations asked for",
-        )?;
-        create((*init).pd, &mut *basic, if is_extended { VERBS_QP_EX } else { 0 })
-    })
+    unsafe {
+        call!(CreateQp, "{}, {}", Pd::name(domain_of(init)), describe::init(init.cast())).pointer(
+            || {
+                let mask = (*init).comp_mask;
+                let has_flags =
+                    mask & IBV_QP_INIT_ATTR_CREATE_FLAGS != 0 && (*init).create_flags != 0;
+                supported(
+                    mask & !KNOWN == 0 && !has_flags,
+                    "the device has no XRC and no packet offloads",
+                )?;
+                require(mask & IBV_QP_INIT_ATTR_PD != 0, "a queue pair needs a protection domain")?;
+                let is_extended = mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS != 0;
+                let basic = init.cast::<ibv_qp_init_attr>();
+                supported(
+                    !is_extended
+                        || (*init).send_ops_flags & !batch::operations((*basic).qp_type) == 0,
+                    "the queue pair lacks one of the operations asked for",
+                )?;
+                create((*init).pd, &mut *basic, if is_extended { VERBS_QP_EX } else { 0 })
+            },
+        )
+    }
 }
 
 pub(crate) unsafe extern "C" fn destroy_qp(handle: *mut ibv_qp) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        Qp::destroy(handle, |qp| {
-            qp.pair.destroy()?;
-            qp.events.retire(&acks!(handle, events_completed));
-            Ok(())
+    unsafe {
+        call!(DestroyQp, "{}", Qp::name(handle)).status(|| {
+            Qp::destroy(handle, |qp| {
+                qp.pair.destroy()?;
+                qp.events.retire(&acks!(handle, events_completed));
+                Ok(())
+            })
         })
-    })
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.pair)
+    }
 }

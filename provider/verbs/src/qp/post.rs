@@ -1,17 +1,21 @@
 //! Posting lists of work requests.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 
+use control::Verb;
 use engine::{
     Binding, Destination, Key, Operation, Payload, Remote, SendFlags, SendQueue, SendRequest, Sge,
     WorkId, limits,
 };
 
 use super::Qp;
+use super::list::List;
 use crate::abi::consts::*;
 use crate::abi::device::{ibv_mw, ibv_mw_bind_info};
 use crate::abi::queues::{ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_sge};
-use crate::boundary::{Result, array, refusal, require, status};
+use crate::boundary::{Result, array, refusal, require};
+use crate::call::{Call, call};
 use crate::{ah, memory};
 
 const _: () = assert!(size_of::<Sge>() == size_of::<ibv_sge>());
@@ -157,77 +161,92 @@ unsafe fn post_gathered(
     Ok(queue.push(&SendRequest { payload: Payload::Inline(&buffer[..len]), ..request })?)
 }
 
-/// Posts the list at `cursor`, which on failure is the request that was refused.
-#[inline]
-unsafe fn post_sends(qp: &Qp, cursor: &mut *mut ibv_send_wr) -> Result<()> {
-    // SAFETY: the verb's contract. Each request of a datagram queue pair has an address.
+/// Where a datagram goes. Only a Send has an address.
+unsafe fn destination(wr: *const ibv_send_wr) -> Result<Destination> {
+    // SAFETY: the verb's contract.
     unsafe {
-        if qp.is_datagram {
-            return walk(cursor, |wr| {
-                require(
-                    matches!((*wr).opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM),
-                    "it is no Send",
-                )?;
-                post_one(&mut (&qp.pair, ah::destination((*wr).wr.ud)?), wr)
-            });
-        }
-        qp.pair.post_send(|queue| walk(cursor, |wr| post_one(queue, wr)))?
+        let is_send = matches!((*wr).opcode, IBV_WR_SEND | IBV_WR_SEND_WITH_IMM);
+        require(is_send, "a datagram queue pair can only Send")?;
+        ah::destination((*wr).wr.ud)
     }
 }
 
-#[inline]
-unsafe fn walk(
-    cursor: &mut *mut ibv_send_wr,
-    mut post: impl FnMut(*const ibv_send_wr) -> Result<()>,
-) -> Result<()> {
-    while !cursor.is_null() {
-        // It may complete at once, and another thread may then reuse it.
-        // SAFETY: the verb's contract.
-        let next = unsafe { (**cursor).next };
-        post(*cursor)?;
-        *cursor = next;
+/// Takes a request only to put it into words.
+impl Queue for String {
+    fn check(&self, _: &SendRequest<'_>) -> engine::Result<()> {
+        Ok(())
     }
-    Ok(())
+
+    fn push(&mut self, request: &SendRequest<'_>) -> engine::Result<()> {
+        *self = request.to_string();
+        Ok(())
+    }
 }
 
-/// Some programs pass no place for the refused request.
-unsafe fn blame<W>(bad: *mut *mut W, request: *mut W) {
-    if !bad.is_null() {
-        // SAFETY: the verb's contract.
-        unsafe { bad.write(request) };
+#[cold]
+unsafe fn describe_send(qp: *mut ibv_qp, wr: *const ibv_send_wr) -> String {
+    // SAFETY: the verb's contract.
+    unsafe {
+        let describe = || -> Result<String> {
+            let to = Qp::get(qp)?.is_datagram.then(|| destination(wr)).transpose()?;
+            let mut text = String::new();
+            post_one(&mut text, wr)?;
+            Ok(to.iter().fold(text, |text, to| format!("{text} {to}")))
+        };
+        describe().unwrap_or_else(|_| format!("wr_id={:#x} opcode={}", (*wr).wr_id, (*wr).opcode))
     }
+}
+
+#[cold]
+unsafe fn describe_receive(wr: *const ibv_recv_wr) -> String {
+    // SAFETY: the verb's contract.
+    let (id, list) = unsafe { ((*wr).wr_id, sges((*wr).sg_list, (*wr).num_sge)) };
+    list.unwrap_or_default()
+        .iter()
+        .fold(format!("wr_id={id:#x}"), |text, sge| format!("{text} {sge}"))
 }
 
 pub(crate) unsafe extern "C" fn post_send(
     qp: *mut ibv_qp,
-    mut list: *mut ibv_send_wr,
+    first: *mut ibv_send_wr,
     bad: *mut *mut ibv_send_wr,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe { post_sends(Qp::get(qp)?, &mut list).inspect_err(|_| blame(bad, list)) })
+    unsafe {
+        let list = List::new(first);
+        let call = call!(PostSend, "{}{}", Qp::name(qp), list.describe(|wr| describe_send(qp, wr)));
+        let errno = call.status(|| {
+            let qp = Qp::get(qp)?;
+            if qp.is_datagram {
+                return list.walk(|wr| post_one(&mut (&qp.pair, destination(wr)?), wr));
+            }
+            qp.pair.post_send(|queue| list.walk(|wr| post_one(queue, wr)))?
+        });
+        list.conclude(errno, bad)
+    }
 }
 
 /// Hands each receive of a C list to `post`, up to the first that is refused.
 ///
 /// # Safety
-/// `list` and `bad` are as `ibv_post_recv` requires.
+/// `first` and `bad` are as `ibv_post_recv` requires.
+#[inline]
 pub(crate) unsafe fn post_receives(
-    mut list: *mut ibv_recv_wr,
+    (verb, queue): (Verb, impl Display),
+    first: *mut ibv_recv_wr,
     bad: *mut *mut ibv_recv_wr,
-    post: impl Fn(WorkId, &[Sge]) -> engine::Result<()>,
-) -> Result<()> {
+    post: impl Fn(WorkId, &[Sge]) -> Result<()>,
+) -> c_int {
     // SAFETY: by the contract above.
     unsafe {
-        while let Some(wr) = list.as_ref() {
-            // Once it is posted, another thread may see it complete and reuse the struct.
-            let next = wr.next;
-            sges(wr.sg_list, wr.num_sge)
-                .and_then(|sges| Ok(post(WorkId(wr.wr_id), sges)?))
-                .inspect_err(|_| blame(bad, list))?;
-            list = next;
-        }
+        let list = List::new(first);
+        let call = Call::new(verb, |out| {
+            write!(out, "{queue}{}", list.describe(|wr| describe_receive(wr)))
+        });
+        let post =
+            |wr: *const ibv_recv_wr| post(WorkId((*wr).wr_id), sges((*wr).sg_list, (*wr).num_sge)?);
+        list.conclude(call.status(|| list.walk(post)), bad)
     }
-    Ok(())
 }
 
 pub(crate) unsafe extern "C" fn post_recv(
@@ -236,8 +255,9 @@ pub(crate) unsafe extern "C" fn post_recv(
     bad: *mut *mut ibv_recv_wr,
 ) -> c_int {
     // SAFETY: the verb's contract.
-    status(|| unsafe {
-        let pair = &Qp::get(qp)?.pair;
-        post_receives(list, bad, |id, sges| pair.post_receive(id, sges))
-    })
+    unsafe {
+        post_receives((Verb::PostRecv, Qp::name(qp)), list, bad, |id, sges| {
+            Ok(Qp::get(qp)?.pair.post_receive(id, sges)?)
+        })
+    }
 }

@@ -110,7 +110,11 @@ impl Requester {
     fn try_frame(&mut self, wire: &mut Wire, host: &impl Host) -> Result<(), Status> {
         let entry = &mut self.entries[self.issued];
         if self.sent.is_none() {
-            entry.check()?;
+            entry.check().inspect_err(|_| {
+                host.explain(format_args!(
+                    "{entry} cannot have a local buffer of that size or kind"
+                ));
+            })?;
         }
         let extended = self.extension == Extension::On;
         let mut rnr_retries = None;
@@ -125,6 +129,7 @@ impl Requester {
                 invalidate.unwrap_or_default().0,
             ),
             Operation::SendImmediate { .. } if !extended => {
+                host.explain(format_args!("the peer takes no Send with immediate data"));
                 return Err(Status::RemoteInvalidRequest);
             }
             Operation::SendImmediate { immediate, solicited: false } => {

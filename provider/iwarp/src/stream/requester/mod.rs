@@ -4,6 +4,7 @@ mod issue;
 mod response;
 
 use std::collections::VecDeque;
+use std::fmt;
 
 use super::extension::Extension;
 use crate::ddp::{Msn, Queue, Target};
@@ -169,7 +170,7 @@ impl Requester {
 
     /// Gives the request that a Terminate points at its status.
     #[cold]
-    pub(super) fn blame(&mut self, complaint: &Complaint) {
+    pub(super) fn blame(&mut self, complaint: &Complaint, host: &impl Host) {
         let started = self.issued + usize::from(self.is_mid_message());
         let mut suspects = self.entries.iter().take(started);
         let Some(guilty) = suspects.position(|entry| entry.is_named_by(complaint)) else { return };
@@ -181,6 +182,10 @@ impl Requester {
             Cause::NO_BUFFER if limited => Status::RnrRetryExceeded,
             cause => cause.status(),
         };
+        host.explain(format_args!(
+            "the peer refused {}: {}",
+            self.entries[guilty], complaint.cause
+        ));
         self.fail_after_arrival(guilty, status);
     }
 
@@ -194,6 +199,22 @@ impl Requester {
             }
         }
         self.entries[guilty].progress = Progress::Done(status);
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, remote) = match self.request.operation {
+            Operation::Send { .. } | Operation::SendImmediate { .. } => ("a Send", None),
+            Operation::Write(to) | Operation::WriteImmediate { remote: to, .. } => {
+                ("a Write", Some(to))
+            }
+            Operation::Read(from) => ("a Read", Some(from)),
+            Operation::Atomic(at, _) => ("an atomic", Some(at)),
+            Operation::Local(_) => ("a local request", None),
+        };
+        write!(out, "{name} of {} bytes", self.length)?;
+        remote.map_or(Ok(()), |it| write!(out, " at {:#x} with key {:#x}", it.address, it.stag.0))
     }
 }
 

@@ -1,0 +1,120 @@
+//! One call of a verb: its line in the log, and its result in the form that C expects.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::fmt::{self, Display, Formatter};
+
+use control::Verb;
+use log::Level;
+
+use crate::boundary::{Errno, Result, guard, take_reason};
+
+/// Describes a call by its verb and a format of its arguments. Those are read only for a line of
+/// the log: before the call, or after one that has failed.
+macro_rules! call {
+    ($verb:ident) => {
+        $crate::call::Call::new(control::Verb::$verb, |_| Ok(()))
+    };
+    ($verb:ident, $($arguments:tt)+) => {
+        $crate::call::Call::new(control::Verb::$verb, |out| write!(out, $($arguments)+))
+    };
+}
+pub(crate) use call;
+
+pub(crate) struct Call<A> {
+    verb: Verb,
+    arguments: A,
+}
+
+thread_local! {
+    static RESULT: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Gives the trace the result of the call that is under way.
+#[inline]
+pub(crate) fn returns(result: impl Display) {
+    #[cold]
+    fn keep(result: &dyn Display) {
+        let _ = RESULT.try_with(|kept| kept.set(Some(result.to_string())));
+    }
+    if log::max_level() == Level::Trace {
+        keep(&result);
+    }
+}
+
+impl<A: Fn(&mut Formatter<'_>) -> fmt::Result> Call<A> {
+    #[inline(always)]
+    pub(crate) fn new(verb: Verb, arguments: A) -> Self {
+        Self { verb, arguments }
+    }
+
+    /// Runs the body of the call, under a [`guard`].
+    #[inline(always)]
+    pub(crate) fn run<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        guard(|| {
+            let arguments = fmt::from_fn(&self.arguments);
+            let line =
+                (log::max_level() >= Level::Info).then(|| Line::begin(self.verb, &arguments));
+            let result = body();
+            if let Some(line) = line {
+                line.end(&arguments, result.as_ref().err().copied());
+            }
+            result
+        })
+    }
+
+    /// For a call that returns zero or an errno.
+    #[inline(always)]
+    pub(crate) fn status(self, body: impl FnOnce() -> Result<()>) -> c_int {
+        self.run(body).map_or_else(|Errno(errno)| errno, |()| 0)
+    }
+
+    /// For a call that returns a number or a negated errno.
+    #[inline(always)]
+    pub(crate) fn count<T: From<c_int>>(self, body: impl FnOnce() -> Result<T>) -> T {
+        self.run(body).unwrap_or_else(|Errno(errno)| T::from(-errno))
+    }
+
+    /// For a call that returns an object or null.
+    pub(crate) fn pointer<T>(self, body: impl FnOnce() -> Result<*mut T>) -> *mut T {
+        self.run(body).unwrap_or(std::ptr::null_mut())
+    }
+}
+
+/// The log's line about a call that is under way.
+struct Line {
+    verb: Verb,
+    /// The arguments, taken for the trace before the call could free them.
+    traced: Option<String>,
+}
+
+impl Line {
+    #[cold]
+    fn begin(verb: Verb, arguments: &dyn Display) -> Self {
+        let is_traced = log::max_level() == Level::Trace && !is_poll(verb);
+        Self { verb, traced: is_traced.then(|| arguments.to_string()) }
+    }
+
+    #[cold]
+    fn end(self, arguments: &dyn Display, failure: Option<Errno>) {
+        let (Self { verb, traced }, reason) = (self, take_reason(failure));
+        let arguments = traced.as_ref().map_or(arguments, |text| text);
+        match (failure, RESULT.try_with(Cell::take).ok().flatten()) {
+            (None, Some(result)) => log::trace!("{verb}({arguments}) = {result}"),
+            (None, None) if is_poll(verb) => {}
+            (None, None) => log::trace!("{verb}({arguments}) = 0"),
+            // Only a refusal has a reason. Without one, there is just nothing to take yet.
+            (Some(_), _) if is_poll(verb) && reason.is_none() => {}
+            (Some(Errno(errno)), _) => {
+                let errno = nix::errno::Errno::from_raw(errno);
+                let reason = reason.as_deref().unwrap_or(errno.desc());
+                log::info!("{verb}({arguments}) failed with {errno:?}: {reason}");
+            }
+        }
+    }
+}
+
+/// Programs call these in a loop, so one that finds nothing gets no line.
+fn is_poll(verb: Verb) -> bool {
+    matches!(verb, Verb::PollCq | Verb::StartPoll | Verb::NextPoll | Verb::GetCmEvent)
+}
