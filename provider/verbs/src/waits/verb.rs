@@ -50,6 +50,7 @@ pub(super) unsafe extern "C-unwind" fn get_cq_event(
             unsafe {
                 *cq = element.as_ptr();
                 *context = (**cq).cq_context;
+                crate::cq::trace_event(*cq);
             }
             0
         }
