@@ -14,6 +14,7 @@ mod product;
 mod program;
 mod roles;
 pub mod stock;
+mod text;
 mod usage;
 
 pub use anyhow::Result;
@@ -28,4 +29,5 @@ pub use nobody::{AS_NOBODY, public_dir, public_uwarp};
 pub use product::{BUILT, kernel_tcp, own_tcp, repository, uwarp};
 pub use program::Program;
 pub use roles::Roles;
+pub use text::assert_mentions;
 pub use usage::Usage;

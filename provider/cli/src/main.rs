@@ -35,7 +35,7 @@ enum Command {
     Run(run::Args),
     /// Print the environment that `run` sets, for a shell or a systemd unit
     Env(env::Args),
-    /// Show the listeners and connections of every uwarp process in this network namespace
+    /// Show the connections, objects and counters of every uwarp process in this network namespace
     Status(status::Args),
     /// Print the interface, next hop and MACs that a connection would use
     Route(route::Args),

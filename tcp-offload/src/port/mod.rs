@@ -80,6 +80,18 @@ unsafe impl SocketAddrArg for LinkAddress {
     }
 }
 
+/// The frames that found the ring full since this was last asked.
+fn take_drops(socket: &Socket) -> io::Result<u32> {
+    let mut counts = libc::tpacket_stats { tp_packets: 0, tp_drops: 0 };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&counts) as libc::socklen_t);
+    let (level, name) = (libc::SOL_PACKET, libc::PACKET_STATISTICS);
+    // SAFETY: the kernel writes at most `len` bytes of plain data.
+    match unsafe { libc::getsockopt(fd, level, name, (&raw mut counts).cast(), &raw mut len) } {
+        0 => Ok(counts.tp_drops),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Sets an option whose value holds no pointer.
 fn set_option<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
     let (fd, len): (RawFd, _) = (socket.as_raw_fd(), size_of::<T>() as libc::socklen_t);

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use neigh::IfIndex;
@@ -41,6 +42,8 @@ pub struct Sender {
     raw_v6: Option<Socket>,
     filter: Mutex<Filter>,
     priority: SocketPriority,
+    /// Reading the kernel's count resets it.
+    ring_drops: AtomicU64,
 }
 
 impl Sender {
@@ -61,6 +64,7 @@ impl Sender {
             raw_v6,
             filter: Mutex::new(filter),
             priority: SocketPriority::default(),
+            ring_drops: AtomicU64::new(0),
         })
     }
 
@@ -91,6 +95,12 @@ impl Sender {
                 .with(&self.socket, transmit.priority, || self.send_on_link(transmit, payload)),
             Via::HostStack => self.send_to_host(transmit, payload),
         }
+    }
+
+    /// How many frames have found the receive ring full.
+    pub fn ring_drops(&self) -> u64 {
+        let new = super::take_drops(&self.socket).map_or(0, u64::from);
+        self.ring_drops.fetch_add(new, Ordering::Relaxed) + new
     }
 
     /// Sends a whole frame that needs no offload, such as a [`Datagram`](crate::Datagram)'s.

@@ -8,7 +8,6 @@ use std::time::Duration;
 use uwarp_tests::*;
 
 use crate::demo;
-use crate::support::*;
 
 const BUILD_LIMIT: Duration = Duration::from_mins(15);
 

@@ -16,10 +16,3 @@ pub(crate) fn outcome(uwarp: &Uwarp, arguments: &str) -> Result<Outcome> {
 pub(crate) fn output(uwarp: &Uwarp, arguments: &str) -> Result<String> {
     Host::new("host")?.start(uwarp.command(arguments)?)?.succeed()
 }
-
-#[track_caller]
-pub(crate) fn assert_mentions(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
-    }
-}

@@ -5,11 +5,13 @@
 //! report of any size costs one send and no client can make it wait.
 
 mod client;
+mod objects;
 mod report;
 mod server;
 
 pub use client::{Answer, QueryError, query_all};
-pub use report::{Connection, DstChange, Listener, Mpa, Path, Report};
+pub use objects::{CompletionQueue, Domain, Objects, QueuePair, SharedReceiveQueue};
+pub use report::{Connection, Counters, DstChange, Listener, Mpa, Path, Report};
 pub use server::Server;
 
 /// A socket's name is this, the process id, a slash and a random number.

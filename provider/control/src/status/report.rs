@@ -1,13 +1,15 @@
 //! What a process says about itself. The field names are those of `uwarp status --json`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
+use super::Objects;
 use crate::Transport;
 
-/// One process's listeners and connections.
+/// One process's listeners, connections and objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// The process's id.
@@ -16,6 +18,25 @@ pub struct Report {
     pub listeners: Vec<Listener>,
     /// Its connections, in any state.
     pub connections: Vec<Connection>,
+    /// Its verbs objects. An older uwarp does not report them.
+    pub objects: Option<Objects>,
+    /// Its totals, likewise.
+    pub counters: Option<Counters>,
+}
+
+/// Totals since the process's network started, with the objects that have gone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Send queue requests that succeeded, signalled or not.
+    pub messages_sent: u64,
+    /// Receives that succeeded.
+    pub messages_received: u64,
+    /// Completions that failed, by the name of their status.
+    pub errors: BTreeMap<String, u64>,
+    /// How long messages have waited for a receive, summed over the connections.
+    pub stalled_ms: u64,
+    /// Frames that the receive ring had no room for.
+    pub ring_drops: u64,
 }
 
 /// An id that takes connection requests.
@@ -69,6 +90,8 @@ pub struct Connection {
     pub dst_changes: u64,
     /// The latest of those changes.
     pub last_dst_change: Option<DstChange>,
+    /// How long the peer's next message has been waiting for a receive, if it is.
+    pub stalled_for_ms: Option<u64>,
 }
 
 /// The outcome of the MPA handshake.

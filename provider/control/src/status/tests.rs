@@ -36,3 +36,17 @@ fn a_server_is_silent_until_served_then_reports_at_any_size_and_vanishes() {
     drop(server);
     assert!(own_answers(Duration::ZERO).is_empty());
 }
+
+#[test]
+fn the_report_of_the_first_release_is_still_read() {
+    let json = r#"{"pid":7,"listeners":[],"connections":[{"local":"192.0.2.1:1",
+        "remote":"192.0.2.2:2","qp_num":1,"qp_state":"RTS","tcp_state":"ESTABLISHED","mpa":null,
+        "path":null,"rtt_us":5,"congestion_window":1,"send_window":1,"receive_window":1,
+        "bytes_sent":9,"bytes_received":0,"retransmissions":0,"dst_changes":0,
+        "last_dst_change":null}]}"#;
+    let report: Report = serde_json::from_str(json).unwrap();
+    assert_eq!(
+        (report.connections[0].bytes_sent, report.objects, report.counters),
+        (9, None, None)
+    );
+}

@@ -12,11 +12,11 @@ use crate::connection::{CmEvent, Notification, Parameters};
 use crate::device::Device;
 use crate::endpoint::{Lease, Request, Resolution};
 use crate::error::{Error, Result, require};
-use crate::ids::{ListenerId, QpNumber, ResolutionId};
+use crate::ids::{ListenerId, QpNumber, ResolutionId, Serial};
 use crate::logger::explain;
 use crate::queues::Attachment;
 use crate::runtime::{
-    Acceptor, Dial, Hold, Network, Owner, SharedConnection, require_same_namespace,
+    Acceptor, Dial, Hold, Item, Listing, Network, Owner, SharedConnection, require_same_namespace,
 };
 use crate::sync::Mutex;
 
@@ -51,6 +51,7 @@ pub trait CmObserver: Send + Sync {
 pub struct CmId {
     runtime: Hold,
     state: Arc<Mutex<State>>,
+    _listing: Arc<Listing>,
 }
 
 #[derive(Default)]
@@ -93,7 +94,8 @@ impl CmId {
     }
 
     fn with(runtime: Hold, state: State) -> Self {
-        Self { runtime, state: Arc::new(Mutex::new(state)) }
+        let _listing = Listing::new(&runtime, Serial::next(), Item::CmId);
+        Self { runtime, state: Arc::new(Mutex::new(state)), _listing }
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>> {

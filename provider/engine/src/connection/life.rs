@@ -26,6 +26,7 @@ use super::profile::Profile;
 use super::session::{Decision, Report, Session};
 use super::socket::{Readiness, StreamSocket};
 use super::socket_io::SocketAcks;
+use super::stalls::Stalls;
 use super::tcp::Tcp;
 use crate::error::{Error, Result};
 use crate::queues;
@@ -187,6 +188,10 @@ impl Connection {
 
     pub(crate) fn agreement(&self) -> Option<&Agreement> {
         self.session.agreement()
+    }
+
+    pub(crate) fn stalls(&self) -> Stalls {
+        self.session.stalls
     }
 
     /// The stream that takes requests, while the connection is established.

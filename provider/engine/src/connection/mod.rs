@@ -21,6 +21,7 @@ mod profile;
 mod session;
 mod socket;
 mod socket_io;
+mod stalls;
 mod tcp;
 
 pub(crate) use carrier::PeerState;

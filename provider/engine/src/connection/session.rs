@@ -13,6 +13,7 @@ use super::carrier::{Carrier, PeerState};
 use super::cm::Parameters;
 use super::end::End;
 use super::phase::{Discard, Handshake, Input, Phase};
+use super::stalls::Stalls;
 use crate::wire::Greeting;
 
 /// How long an initiator waits to be accepted.
@@ -60,6 +61,7 @@ pub(super) struct Session<C> {
     deadline: Option<Instant>,
     /// When the stalled message is refused.
     rnr_deadline: Option<Instant>,
+    pub(super) stalls: Stalls,
     /// What the peer says, on a connection that joins two queue pairs by number.
     pub(super) greeting: Option<Greeting>,
     /// How much the carrier had delivered when we last looked.
@@ -96,6 +98,7 @@ impl<C: Carrier> Session<C> {
             agreement: None,
             deadline: Some(deadline),
             rnr_deadline: None,
+            stalls: Stalls::default(),
             greeting: None,
             delivered: Offset(0),
             trim_at: None,
@@ -229,6 +232,7 @@ impl<C: Carrier> Session<C> {
             // The message that waits may be the last, and wholly out of the carrier's hands.
             stream.receive(&[], host);
             (self.deadline, self.rnr_deadline) = (None, None);
+            self.stalls.update(false, now);
             self.carrier.resume(&mut Input { phase: &mut self.phase, host, handshake: None });
             self.data_moved(now);
             self.review(host, now);
@@ -278,6 +282,7 @@ impl<C: Carrier> Session<C> {
                 if advanced {
                     stream.acknowledged(delivered, host);
                 }
+                self.stalls.update(stream.is_stalled(), now);
                 self.rnr_deadline = stream
                     .stall_limit()
                     .map(|limit| self.rnr_deadline.unwrap_or(now + limit.max(LEAST_RNR_WAIT)));
@@ -343,6 +348,7 @@ impl<C: Carrier> Session<C> {
 
     fn close(&mut self, now: Instant) {
         self.phase = Phase::Closing;
+        self.stalls.update(false, now);
         self.deadline = Some(now + CLOSE_TIMEOUT);
         self.received_at_close = self.carrier.received();
         self.carrier.resume(&mut Discard);

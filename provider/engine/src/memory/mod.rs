@@ -59,6 +59,10 @@ impl PdId {
     pub(crate) fn unique() -> Self {
         Self(Serial::next())
     }
+
+    pub(crate) fn number(self) -> u64 {
+        self.0.0
+    }
 }
 
 impl fmt::Display for PdId {

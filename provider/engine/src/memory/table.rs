@@ -178,6 +178,14 @@ impl Regions {
         self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
     }
 
+    /// The domain of each region, with its length, and of each window.
+    pub(crate) fn contents(&self) -> impl Iterator<Item = (PdId, Option<u64>)> {
+        self.0.values().map(|entry| match &entry.object {
+            Object::Region(region) => (entry.pd, Some(region.grant.length)),
+            Object::Window(_) => (entry.pd, None),
+        })
+    }
+
     /// The domain of a region or bound window, and what its key allows.
     pub(super) fn grant(&self, key: Key) -> Option<(PdId, Grant)> {
         let entry = self.0.get(&Index::of(key))?;

@@ -4,9 +4,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use control::{WcError, status};
 use iwarp::Status;
 use log::Level;
 
+use super::counters::ErrorCounts;
+use super::describe::error_of;
 use super::diagnosis::Diagnosis;
 use super::event::{Event, Observer};
 use super::work::Completion;
@@ -26,6 +29,7 @@ pub enum Arm {
 
 pub(crate) struct CompletionQueue {
     pub(crate) serial: Serial,
+    errors: Arc<ErrorCounts>,
     observer: Arc<dyn Observer>,
     /// The thread that last found the queue empty.
     pub(crate) poller: Arc<AtomicSlot>,
@@ -44,17 +48,33 @@ struct State {
 }
 
 impl CompletionQueue {
-    pub(crate) fn new(depth: usize, observer: Arc<dyn Observer>) -> Result<Self> {
+    pub(crate) fn new(
+        depth: usize,
+        observer: Arc<dyn Observer>,
+        errors: Arc<ErrorCounts>,
+    ) -> Result<Self> {
         let (entries, muted) = Default::default();
         let state = State { entries, depth: 0, armed: None, overrun: false, muted };
         let (poller, has_news) = Default::default();
-        let queue =
-            Self { serial: Serial::next(), observer, poller, has_news, state: Mutex::new(state) };
+        let queue = Self {
+            serial: Serial::next(),
+            errors,
+            observer,
+            poller,
+            has_news,
+            state: Mutex::new(state),
+        };
         queue.resize(depth).map(|()| queue)
     }
 
     pub(crate) fn depth(&self) -> usize {
         self.state.lock().depth
+    }
+
+    pub(crate) fn report(&self) -> status::CompletionQueue {
+        let State { ref entries, depth, armed, overrun, .. } = *self.state.lock();
+        let (id, entries, depth) = (self.serial.0, entries.len() as u64, depth as u64);
+        status::CompletionQueue { id, entries, depth, armed: armed.is_some(), overrun }
     }
 
     /// Takes the memory now, while a lack of it can still be an error.
@@ -140,12 +160,12 @@ impl CompletionQueue {
 
     #[cold]
     fn record(&self, completion: &Completion, why: &Diagnosis) {
-        let level = match completion.status {
-            Status::Success => return log::trace!("cq {}: {completion}", self.serial),
-            // Each orderly disconnect flushes the receives.
-            Status::Flushed => Level::Debug,
-            _ => Level::Warn,
+        let Some(error) = error_of(completion.status) else {
+            return log::trace!("cq {}: {completion}", self.serial);
         };
+        self.errors.count(error);
+        // Each orderly disconnect flushes the receives.
+        let level = if error == WcError::WrFlush { Level::Debug } else { Level::Warn };
         let why = || why.get().unwrap_or_else(|| "the queue pair is in the error state".into());
         log::log!(level, "cq {}: {completion}: {}", self.serial, why());
     }

@@ -111,6 +111,7 @@ impl Queues {
     }
 
     pub(crate) fn datagram_sent(&self, Outcome { id, flags, length, status }: Outcome) {
+        self.sent.count_if(status == Status::Success);
         let signalled = self.sends.signal_all || flags.contains(SendFlags::SIGNALED);
         if signalled || status != Status::Success {
             let (qp, kind, length) = (self.number, Completed::Send, length as u32);
@@ -143,6 +144,7 @@ impl Queues {
             written.inspect_err(|&fault| self.refused(regions, by, attempt, fault)).ok()
         });
         let status = placed.map_or(Status::LocalProtection, |()| Status::Success);
+        self.received.count_if(status == Status::Success);
         let DatagramHeader { from: source, immediate, solicited, .. } = header;
         let kind =
             Completed::ReceiveDatagram { source, immediate, is_ipv4: matches!(grh, Grh::V4(_)) };

@@ -213,6 +213,7 @@ impl iwarp::Host for Host<'_> {
         let (id, kind) = (WorkId(id), translate::received(arrival));
         self.complete(solicited, |queues| {
             queues.heard.note_message();
+            queues.received.count_if(status == Status::Success);
             (&queues.receives.cq, Completion { id, qp: queues.number, kind, status, length })
         });
     }
@@ -241,7 +242,10 @@ impl iwarp::Host for Host<'_> {
     #[inline]
     fn complete_send(&mut self, done: SendCompletion) {
         let SendCompletion { id, kind, signalled, length, status } = done;
-        self.queues().inspect(|queues| queues.sends.complete_one());
+        if let Some(queues) = self.queues() {
+            queues.sends.complete_one();
+            queues.sent.count_if(status == Status::Success);
+        }
         if status != Status::Success && self.is_addressed() {
             self.hold_back(done);
         } else if signalled || status != Status::Success {

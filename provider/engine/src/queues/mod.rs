@@ -3,6 +3,7 @@
 mod attachment;
 mod bursts;
 mod cork;
+mod counters;
 mod cq;
 mod datagram;
 mod describe;
@@ -20,6 +21,7 @@ mod work;
 
 pub(crate) use attachment::{Attachment, Bond};
 pub(crate) use bursts::Poller;
+pub(crate) use counters::ErrorCounts;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
 pub(crate) use datagram::{Grh, Outcome};

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use control::status;
 use crossbeam::atomic::AtomicCell;
 use iwarp::{Fault, Status};
 
+use super::counters::Counter;
 use super::cq::CompletionQueue;
 use super::diagnosis::Diagnosis;
 use super::event::{Event, Observer};
@@ -28,6 +30,19 @@ pub enum QpState {
     /// `IBV_QPS_SQD`, which in iWARP asks for an orderly close. It passes at once into `Error`.
     Closing = 4,
     Error = 6,
+}
+
+impl QpState {
+    pub(crate) fn verbs_name(self) -> &'static str {
+        match self {
+            Self::Reset => "RESET",
+            Self::Init => "INIT",
+            Self::ReadyToReceive => "RTR",
+            Self::ReadyToSend => "RTS",
+            Self::Closing => "SQD",
+            Self::Error => "ERR",
+        }
+    }
 }
 
 // A forked child reads the state, and must not meet the locks that `AtomicCell` can fall back on.
@@ -60,6 +75,9 @@ pub(crate) struct Queues {
     pub(crate) receives: Receives,
     pub(crate) heard: Heard,
     pub(crate) diagnosis: Arc<Diagnosis>,
+    /// The requests and the receives that have succeeded.
+    pub(crate) sent: Counter,
+    pub(crate) received: Counter,
     state: AtomicCell<QpState>,
     pub(super) contact: AtomicCell<Contact>,
     reliability: AtomicCell<Reliability>,
@@ -85,6 +103,8 @@ impl Queues {
             receives,
             heard,
             diagnosis,
+            sent: Counter::default(),
+            received: Counter::default(),
             state,
             contact,
             reliability,
@@ -112,6 +132,29 @@ impl Queues {
 
     pub(crate) fn capacity(&self) -> Capacity {
         self.sends.capacity
+    }
+
+    /// Its line in the status, as that of a reliable queue pair.
+    pub(crate) fn report(&self) -> status::QueuePair {
+        let (state, Receives { queue, shared, cq }) = (self.state(), &self.receives);
+        let (receives, max_receives) = if *shared { (0, 0) } else { queue.fill() };
+        status::QueuePair {
+            qp_num: self.number.0,
+            qp_type: "RC".into(),
+            state: state.verbs_name().into(),
+            pd: self.pd.number(),
+            send_cq: self.sends.cq.serial.0,
+            recv_cq: cq.serial.0,
+            srq: queue.serial.map(|serial| serial.0),
+            sends: self.sends.fill() as u64,
+            max_sends: self.capacity().sends as u64,
+            receives,
+            max_receives,
+            messages_sent: self.sent.get(),
+            messages_received: self.received.get(),
+            missing_peer: None,
+            failure: self.diagnosis.get().filter(|_| state == QpState::Error),
+        }
     }
 
     /// The threads that poll its completion queues.

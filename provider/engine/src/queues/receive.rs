@@ -7,7 +7,7 @@ use super::event::{Event, Observer};
 use super::translate;
 use super::work::{Sge, WorkId};
 use crate::error::{Error, Result, require};
-use crate::ids::ConnectionId;
+use crate::ids::{ConnectionId, Serial};
 use crate::limits;
 use crate::memory::PdId;
 use crate::sync::Mutex;
@@ -25,7 +25,9 @@ pub struct SrqAttributes {
 
 pub(crate) struct ReceiveQueue {
     /// The domain of the receives' keys, which for a shared queue may not be the queue pair's.
-    pub(super) pd: PdId,
+    pub(crate) pd: PdId,
+    /// Only a shared queue has one.
+    pub(crate) serial: Option<Serial>,
     observer: Arc<dyn Observer>,
     state: Mutex<State>,
 }
@@ -54,7 +56,7 @@ fn check_depth(depth: usize) -> Result<()> {
 
 impl ReceiveQueue {
     pub(crate) fn new(
-        pd: PdId,
+        (pd, serial): (PdId, Option<Serial>),
         depth: usize,
         sges: usize,
         observer: Arc<dyn Observer>,
@@ -67,7 +69,7 @@ impl ReceiveQueue {
             waiting: VecDeque::new(),
             closed: false,
         };
-        Ok(Self { pd, observer, state: Mutex::new(state) })
+        Ok(Self { pd, serial, observer, state: Mutex::new(state) })
     }
 
     pub(crate) fn post(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
@@ -138,6 +140,12 @@ impl ReceiveQueue {
         state.closed = false;
         state.posted.clear();
         state.waiting.clear();
+    }
+
+    /// The receives that wait, and how many it holds.
+    pub(crate) fn fill(&self) -> (u64, u64) {
+        let state = self.state.lock();
+        (state.posted.len() as u64, state.attributes.depth as u64)
     }
 
     pub(crate) fn attributes(&self) -> SrqAttributes {

@@ -200,6 +200,12 @@ impl Sends {
         }
     }
 
+    /// The requests that have yet to complete, or to be failed.
+    pub(super) fn fill(&self) -> usize {
+        let state = self.state.lock();
+        state.posted.wrapping_sub(self.completed.load(Ordering::Acquire)) + state.held_back.len()
+    }
+
     /// The arguments of the next bind or invalidation.
     pub(super) fn next_local(&self) -> Option<Operation> {
         self.state.lock().local.pop_front()

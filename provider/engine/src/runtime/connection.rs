@@ -189,6 +189,8 @@ impl Locked<'_> {
                         self.state.connection.tuple().remote
                     );
                 }
+                let stalled = self.state.connection.stalls().total(self.data.scheduler.now());
+                *self.data.stalled.lock() += stalled;
                 if let Some(attachment) = self.state.attachment.take() {
                     attachment.ended(for_queue_pair, own_fault);
                 }

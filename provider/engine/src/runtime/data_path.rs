@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use control::Settings;
 use tcp_offload::Tuple;
@@ -12,7 +13,7 @@ use super::scheduler::Scheduler;
 use crate::endpoint::Demultiplexer;
 use crate::ids::ConnectionId;
 use crate::memory::Regions;
-use crate::sync::RwLock;
+use crate::sync::{Mutex, RwLock};
 use crate::transport::{FramePort, SocketSet};
 
 /// `C` is a handle on a connection.
@@ -25,6 +26,8 @@ pub(super) struct DataPath<C> {
     pub(super) back_pressure: BackPressure<C>,
     pub(super) scheduler: Scheduler<C>,
     pub(super) table: Table<C>,
+    /// How long the connections that have ended were stalled for a receive.
+    pub(super) stalled: Mutex<Duration>,
 }
 
 /// The demultiplexer under its lock.

@@ -54,6 +54,11 @@ impl Datagrams {
         Self { socket, qkey, windows, waiting, timer }
     }
 
+    /// How many requests wait.
+    pub(super) fn fill(&self) -> usize {
+        self.waiting.len()
+    }
+
     /// Refuses unless there is room for so many requests.
     pub(crate) fn reserve(&self, queues: &Queues, requests: usize) -> Result<()> {
         if self.waiting.len() + requests > queues.capacity().sends {

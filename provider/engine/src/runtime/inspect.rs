@@ -15,8 +15,9 @@ pub(crate) const TIMER_SLACK: Duration = scheduler::TIMER_SLACK;
 pub(crate) struct Inspector<'a>(pub(crate) &'a Network);
 
 impl Inspector<'_> {
+    /// It leaves the objects out.
     pub(crate) fn status(self) -> Report {
-        status::report(self.0)
+        status::report(self.0, &Default::default())
     }
 
     pub(crate) fn is_parked(self) -> bool {

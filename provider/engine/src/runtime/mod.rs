@@ -14,8 +14,10 @@ mod datagrams;
 mod inbox;
 #[cfg(test)]
 pub(crate) mod inspect;
+mod inventory;
 mod link;
 mod linux;
+mod listing;
 mod network;
 mod port_mapper;
 #[allow(unsafe_code)]
@@ -38,7 +40,9 @@ mod surroundings;
 pub(crate) use background::{Background, Sleep};
 pub(crate) use connection::{Owner, SharedConnection};
 pub(crate) use control::{Acceptor, Dial};
+pub(crate) use inventory::Item;
 pub(crate) use linux::STARTING;
+pub(crate) use listing::Listing;
 pub(crate) use network::Network;
 #[cfg(test)]
 pub(crate) use network::Parts;

@@ -92,6 +92,7 @@ impl Network {
             back_pressure: BackPressure::new(),
             scheduler,
             table,
+            stalled: Mutex::default(),
         });
         let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
         let queue_pairs = Arc::<QueuePairs>::default();

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, MutexGuard};
 
-use control::Adapter;
+use control::{Adapter, status};
 
 use super::connection::SharedConnection;
 use super::connections::Connections;
@@ -12,7 +12,7 @@ use crate::address::Destination;
 use crate::error::{Error, Result, require};
 use crate::ids::ThreadSlot;
 use crate::queues::{
-    Attachment, Bond, Doorbell, QpState, Queues, Reliability, SendQueue, SendRequest,
+    Attachment, Bond, Contact, Doorbell, QpState, Queues, Reliability, SendQueue, SendRequest,
 };
 use crate::sync::Mutex;
 
@@ -123,7 +123,10 @@ impl QueuePair {
                 return Err(Error::os(libc::EOPNOTSUPP));
             }
             QpState::Closing | QpState::Error => {
-                self.queues.diagnosis.note("the program moved the queue pair to the error state");
+                self.queues.diagnosis.note(match to {
+                    QpState::Closing => "the program disconnected",
+                    _ => "the program moved the queue pair to the error state",
+                });
                 peer.disconnect(connections);
                 self.queues.fail(None);
                 datagrams
@@ -227,6 +230,17 @@ impl QueuePair {
             peer.disconnect(connections);
             self.queues.give_up();
         }
+    }
+
+    pub(super) fn report(&self) -> status::QueuePair {
+        let report = self.queues.report();
+        if let Some(datagrams) = &self.datagrams {
+            let sends = datagrams.lock().fill() as u64;
+            return status::QueuePair { qp_type: "UD".into(), sends, ..report };
+        }
+        let peer = self.peer.lock();
+        let link = peer.link.as_ref().filter(|_| self.queues.contact() != Contact::Open);
+        status::QueuePair { missing_peer: link.map(Link::to_string), ..report }
     }
 
     /// Rejects all who ask for it.

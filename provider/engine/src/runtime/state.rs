@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use control::Settings;
 
+use super::inventory::Inventory;
 use super::linux::{self, Resources, STARTING};
 use super::network::{Network, Remaining};
 use super::slot::Hold;
@@ -21,6 +22,7 @@ use crate::sync::RwLock;
 pub(crate) struct Runtime {
     pub(crate) settings: Settings,
     pub(crate) regions: Arc<RwLock<Regions>>,
+    pub(crate) inventory: Arc<Inventory>,
     /// Started by the first bind, resolve or queue pair, so that merely opening the device costs little.
     network: OnceLock<Arc<Network>>,
     pub(super) resources: OnceLock<Arc<Resources>>,
@@ -31,8 +33,8 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub(crate) fn new(settings: Settings) -> Self {
-        let (regions, network, resources, disowned) = Default::default();
-        Self { settings, regions, network, resources, disowned }
+        let (regions, inventory, network, resources, disowned) = Default::default();
+        Self { settings, regions, inventory, network, resources, disowned }
     }
 
     /// Gives the runtime a network that is not the host's, and has no thread.
@@ -52,8 +54,11 @@ impl Runtime {
         if let Some(network) = self.network.get() {
             return Ok(network);
         }
-        let (network, resources) = linux::start(&self.settings, &self.regions, &self.disowned)
-            .inspect_err(|error| logger::say(format_args!("cannot start the network: {error}")))?;
+        let (network, resources) =
+            linux::start(&self.settings, (&self.regions, &self.inventory), &self.disowned)
+                .inspect_err(|error| {
+                    logger::say(format_args!("cannot start the network: {error}"))
+                })?;
         self.resources.get_or_init(|| resources);
         Ok(self.network.get_or_init(|| network))
     }

@@ -8,16 +8,21 @@ use control::status::{Connection, DstChange, Path, Report};
 use neigh::IfIndex;
 
 use super::connection::State;
+use super::inventory::Inventory;
 use super::network::Network;
 use crate::connection::{Route, mpa};
-use crate::queues::QpState;
 
-pub(super) fn report(network: &Network) -> Report {
+pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
     let (data, control) = (&*network.connections.data, network.control());
     let (mut names, now) = (HashMap::new(), data.scheduler.now());
-    let mut connections = Vec::new();
+    let (mut connections, mut stalled) = (Vec::new(), *data.stalled.lock());
     for shared in data.table.all() {
-        let (mut line, interface) = describe(&shared.lock(data).state, now);
+        let locked = shared.lock(data);
+        if !locked.state.connection.has_ended() {
+            stalled += locked.state.connection.stalls().total(now);
+        }
+        let (mut line, interface) = describe(&locked.state, now);
+        drop(locked);
         // The endpoint's lock comes before a connection's.
         if let Some((path, index)) = line.path.as_mut().zip(interface) {
             let name = || control.step(|endpoint, _| endpoint.interface_name(index));
@@ -26,7 +31,11 @@ pub(super) fn report(network: &Network) -> Report {
         connections.push(line);
     }
     let listeners = control.step(|endpoint, _| endpoint.report_listeners());
-    Report { pid: std::process::id(), listeners, connections }
+    let (objects, mut counters) = inventory.report(&data.regions);
+    (counters.stalled_ms, counters.ring_drops) =
+        (stalled.as_millis() as u64, data.port.ring_drops());
+    let (objects, counters) = (Some(objects), Some(counters));
+    Report { pid: std::process::id(), listeners, connections, objects, counters }
 }
 
 /// A connection's line, and the interface whose name that still lacks.
@@ -39,7 +48,7 @@ fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
         local: tuple.local,
         remote: tuple.remote,
         qp_num: queues.map(|queues| queues.number.0),
-        qp_state: queues.map(|queues| verbs_name(queues.state()).to_owned()),
+        qp_state: queues.map(|queues| queues.state().verbs_name().to_owned()),
         transport: fallback.map_or(Transport::Own, |_| Transport::Kernel),
         transport_reason: fallback.map(|reason| reason.to_string()),
         tcp_state: tcp.state.to_string(),
@@ -63,17 +72,7 @@ fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
             cause: cause.to_string(),
             age_ms: (now - at).as_millis() as u64,
         }),
+        stalled_for_ms: connection.stalls().present(now).map(|time| time.as_millis() as u64),
     };
     (line, dst.map(|dst| dst.interface))
-}
-
-fn verbs_name(state: QpState) -> &'static str {
-    match state {
-        QpState::Reset => "RESET",
-        QpState::Init => "INIT",
-        QpState::ReadyToReceive => "RTR",
-        QpState::ReadyToSend => "RTS",
-        QpState::Closing => "SQD",
-        QpState::Error => "ERR",
-    }
 }

@@ -26,6 +26,11 @@ pub(crate) trait FramePort: Send + Sync {
 
     /// Sends a frame that needs no offload.
     fn send_whole(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()>;
+
+    /// How many frames have found its ring full, if it has one.
+    fn ring_drops(&self) -> u64 {
+        0
+    }
 }
 
 /// The side of a port that one thread reads at a time.

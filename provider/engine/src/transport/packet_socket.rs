@@ -37,6 +37,10 @@ impl FramePort for PacketPort {
     fn send_whole(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()> {
         self.sender.send_frame(interface, frame)
     }
+
+    fn ring_drops(&self) -> u64 {
+        self.sender.ring_drops()
+    }
 }
 
 impl FrameReader for Receiver {

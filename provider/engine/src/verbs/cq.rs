@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::Result;
 use crate::queues::{Arm, Completion, CompletionQueue, Observer};
-use crate::runtime::Hold;
+use crate::runtime::{Hold, Item, Listing};
 use crate::sync::{Use, Users};
 
 /// A completion queue.
@@ -15,13 +15,17 @@ pub struct Cq {
     runtime: Hold,
     queue: Arc<CompletionQueue>,
     users: Arc<Users>,
+    _listing: Arc<Listing>,
 }
 
 impl Cq {
     /// Makes a queue of `depth` entries.
     pub fn new(device: &Device, depth: usize, observer: Arc<dyn Observer>) -> Result<Self> {
-        let queue = Arc::new(CompletionQueue::new(depth, observer)?);
-        Ok(Self { runtime: device.runtime(), queue, users: Arc::default() })
+        let runtime = device.runtime();
+        let errors = Arc::clone(&runtime.inventory.errors);
+        let queue = Arc::new(CompletionQueue::new(depth, observer, errors)?);
+        let _listing = Listing::new(&runtime, queue.serial, Item::Completions(Arc::clone(&queue)));
+        Ok(Self { runtime, queue, users: Arc::default(), _listing })
     }
 
     /// How many entries it holds, or zero in a forked child.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::device::Device;
 use crate::error::{Result, require};
 use crate::memory::{Access, Key, PdId, Span};
-use crate::runtime::Hold;
+use crate::runtime::{Hold, Item, Listing};
 use crate::sync::{Use, Users};
 
 /// A protection domain: its queue pairs reach its memory, and no other.
@@ -15,11 +15,14 @@ pub struct Pd {
     runtime: Hold,
     id: PdId,
     users: Arc<Users>,
+    _listing: Arc<Listing>,
 }
 
 impl Pd {
     pub fn new(device: &Device) -> Self {
-        Self { runtime: device.runtime(), id: PdId::unique(), users: Arc::default() }
+        let (runtime, id) = (device.runtime(), PdId::unique());
+        let _listing = Listing::new(&runtime, id.0, Item::Domain);
+        Self { runtime, id, users: Arc::default(), _listing }
     }
 
     /// Registers `length` bytes at `start`, which requests will address from `iova` on.

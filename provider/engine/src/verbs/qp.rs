@@ -11,13 +11,13 @@ use super::srq::Srq;
 use crate::address::{AddressVector, Destination};
 use crate::endpoint::Service;
 use crate::error::{Error, Result, require};
-use crate::ids::QpNumber;
+use crate::ids::{QpNumber, Serial};
 use crate::limits;
 use crate::queues::{
     Capacity, Observer, Posted, QpState, Queues, ReceiveQueue, Receives, Reliability, SendQueue,
     SendRequest, Sge, WorkId,
 };
-use crate::runtime::{Answer, Hold, Network, QueuePair, require_same_namespace};
+use crate::runtime::{Answer, Hold, Item, Listing, Network, QueuePair, require_same_namespace};
 use crate::sync::{Mutex, Use};
 
 /// What a queue pair is made from.
@@ -38,6 +38,7 @@ pub struct Qp {
     runtime: Hold,
     pair: Arc<QueuePair>,
     claims: Arc<Mutex<Vec<Use>>>,
+    _listing: Arc<Listing>,
 }
 
 impl Qp {
@@ -72,7 +73,7 @@ impl Qp {
             queue
         } else {
             let (depth, sges) = (wanted.receives, wanted.receive_sges);
-            let queue = ReceiveQueue::new(pd.id(), depth, sges, Arc::clone(&observer))?;
+            let queue = ReceiveQueue::new((pd.id(), None), depth, sges, Arc::clone(&observer))?;
             capacity.receive_sges = queue.attributes().sges;
             Arc::new(queue)
         };
@@ -83,7 +84,8 @@ impl Qp {
         if runtime.settings.adapter == Adapter::Iwarp {
             pair.queues.advance(QpState::Init)?;
         }
-        Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)) })
+        let _listing = Listing::new(&runtime, Serial::next(), Item::QueuePair(Arc::clone(&pair)));
+        Ok(Self { runtime, pair, claims: Arc::new(Mutex::new(claims)), _listing })
     }
 
     #[inline]

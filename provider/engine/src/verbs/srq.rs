@@ -7,6 +7,7 @@ use super::memory::Pd;
 use crate::error::Result;
 use crate::ids::Serial;
 use crate::queues::{Observer, Posted, ReceiveQueue, Sge, SrqAttributes, WorkId};
+use crate::runtime::{Item, Listing};
 use crate::sync::{Mutex, Use, Users};
 
 /// A receive queue that several queue pairs draw on.
@@ -14,7 +15,7 @@ use crate::sync::{Mutex, Use, Users};
 pub struct Srq(Arc<Inner>);
 
 struct Inner {
-    serial: Serial,
+    listing: Arc<Listing>,
     pd: Pd,
     queue: Arc<ReceiveQueue>,
     users: Users,
@@ -25,10 +26,12 @@ impl Srq {
     /// Makes a queue of `depth` receives with `sges` scatter entries each.
     pub fn new(pd: &Pd, depth: usize, sges: usize, observer: Arc<dyn Observer>) -> Result<Self> {
         pd.runtime().require_own()?;
+        let serial = Serial::next();
+        let queue = Arc::new(ReceiveQueue::new((pd.id(), Some(serial)), depth, sges, observer)?);
         Ok(Self(Arc::new(Inner {
-            serial: Serial::next(),
+            listing: Listing::new(pd.runtime(), serial, Item::SharedReceives(Arc::clone(&queue))),
             pd: pd.clone(),
-            queue: Arc::new(ReceiveQueue::new(pd.id(), depth, sges, observer)?),
+            queue,
             users: Users::default(),
             claim: Mutex::new(Some(pd.claim())),
         })))
@@ -73,6 +76,6 @@ impl Srq {
 
 impl fmt::Display for Srq {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "srq {}", self.0.serial)
+        write!(out, "srq {}", self.0.listing.serial)
     }
 }

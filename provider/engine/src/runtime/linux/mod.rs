@@ -34,6 +34,7 @@ pub(super) use resources::Resources;
 use sockets::{HostSockets, Sets, Share};
 use tcp_offload::{Secret, port};
 
+use super::inventory::Inventory;
 use super::network::{Network, Parts};
 use crate::connection::Profile;
 use crate::endpoint::{Endpoint, LINGER};
@@ -49,7 +50,7 @@ pub(crate) static STARTING: Mutex<()> = Mutex::new(());
 /// the sockets, which sets `disowned`.
 pub(super) fn start(
     settings: &Settings,
-    regions: &Arc<RwLock<Regions>>,
+    (regions, inventory): (&Arc<RwLock<Regions>>, &Arc<Inventory>),
     disowned: &Arc<AtomicBool>,
 ) -> io::Result<(Arc<Network>, Arc<Resources>)> {
     // Our own thread could read the environment just as the program changes it.
@@ -77,7 +78,7 @@ pub(super) fn start(
         profile: Profile::new(settings, secret, LINGER),
     };
     let network = Arc::new(Network::new(parts, settings.clone(), Arc::clone(regions)));
-    let _received = thread.send(thread::Job::new(&network, &resources));
+    let _received = thread.send(thread::Job::new(&network, &resources, Arc::clone(inventory)));
     Ok((network, resources))
 }
 

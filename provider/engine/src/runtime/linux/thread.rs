@@ -13,6 +13,7 @@ use super::resources::Resources;
 use super::retirement::{self, Retired, Verdict};
 use super::waiter::{Sources, Waiter};
 use crate::runtime::background::Background;
+use crate::runtime::inventory::Inventory;
 use crate::runtime::network::Network;
 use crate::runtime::scheduler::Platform;
 use crate::runtime::slot::Slot;
@@ -25,24 +26,36 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 pub(super) struct Job {
     network: Arc<Network>,
     resources: Arc<Resources>,
+    inventory: Arc<Inventory>,
     lookout: Lookout,
     slot: Option<&'static Slot>,
 }
 
 impl Job {
-    pub(super) fn new(network: &Arc<Network>, resources: &Arc<Resources>) -> Self {
+    pub(super) fn new(
+        network: &Arc<Network>,
+        resources: &Arc<Resources>,
+        inventory: Arc<Inventory>,
+    ) -> Self {
         let weak = Arc::downgrade(resources);
         let lookout = Lookout::new(move || {
             weak.upgrade().filter(|it| it.check()).inspect(|it| it.wake());
         });
         let slot = process::adopted().map(Arc::as_ref);
-        Self { network: Arc::clone(network), resources: Arc::clone(resources), lookout, slot }
+        Self {
+            network: Arc::clone(network),
+            resources: Arc::clone(resources),
+            inventory,
+            lookout,
+            slot,
+        }
     }
 }
 
 struct Thread<'a> {
     network: &'a Network,
     resources: &'a Resources,
+    inventory: &'a Inventory,
     background: Background,
     waiter: Waiter<'a>,
     lookout: Lookout,
@@ -58,7 +71,7 @@ pub(super) fn run(job: Job) {
 }
 
 /// Runs until the network retires, or the program closes its descriptors.
-fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>> {
+fn serve(Job { network, resources, inventory, lookout, slot }: Job) -> Option<Box<Retired>> {
     let waiter = Waiter::new([
         resources.wake.as_fd(),
         resources.paths.as_fd(),
@@ -73,6 +86,7 @@ fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>>
     let mut thread = Thread {
         network: &network,
         resources: &resources,
+        inventory: &inventory,
         background: Background::new(Arc::clone(&network)),
         waiter,
         lookout,
@@ -99,7 +113,7 @@ fn serve(Job { network, resources, lookout, slot }: Job) -> Option<Box<Retired>>
 
 impl Thread<'_> {
     fn turn(&mut self) {
-        let Self { network, resources, ready, .. } = *self;
+        let Self { network, resources, inventory, ready, .. } = *self;
         if ready.contains(Sources::WAKE) {
             let _ = rustix::io::read(&resources.wake, &mut [0; 8]);
         }
@@ -109,7 +123,7 @@ impl Thread<'_> {
         self.background.work(ready.contains(Sources::PATHS));
         let failed = [
             ready.contains(Sources::STATUS)
-                && resources.status.serve(|| status::report(network)).is_err(),
+                && resources.status.serve(|| status::report(network, inventory)).is_err(),
             ready.contains(Sources::LISTENERS) && network.control().accept_sockets().is_err(),
         ];
         if failed.contains(&true) {

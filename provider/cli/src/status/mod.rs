@@ -1,5 +1,7 @@
 //! `uwarp status`: what `ss -ti` would show if the kernel knew of our connections.
 
+mod objects;
+
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use anyhow::{Context, Result};
 use control::Transport;
 use control::status::{self, Connection, DstChange, Listener, Mpa, Path, Report};
 
-use crate::style::{self, GOOD, STRONG};
+use crate::style::{self, CAUTION, GOOD, STRONG};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,7 +61,10 @@ fn process(report: &Report) -> String {
     let name = fs::read_to_string(format!("/proc/{}/comm", report.pid)).unwrap_or_default();
     let title = format!("{STRONG}pid {} {}{STRONG:#}\n", report.pid, plain(name.trim()));
     let listeners = report.listeners.iter().map(listener);
-    [title].into_iter().chain(listeners).chain(report.connections.iter().map(connection)).collect()
+    let connections = report.connections.iter().map(connection);
+    let objects = report.objects.iter().map(objects::describe);
+    let counters = report.counters.iter().map(objects::totals);
+    [title].into_iter().chain(listeners).chain(connections).chain(objects).chain(counters).collect()
 }
 
 fn listener(Listener { local, backlog, pending }: &Listener) -> String {
@@ -69,13 +74,14 @@ fn listener(Listener { local, backlog, pending }: &Listener) -> String {
 fn connection(c: &Connection) -> String {
     let mut text = format!("  {GOOD}{}{GOOD:#} {} -> {}", plain(&c.tcp_state), c.local, c.remote);
     if let Some(number) = c.qp_num {
-        text += &format!("  qp {number} {}", plain(c.qp_state.as_deref().unwrap_or_default()));
+        text += &format!("  qp {number:#08x} {}", plain(c.qp_state.as_deref().unwrap_or_default()));
     }
     let rtt = c.rtt_us.map_or("unknown".to_owned(), |us| format!("{us} µs"));
     let (cwnd, send, receive) = (c.congestion_window, c.send_window, c.receive_window);
     let (sent, received, again) = (c.bytes_sent, c.bytes_received, c.retransmissions);
     let is_own = c.transport == Transport::Own;
     let rows = [
+        ("stall", c.stalled_for_ms.map(stall)),
         ("mpa", c.mpa.as_ref().map(Mpa::to_string)),
         ("via", Some(transport(c))),
         ("path", c.path.as_ref().map(path).or(is_own.then(|| "none".to_owned()))),
@@ -92,6 +98,15 @@ fn connection(c: &Connection) -> String {
     text + "\n"
 }
 
+fn stall(milliseconds: u64) -> String {
+    let time = seconds(milliseconds);
+    format!("{CAUTION}the peer's message has waited {time} for a receive to be posted{CAUTION:#}")
+}
+
+fn seconds(milliseconds: u64) -> String {
+    format!("{:.1} s", Duration::from_millis(milliseconds).as_secs_f64())
+}
+
 fn transport(c: &Connection) -> String {
     let reason = c.transport_reason.as_ref().map(|reason| format!(", since {}", plain(reason)));
     format!("{} transport{}", c.transport, reason.unwrap_or_default())
@@ -102,8 +117,7 @@ fn path(Path { interface, next_hop, source_mac, next_hop_mac, mtu }: &Path) -> S
 }
 
 fn changes(count: u64, last: &DstChange) -> String {
-    let seconds = Duration::from_millis(last.age_ms).as_secs_f64();
-    format!("change {count} was {seconds:.1} s ago: {}", plain(&last.cause))
+    format!("change {count} was {} ago: {}", seconds(last.age_ms), plain(&last.cause))
 }
 
 /// Another user's process must not be able to steer root's terminal.

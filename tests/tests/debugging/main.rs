@@ -1,0 +1,5 @@
+//! What uwarp offers to someone who tests or debugs a program, on both transports.
+
+mod log;
+mod status;
+mod support;
