@@ -5,6 +5,7 @@
 mod demo;
 mod doctor;
 mod env;
+mod fault;
 mod help;
 mod install;
 mod programs;
@@ -37,6 +38,8 @@ enum Command {
     Env(env::Args),
     /// Show the connections, objects and counters of every uwarp process in this network namespace
     Status(status::Args),
+    /// Inject faults into a running process, as UWARP_FAULTS does from its start
+    Fault(fault::Args),
     /// Print the interface, next hop and MACs that a connection would use
     Route(route::Args),
     /// Check that this machine can run uwarp, and say how to mend what cannot
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Env(args) => env::run(&args),
         Command::Status(args) => status::run(&args),
+        Command::Fault(args) => fault::run(&args),
         Command::Doctor => doctor::run(),
         Command::Demo => demo::run(),
         Command::Install(args) => install::run(&args),

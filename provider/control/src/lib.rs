@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod faults;
 mod settings;
 pub mod status;
 mod transport;

@@ -11,6 +11,10 @@ macro_rules! named {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
         }
 
+        impl $type {
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
         impl fmt::Display for $type {
             fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
                 out.write_str(match self { $(Self::$variant => $name,)* })

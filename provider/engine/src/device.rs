@@ -3,15 +3,16 @@
 use std::fmt::Display;
 use std::sync::{Arc, Once};
 
-use control::{Adapter, Fallback, Settings, Transport};
+use control::faults::FailedCall;
+use control::{Adapter, Fallback, Settings, Transport, Verb};
 use crossbeam::atomic::AtomicCell;
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
-use crate::logger;
 use crate::runtime::{
     FrameWatch, Hold, Network, Runtime, STARTING, Slot, Surroundings, process, sanitizer,
 };
+use crate::{faults, logger};
 
 /// The latest device. Each is leaked, since a disowned one's descriptors are no longer its to close.
 static CURRENT: AtomicCell<Option<&'static Device>> = AtomicCell::new(None);
@@ -48,7 +49,7 @@ impl Device {
             return Ok(device);
         }
         let settings = Settings::from_env().map_err(|error| refuse(error, Errno::INVAL))?;
-        logger::start(&settings);
+        start_diagnostics(&settings);
         let wants_own = settings.transport == Some(Transport::Own);
         if wants_own && Fallback::of_process(settings.transport) == Some(Fallback::Privilege) {
             return Err(refuse(control::NEEDS_CAP_NET_RAW, Errno::PERM));
@@ -59,11 +60,17 @@ impl Device {
         Ok(device)
     }
 
-    /// Starts the log ahead of the first call that needs the device, which reports any bad setting.
+    /// Starts the log and any faults ahead of the first call that needs the device, which reports any bad setting.
     pub fn start_diagnostics() {
         if let Ok(settings) = Settings::from_env() {
-            logger::start(&settings);
+            start_diagnostics(&settings);
         }
+    }
+
+    /// Counts a call of `verb`, and says whether an injected fault is to fail it.
+    #[inline(always)]
+    pub fn injected_failure(verb: Verb) -> Option<FailedCall> {
+        faults::plan()?.next_call(verb)
     }
 
     /// Tells the user, whatever the log's level, of something that only we know.
@@ -146,6 +153,11 @@ impl Device {
     pub fn watch(&self) -> Option<FrameWatch<'_>> {
         self.slot.watch()
     }
+}
+
+fn start_diagnostics(settings: &Settings) {
+    logger::start(settings);
+    faults::start(&settings.faults);
 }
 
 /// The program is about to fail with a bare errno, for a reason that only we know.

@@ -15,8 +15,9 @@
 //! 4. One connection.
 //! 5. The key table, then a work queue, then a completion queue.
 //!
-//! Every other lock, such as that of the timers, is a leaf: none is taken while it is held. The one
-//! exception is the lock for starting and forking, which comes before all of these.
+//! Every other lock, such as that of the timers, is a leaf: none is taken while it is held. The
+//! exceptions are the lock for starting and forking, which comes before all of these, and that of the
+//! delayed frames, which comes after them and before the leaves.
 
 #![deny(unsafe_code)]
 
@@ -26,6 +27,7 @@ mod connection;
 mod device;
 mod endpoint;
 mod error;
+mod faults;
 mod ids;
 pub mod limits;
 mod logger;

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each module may name only those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "limits",
     "ids",
     "random",
     "logger",
+    "faults",
     "error",
     "sync",
     "address",

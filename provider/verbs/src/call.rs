@@ -1,13 +1,15 @@
-//! One call of a verb: its line in the log, and its result in the form that C expects.
+//! One call of a verb: its line in the log, any injected failure, and its result in the form that C expects.
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::fmt::{self, Display, Formatter};
 
 use control::Verb;
+use control::faults::FailedCall;
+use engine::Device;
 use log::Level;
 
-use crate::boundary::{Errno, Result, guard, take_reason};
+use crate::boundary::{Errno, Result, guard, refusal, take_reason};
 
 /// Describes a call by its verb and a format of its arguments. Those are read only for a line of
 /// the log: before the call, or after one that has failed.
@@ -28,6 +30,19 @@ pub(crate) struct Call<A> {
 
 thread_local! {
     static RESULT: Cell<Option<String>> = const { Cell::new(None) };
+    static IS_SPARED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs verbs that we call ourselves, which no injected fault may fail.
+pub(crate) fn spared(work: impl FnOnce()) {
+    IS_SPARED.set(true);
+    work();
+    IS_SPARED.set(false);
+}
+
+#[cold]
+fn injected(fault: FailedCall) -> Option<Errno> {
+    (!IS_SPARED.get()).then(|| refusal(fault.errno as c_int, format_args!("injected by {fault}")))
 }
 
 /// Gives the trace the result of the call that is under way.
@@ -55,7 +70,10 @@ impl<A: Fn(&mut Formatter<'_>) -> fmt::Result> Call<A> {
             let arguments = fmt::from_fn(&self.arguments);
             let line =
                 (log::max_level() >= Level::Info).then(|| Line::begin(self.verb, &arguments));
-            let result = body();
+            let result = match Device::injected_failure(self.verb).and_then(injected) {
+                Some(errno) => Err(errno),
+                None => body(),
+            };
             if let Some(line) = line {
                 line.end(&arguments, result.as_ref().err().copied());
             }

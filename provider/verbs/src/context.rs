@@ -10,6 +10,7 @@ use descriptors::Inode;
 
 use crate::abi::device::ibv_context;
 use crate::boundary::{Errno, Result};
+use crate::call::spared;
 use crate::events::{self, EventQueue, Format, Source};
 use crate::process::PerProcess;
 
@@ -97,9 +98,7 @@ impl Context {
             .for_each(|queue| queue.abandon());
         let mut objects: Vec<_> = objects.into_values().collect();
         objects.sort_by_key(|(kind, _)| *kind);
-        for (_, destroy) in objects {
-            destroy();
-        }
+        spared(|| objects.into_iter().for_each(|(_, destroy)| _ = destroy()));
     }
 
     /// Makes the source of a new object's asynchronous events.

@@ -1,5 +1,6 @@
 //! What uwarp offers to someone who tests or debugs a program, on both transports.
 
+mod faults;
 mod log;
 mod status;
 mod support;

@@ -1,5 +1,6 @@
 //! `uwarp doctor`: checks what uwarp needs of a machine, and gives a remedy for each fault.
 
+mod faults;
 mod firewall;
 mod interfaces;
 mod system;
@@ -58,6 +59,7 @@ pub(crate) fn run() -> Result<ExitCode> {
     let wanted = Settings::from_env().ok().and_then(|settings| settings.transport);
     let fallback = transport::fallback(wanted);
     show("privilege", vec![transport::privilege(wanted, fallback)])?;
+    show("faults", faults::check(&Settings::from_env().unwrap_or_default().faults, fallback))?;
     show("rdma-core", vec![system::rdma_core()])?;
     show("kernel", vec![system::kernel()])?;
     show("interface", interfaces::check(wanted))?;
@@ -121,6 +123,7 @@ fn transfer() -> Finding {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let pings = Pings { port, ..Pings::to(Ipv4Addr::LOCALHOST) };
         let uwarp = Uwarp::at(std::env::current_exe()?).with("UWARP_ALLOW", "127.0.0.1");
+        let uwarp = uwarp.with("UWARP_FAULTS", "none");
         pings.run(&uwarp, &Host::here(), &Host::here()).map(|()| pings.count)
     };
     match attempt() {

@@ -13,7 +13,7 @@ use control::status::{self, Connection, DstChange, Listener, Mpa, Path, Report};
 
 use crate::style::{self, CAUTION, GOOD, STRONG};
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(2);
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -60,6 +60,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 fn process(report: &Report) -> String {
     let name = fs::read_to_string(format!("/proc/{}/comm", report.pid)).unwrap_or_default();
     let title = format!("{STRONG}pid {} {}{STRONG:#}\n", report.pid, plain(name.trim()));
+    let faults =
+        report.faults.iter().map(|it| format!("  {CAUTION}faults   {}{CAUTION:#}\n", plain(it)));
+    let title = faults.fold(title, |title, line| title + &line);
     let listeners = report.listeners.iter().map(listener);
     let connections = report.connections.iter().map(connection);
     let objects = report.objects.iter().map(objects::describe);
@@ -121,6 +124,6 @@ fn changes(count: u64, last: &DstChange) -> String {
 }
 
 /// Another user's process must not be able to steer root's terminal.
-fn plain(text: &str) -> String {
+pub(crate) fn plain(text: &str) -> String {
     text.replace(char::is_control, "?")
 }

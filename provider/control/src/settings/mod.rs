@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use log::LevelFilter;
 
 use crate::Transport;
+use crate::faults::{FaultError, Faults};
 
 const PREFIX: &str = "UWARP_";
 
@@ -50,6 +51,8 @@ pub struct Settings {
     pub adapter: Adapter,
     /// The one TCP to use, unless each connection is to get the one that suits it.
     pub transport: Option<Transport>,
+    /// The faults to inject.
+    pub faults: Faults,
 }
 
 impl Default for Settings {
@@ -66,6 +69,7 @@ impl Default for Settings {
             allow: Vec::new(),
             adapter: Adapter::Iwarp,
             transport: None,
+            faults: Faults::default(),
         }
     }
 }
@@ -185,6 +189,17 @@ pub const SETTINGS: &[Setting] = &[
         help: "Whose TCP carries connections; auto takes the kernel's where our own cannot serve",
         apply: Apply::Word(|settings, text| {
             values::transport(text).map(|only| settings.transport = only)
+        }),
+    },
+    Setting {
+        name: "UWARP_FAULTS",
+        values: "none, or a list such as seed=7,loss=1%,delay=2ms,reset-after=1000,fail=reg_mr@3",
+        default: "none",
+        help: "The faults to inject, for testing a program",
+        apply: Apply::Exact(|settings, value| {
+            let faults = value.to_string_lossy().parse();
+            settings.faults = faults.map_err(|error: FaultError| error.to_string())?;
+            Ok(())
         }),
     },
 ];

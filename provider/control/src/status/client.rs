@@ -48,28 +48,40 @@ pub enum QueryError {
 /// All are asked at once, so the call takes at most `timeout` however many are stuck.
 pub fn query_all(timeout: Duration) -> io::Result<Vec<Answer>> {
     let deadline = Instant::now() + timeout;
-    let table = fs::read("/proc/thread-self/net/unix")?;
-    let table = String::from_utf8_lossy(&table);
-    let asked: Vec<_> = sockets(&table).into_iter().map(|(pid, name)| (pid, ask(name))).collect();
+    let asked: Vec<_> = sockets()?.into_iter().map(|(pid, name)| (pid, ask(&name))).collect();
     let answers = asked.into_iter().filter_map(|(pid, socket)| {
-        let report = match socket {
-            Ok(socket) => receive(&socket, deadline).transpose()?,
-            Err(Errno::CONNREFUSED) => return None,
-            Err(Errno::AGAIN) => Err(QueryError::Silent),
-            Err(errno) => Err(io::Error::from(errno).into()),
-        };
-        Some(Answer { pid, report })
+        Some(Answer { pid, report: answer(socket, deadline).transpose()? })
     });
     Ok(answers.collect())
 }
 
-fn sockets(table: &str) -> BTreeSet<(u32, &str)> {
+/// Asks the process that has the socket `name`, unless it has exited.
+pub(super) fn query(name: &str, timeout: Duration) -> Result<Option<Report>, QueryError> {
+    answer(ask(name), Instant::now() + timeout)
+}
+
+fn answer(
+    socket: rustix::io::Result<OwnedFd>,
+    deadline: Instant,
+) -> Result<Option<Report>, QueryError> {
+    match socket {
+        Ok(socket) => receive(&socket, deadline),
+        Err(Errno::CONNREFUSED) => Ok(None),
+        Err(Errno::AGAIN) => Err(QueryError::Silent),
+        Err(errno) => Err(io::Error::from(errno).into()),
+    }
+}
+
+/// The pid and the name of each status socket.
+pub(super) fn sockets() -> io::Result<BTreeSet<(u32, String)>> {
     let parse = |line| {
         let name = str::split_whitespace(line).nth(7)?.strip_prefix('@')?;
         let (pid, _nonce) = name.strip_prefix(SOCKET_PREFIX)?.split_once('/')?;
-        Some((pid.parse().ok()?, name))
+        Some((pid.parse().ok()?, name.to_owned()))
     };
-    table.lines().filter_map(parse).collect()
+    let table = fs::read("/proc/thread-self/net/unix")?;
+    let table = String::from_utf8_lossy(&table);
+    Ok(table.lines().filter_map(parse).collect())
 }
 
 fn ask(name: &str) -> rustix::io::Result<OwnedFd> {

@@ -6,11 +6,13 @@
 
 mod client;
 mod objects;
+mod orders;
 mod report;
 mod server;
 
 pub use client::{Answer, QueryError, query_all};
 pub use objects::{CompletionQueue, Domain, Objects, QueuePair, SharedReceiveQueue};
+pub use orders::{Order, OrderError, give_order};
 pub use report::{Connection, Counters, DstChange, Listener, Mpa, Path, Report};
 pub use server::Server;
 

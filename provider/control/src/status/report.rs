@@ -22,6 +22,8 @@ pub struct Report {
     pub objects: Option<Objects>,
     /// Its totals, likewise.
     pub counters: Option<Counters>,
+    /// The list of faults that it injects, if there are any.
+    pub faults: Option<String>,
 }
 
 /// Totals since the process's network started, with the objects that have gone.

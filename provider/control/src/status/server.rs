@@ -10,8 +10,10 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::process::{RawUid, geteuid};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::orders::{Inbox, Order};
 use super::{Report, SOCKET_PREFIX};
 
 /// Bounds the work of one call, so that a flood of clients cannot hold up the engine.
@@ -21,6 +23,7 @@ const CLIENTS_PER_CALL: usize = 16;
 #[derive(Debug)]
 pub struct Server {
     listener: UnixListener,
+    orders: Inbox,
 }
 
 impl Server {
@@ -30,9 +33,20 @@ impl Server {
         let mut nonce = [0; 4];
         getrandom(&mut nonce, GetRandomFlags::empty())?;
         let name = format!("{SOCKET_PREFIX}{}/{:x}", std::process::id(), u32::from_ne_bytes(nonce));
-        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener: descriptors::set_aside(listener) })
+        let listener = descriptors::set_aside(listener);
+        Ok(Self { listener, orders: Inbox::bind_beside(&name)? })
+    }
+
+    /// The orders of `uwarp fault`. Carry them out just before making a report.
+    pub fn take_orders(&self) -> Vec<Order> {
+        self.orders.take()
+    }
+
+    /// Its sockets, for a forked child to close.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.listener.as_fd(), self.orders.as_fd()]
     }
 
     /// Answers waiting clients of the same user or root, and never blocks.
@@ -71,8 +85,12 @@ impl AsFd for Server {
 }
 
 fn may_ask(client: &UnixStream) -> bool {
-    socket_peercred(client)
-        .is_ok_and(|peer| peer.uid.is_root() || peer.uid == rustix::process::geteuid())
+    socket_peercred(client).is_ok_and(|peer| is_trusted(peer.uid.as_raw()))
+}
+
+/// Whether a user is root, or the process's own.
+pub(super) fn is_trusted(uid: RawUid) -> bool {
+    uid == 0 || uid == geteuid().as_raw()
 }
 
 fn pass(file: &File, client: &UnixStream) -> rustix::io::Result<usize> {

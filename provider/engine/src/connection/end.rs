@@ -26,6 +26,8 @@ pub(crate) enum End {
     NoReceive,
     /// A panic interrupted work on the connection, so its state cannot be trusted.
     Panicked,
+    /// The user asked for a reset.
+    Injected,
 }
 
 impl End {
@@ -67,7 +69,9 @@ impl End {
             Self::Handshake(_) | Self::Terminated(_) | Self::NoReceive => {
                 CmEvent::ConnectError { errno: libc::EPROTO }
             }
-            Self::Local | Self::Panicked => CmEvent::ConnectError { errno: libc::ECONNABORTED },
+            Self::Local | Self::Panicked | Self::Injected => {
+                CmEvent::ConnectError { errno: libc::ECONNABORTED }
+            }
         })
     }
 }
@@ -86,6 +90,7 @@ impl fmt::Display for End {
             Self::Terminated(failure) => failure.fmt(out),
             Self::NoReceive => out.write_str("no receive was posted within the peer's RNR retries"),
             Self::Panicked => out.write_str("reset after an internal error"),
+            Self::Injected => out.write_str("reset by an injected fault"),
         }
     }
 }

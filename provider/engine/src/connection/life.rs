@@ -327,6 +327,14 @@ impl Connection {
         self.advance(now);
     }
 
+    /// Resets the connection as an injected fault, if it is established.
+    pub(crate) fn inject_reset(&mut self, host: &mut impl Host, now: Instant) {
+        if self.is_connected() {
+            self.session.abort(End::Injected, host, now);
+            self.advance(now);
+        }
+    }
+
     /// Resets the connection after a panic, and flushes the stream if that can still be done.
     pub(crate) fn abandon(&mut self, host: &mut impl Host, now: Instant) {
         let flush = std::panic::AssertUnwindSafe(|| self.session.abort(End::Panicked, host, now));
@@ -412,6 +420,12 @@ impl Connection {
     pub(crate) fn read_socket(&mut self, buffer: &mut [u8], host: &mut impl Host, now: Instant) {
         self.socket_acks.read(&mut self.session, &mut self.acks, buffer, host, now);
         self.advance(now);
+    }
+
+    /// Whether it has bytes for its kernel socket, framed or not.
+    pub(crate) fn has_output(&self) -> bool {
+        self.session.carrier.copied() < self.session.send_buffer.end()
+            || self.session.stream().is_some_and(Stream::has_work)
     }
 
     /// Writes a batch to its kernel socket, and says whether it could write more.

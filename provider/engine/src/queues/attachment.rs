@@ -4,11 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use clock::Instant;
-use iwarp::Stream;
+use iwarp::{Status, Stream};
 
 use super::event::Event;
 use super::pair::{Contact, Queues};
 use super::reliability::Reliability;
+use crate::faults::Plan;
+use crate::ids::Serial;
 
 /// How a connection came to its queue pair.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,11 +23,20 @@ pub(crate) enum Bond {
     FarEnd,
 }
 
+/// Why the stream must end as soon as its present step is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Doom {
+    /// A completion was lost.
+    Overrun,
+    InjectedReset,
+}
+
 pub(crate) struct Attachment {
     pub(crate) queues: Arc<Queues>,
     pub(super) bond: Bond,
-    /// A completion was lost, so the stream must fail.
-    pub(crate) overran: bool,
+    pub(crate) doom: Option<Doom>,
+    /// The messages that have completed under a plan of faults.
+    messages: Option<(Serial, u64)>,
     /// The stream has carried a request, in either direction.
     pub(super) used: Cell<bool>,
     /// A request has failed, as opposed to being flushed.
@@ -34,12 +45,29 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     pub(crate) fn new(queues: Arc<Queues>, bond: Bond) -> Self {
-        Self { queues, bond, overran: false, used: Cell::new(false), failed: false }
+        Self { queues, bond, doom: None, messages: None, used: Cell::new(false), failed: false }
     }
 
     #[inline]
     pub(super) fn reliability(&self) -> Reliability {
         if self.bond == Bond::Managed { Reliability::IWARP } else { self.queues.reliability() }
+    }
+
+    /// Counts a message toward `reset-after`. Any that follow the last in one step are flushed, so
+    /// that the count is exact.
+    #[cold]
+    pub(super) fn count_message(&mut self, plan: &Plan, status: Status) -> Status {
+        let Some(limit) = plan.faults.reset_after.filter(|_| status == Status::Success) else {
+            return status;
+        };
+        let earlier = self.messages.filter(|(serial, _)| *serial == plan.serial);
+        let count = earlier.map_or(0, |(_, count)| count) + 1;
+        self.messages = Some((plan.serial, count));
+        if count == limit.get() {
+            self.queues.diagnosis.note(format_args!("injected by reset-after={limit}"));
+            self.doom.get_or_insert(Doom::InjectedReset);
+        }
+        if count > limit.get() { Status::Flushed } else { status }
     }
 
     /// Hands the waiting requests to `stream`, if they are for it.

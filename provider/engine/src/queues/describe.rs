@@ -8,7 +8,7 @@ use iwarp::Status;
 use super::work::{Completed, Completion, Operation, Payload, Remote, SendRequest, Sge};
 use crate::memory::Binding;
 
-pub(super) const ERRORS: [(Status, WcError); 10] = [
+const ERRORS: [(Status, WcError); 10] = [
     (Status::Flushed, WcError::WrFlush),
     (Status::LocalLength, WcError::LocLen),
     (Status::LocalProtection, WcError::LocProt),
@@ -23,6 +23,10 @@ pub(super) const ERRORS: [(Status, WcError); 10] = [
 
 pub(super) fn error_of(status: Status) -> Option<WcError> {
     ERRORS.iter().find(|(known, _)| *known == status).map(|(_, error)| *error)
+}
+
+pub(crate) fn status_of(error: WcError) -> Status {
+    ERRORS.iter().find(|(_, known)| *known == error).map_or(Status::Flushed, |(status, _)| *status)
 }
 
 /// Immediate data as the program would read it after `ntohl`.

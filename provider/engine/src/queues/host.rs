@@ -8,12 +8,15 @@ use std::time::Duration;
 use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Status, Writer};
 use volatile::Volatile;
 
-use super::attachment::{Attachment, Bond};
+use super::attachment::{Attachment, Bond, Doom};
 use super::cq::CompletionQueue;
+use super::describe::status_of;
 use super::pair::Queues;
 use super::reliability::Reliability;
+use super::send::Local;
 use super::translate;
 use super::work::{Completion, Operation, WorkId};
+use crate::faults;
 use crate::ids::ConnectionId;
 use crate::memory::{Access, Accessor, Attempt, Binding, Key, Regions};
 use crate::sync::RwLock;
@@ -125,6 +128,15 @@ impl<'a> Host<'a> {
         iwarp::Host::explain(self, format_args!("{operation} is refused: {remedy}"));
     }
 
+    /// The status that a message completes with, given any injected reset.
+    #[inline]
+    fn count_message(&mut self, status: Status) -> Status {
+        match (faults::plan(), &mut self.attachment) {
+            (Some(plan), Some(attachment)) => attachment.count_message(plan, status),
+            _ => status,
+        }
+    }
+
     #[inline]
     fn complete(
         &mut self,
@@ -134,8 +146,9 @@ impl<'a> Host<'a> {
         if let Some(attachment) = &mut self.attachment {
             let (cq, completion) = entry(&attachment.queues);
             attachment.failed |= completion.status != Status::Success;
-            attachment.overran |=
-                cq.push(completion, solicited, &attachment.queues.diagnosis).is_err();
+            if cq.push(completion, solicited, &attachment.queues.diagnosis).is_err() {
+                attachment.doom = Some(Doom::Overrun);
+            }
         }
     }
 }
@@ -190,7 +203,14 @@ impl iwarp::Host for Host<'_> {
     }
 
     fn execute(&mut self, _: u64) -> Result<(), Status> {
-        let operation = self.queues().and_then(|queues| queues.sends.next_local());
+        let operation = match self.queues().and_then(|queues| queues.sends.next_local()) {
+            Some(Local::Fail(fault)) => {
+                self.explain(format_args!("injected by {fault}"));
+                return Err(status_of(fault.status));
+            }
+            Some(Local::Window(operation)) => Some(operation),
+            None => None,
+        };
         let done = self.memory().and_then(|(regions, accessor)| match operation {
             Some(Operation::Bind(binding)) => regions.bind(accessor, &binding),
             Some(Operation::Invalidate(key)) => regions.invalidate(accessor, key, false),
@@ -210,6 +230,7 @@ impl iwarp::Host for Host<'_> {
     #[inline]
     fn complete_receive(&mut self, done: ReceiveCompletion) {
         let ReceiveCompletion { id, arrival, length, solicited, status } = done;
+        let status = self.count_message(status);
         let (id, kind) = (WorkId(id), translate::received(arrival));
         self.complete(solicited, |queues| {
             queues.heard.note_message();
@@ -240,7 +261,8 @@ impl iwarp::Host for Host<'_> {
     }
 
     #[inline]
-    fn complete_send(&mut self, done: SendCompletion) {
+    fn complete_send(&mut self, mut done: SendCompletion) {
+        done.status = self.count_message(done.status);
         let SendCompletion { id, kind, signalled, length, status } = done;
         if let Some(queues) = self.queues() {
             queues.sends.complete_one();

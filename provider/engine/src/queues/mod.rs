@@ -19,12 +19,13 @@ mod translate;
 mod window;
 mod work;
 
-pub(crate) use attachment::{Attachment, Bond};
+pub(crate) use attachment::{Attachment, Bond, Doom};
 pub(crate) use bursts::Poller;
 pub(crate) use counters::ErrorCounts;
 pub use cq::Arm;
 pub(crate) use cq::CompletionQueue;
 pub(crate) use datagram::{Grh, Outcome};
+pub(crate) use describe::status_of;
 pub use event::{Event, Observer};
 pub(crate) use host::Host;
 pub use iwarp::Status;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use clock::Instant;
+use control::faults::FailedRequest;
 use iwarp::{Status, WorkRequest};
 
 use super::bursts::Poller;
@@ -14,6 +15,7 @@ use super::diagnosis::Diagnosis;
 use super::translate;
 use super::work::{Capacity, Completed, Completion, Operation, SendFlags, SendRequest, WorkId};
 use crate::error::{Error, Result, require};
+use crate::faults::{self, Plan};
 use crate::ids::QpNumber;
 use crate::logger::explain;
 use crate::sync::Mutex;
@@ -45,11 +47,18 @@ struct State {
     held_back: Vec<(WorkId, Completed, Status)>,
     /// The peer has no Send with immediate data.
     refuses_immediates: bool,
-    /// The arguments of the binds and invalidations that have yet to be carried out, in order.
-    local: VecDeque<Operation>,
+    /// The requests that send nothing and have yet to be carried out, in order.
+    local: VecDeque<Local>,
     /// Requests that have been queued, counted like `completed`.
     posted: usize,
     cork: Cork,
+}
+
+/// What a request that sends nothing is to do.
+pub(super) enum Local {
+    /// A bind or an invalidation.
+    Window(Operation),
+    Fail(FailedRequest),
 }
 
 /// What becomes of a new request.
@@ -112,15 +121,28 @@ impl SendQueue<'_> {
         if self.state.mode != Mode::Queue {
             return self.flush(request);
         }
+        if let Some(fault) = faults::plan().and_then(Plan::next_request) {
+            self.push_failing(request, fault);
+            return Ok(());
+        }
         let signalled = self.queue.signal_all || request.flags.contains(SendFlags::SIGNALED);
         self.signalled |= signalled;
         self.bytes += request.payload.length();
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
-            self.state.local.push_back(request.operation);
+            self.state.local.push_back(Local::Window(request.operation));
         }
         translate::enqueue(request, signalled, &mut self.state.waiting);
         self.state.posted = self.state.posted.wrapping_add(1);
         Ok(())
+    }
+
+    /// It fails in its turn, as a request with a bad key does.
+    #[cold]
+    fn push_failing(&mut self, request: &SendRequest<'_>, fault: FailedRequest) {
+        self.signalled = true;
+        self.state.local.push_back(Local::Fail(fault));
+        self.state.waiting.push_back(translate::failing(request));
+        self.state.posted = self.state.posted.wrapping_add(1);
     }
 
     #[inline]
@@ -206,8 +228,7 @@ impl Sends {
         state.posted.wrapping_sub(self.completed.load(Ordering::Acquire)) + state.held_back.len()
     }
 
-    /// The arguments of the next bind or invalidation.
-    pub(super) fn next_local(&self) -> Option<Operation> {
+    pub(super) fn next_local(&self) -> Option<Local> {
         self.state.lock().local.pop_front()
     }
 

@@ -15,6 +15,29 @@ use crate::memory::Key;
 /// The tokens of requests that send nothing. Their arguments wait in a queue of their own.
 const BIND: u64 = 0;
 const INVALIDATE: u64 = 1;
+/// From here on a token stands in for a request that is to fail, whose kind is in `KINDS`.
+const FAILING: u64 = 2;
+const KINDS: [Completed; 7] = [
+    Completed::Send,
+    Completed::Write,
+    Completed::Read,
+    Completed::FetchAdd,
+    Completed::CompareSwap,
+    Completed::Bind,
+    Completed::Invalidate,
+];
+
+/// A request that takes the place of one that is to fail, and sends nothing.
+pub(super) fn failing(request: &SendRequest<'_>) -> WorkRequest {
+    let kind = KINDS.iter().position(|&kind| kind == (&request.operation).into());
+    WorkRequest {
+        id: request.id.0,
+        operation: iwarp::Operation::Local(FAILING + kind.unwrap_or(0) as u64),
+        payload: iwarp::Payload::default(),
+        signalled: true,
+        fence: false,
+    }
+}
 
 #[inline]
 fn sge(sge: &Sge) -> iwarp::Sge {
@@ -144,7 +167,8 @@ pub(super) fn sent(kind: Kind) -> Completed {
         Kind::FetchAdd => Completed::FetchAdd,
         Kind::CompareSwap => Completed::CompareSwap,
         Kind::Local(BIND) => Completed::Bind,
-        Kind::Local(_) => Completed::Invalidate,
+        Kind::Local(INVALIDATE) => Completed::Invalidate,
+        Kind::Local(token) => KINDS[(token - FAILING) as usize],
     }
 }
 

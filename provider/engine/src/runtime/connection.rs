@@ -13,13 +13,15 @@ use tcp_offload::port::Via;
 use tcp_offload::{Packet, Transmit, parse};
 
 use super::data_path::DataPath;
+use super::impairment::{self, WriteDelay};
 use super::inbox::Inbox;
 use super::scheduler::Timeout;
 use crate::connection::{CmEvent, Connection, Event, Notification, Occasion, Parameters};
 use crate::endpoint::Timer;
+use crate::faults::{self, Plan};
 use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
 use crate::logger::explain;
-use crate::queues::{Attachment, Host};
+use crate::queues::{Attachment, Doom, Host};
 use crate::sync::Mutex;
 
 /// Frames that one connection sends before the others, and arriving ACKs, get their turn.
@@ -51,6 +53,7 @@ pub(super) struct State {
     timer: Option<Timer>,
     /// It is among those that wait for room in the port.
     pub(super) blocked: bool,
+    write_delay: WriteDelay,
 }
 
 /// What a flush leaves to do once the connection is unlocked.
@@ -80,8 +83,8 @@ impl SharedConnection {
         owner: Option<Owner>,
     ) -> Self {
         attachment.as_ref().inspect(|attachment| attachment.queues.connecting());
-        let state =
-            State { connection, attachment, owner, request: None, timer: None, blocked: false };
+        let (request, timer, blocked, write_delay) = Default::default();
+        let state = State { connection, attachment, owner, request, timer, blocked, write_delay };
         let (inbox, pollers, scheduled, backlogged) = Default::default();
         Self { id, inbox, pollers, scheduled, backlogged, state: Mutex::new(state) }
     }
@@ -152,8 +155,11 @@ impl Locked<'_> {
         call: impl FnOnce(&mut Connection, &mut Host<'_>) -> T,
     ) -> T {
         let outcome = self.with_host(call);
-        if self.state.attachment.as_ref().is_some_and(|attachment| attachment.overran) {
-            self.with_host(|connection, host| connection.fail(host, now));
+        if let Some(doom) = self.state.attachment.as_ref().and_then(|attachment| attachment.doom) {
+            self.with_host(|connection, host| match doom {
+                Doom::Overrun => connection.fail(host, now),
+                Doom::InjectedReset => connection.inject_reset(host, now),
+            });
         }
         while let Some(event) = self.state.connection.poll_event() {
             self.handle_event(event);
@@ -284,11 +290,35 @@ impl Locked<'_> {
 
     #[inline(never)]
     fn write_socket(&mut self, now: Instant) -> bool {
-        let ended = self.state.connection.has_ended();
+        let State { connection, write_delay, timer, .. } = &mut *self.state;
+        if let Some(until) = faults::plan().and_then(|it| write_delay.hold(it, connection, now)) {
+            let whose = Timeout::Connection(self.shared.id);
+            self.data.scheduler.advance_timer(timer, Some(until), whose);
+            return false;
+        }
+        let ended = connection.has_ended();
         self.data.scheduler.callers.get(ThreadSlot::current()).served(self.shared.id);
         // A completion queue may overrun, which leaves a Terminate to send.
-        self.step(now, |connection, host| connection.write_socket(host, now))
-            || self.state.connection.has_ended() != ended
+        let more = self.step(now, |connection, host| connection.write_socket(host, now))
+            || self.state.connection.has_ended() != ended;
+        if !more {
+            self.state.write_delay = WriteDelay::default();
+        }
+        more
+    }
+
+    /// Says whether an injected fault has taken the frame.
+    #[cold]
+    fn impair(&mut self, plan: &Plan, transmit: &Transmit, via: Via) -> bool {
+        let data = self.data;
+        impairment::takes(data, plan, || {
+            let mut payload = Vec::new();
+            self.with_host(|connection, host| {
+                connection.payload(transmit, host).for_each(|piece| piece.append_to(&mut payload));
+            });
+            let (port, transmit) = (Arc::clone(&data.port), transmit.clone());
+            Box::new(move || _ = port.send(&transmit, &[payload[..].into()], via))
+        })
     }
 
     /// Says whether the port had room.
@@ -303,6 +333,9 @@ impl Locked<'_> {
     fn send_via(&mut self, transmit: &Transmit, via: Via) -> bool {
         if via == Via::Link && self.data.back_pressure.is_full() {
             return false;
+        }
+        if faults::plan().is_some_and(|plan| self.impair(plan, transmit, via)) {
+            return true;
         }
         let port = &*self.data.port;
         let sent = match self.state.connection.whole_payload(transmit) {

@@ -122,6 +122,13 @@ impl Connections {
         self.data.table.all().iter().filter(is_open).count() == 0
     }
 
+    /// Resets every established connection.
+    pub(super) fn inject_resets(&self) {
+        for shared in self.data.table.all() {
+            self.drive(&shared, |connection, host, now| connection.inject_reset(host, now));
+        }
+    }
+
     /// Whether connections wait for the port to be writable.
     pub(super) fn wait_for_room(&self) -> bool {
         self.data.back_pressure.is_full()

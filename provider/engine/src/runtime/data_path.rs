@@ -8,6 +8,7 @@ use control::Settings;
 use tcp_offload::Tuple;
 
 use super::back_pressure::BackPressure;
+use super::impairment::DelayLine;
 use super::read_buffers::ReadBuffers;
 use super::scheduler::Scheduler;
 use crate::endpoint::Demultiplexer;
@@ -26,6 +27,7 @@ pub(super) struct DataPath<C> {
     pub(super) back_pressure: BackPressure<C>,
     pub(super) scheduler: Scheduler<C>,
     pub(super) table: Table<C>,
+    pub(super) delay_line: Mutex<DelayLine>,
     /// How long the connections that have ended were stalled for a receive.
     pub(super) stalled: Mutex<Duration>,
 }

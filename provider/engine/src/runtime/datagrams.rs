@@ -6,14 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::Data;
+use super::impairment::{self, Sending};
 use super::scheduler::Timeout;
 use crate::address::{AddressVector, Destination};
 use crate::endpoint::{DatagramSocket, Timer};
 use crate::error::{Error, Result};
+use crate::faults::{self, Plan};
 use crate::limits;
 use crate::logger::explain;
 use crate::queues::{
     Grh, Operation, Outcome, QpState, Queues, SENDS_FULL, SendFlags, SendRequest, Status, Window,
+    status_of,
 };
 use crate::wire::{DatagramHeader, Mark};
 
@@ -79,7 +82,10 @@ impl Datagrams {
         self.reserve(queues, 1)?;
         let (length, remote) = (request.payload.length(), to.address.remote);
         let (mut packet, mut status) = (None, Status::Success);
-        if length > limits::DATAGRAM {
+        if let Some(fault) = faults::plan().and_then(Plan::next_request) {
+            queues.diagnosis.note(format_args!("injected by {fault}"));
+            status = status_of(fault.status);
+        } else if length > limits::DATAGRAM {
             explain!("a datagram of {length} bytes is dropped: keep to {}", limits::DATAGRAM);
         } else if !data.settings.allows(remote) {
             explain!("datagrams to the GID {remote} are dropped: add that to UWARP_ALLOW");
@@ -112,7 +118,14 @@ impl Datagrams {
                 }
                 let header = DatagramHeader { mark: window.send(), ..next.header };
                 packet[..DatagramHeader::LENGTH].copy_from_slice(&header.to_bytes());
-                transmit(&**socket, next.address, header, packet);
+                let address = next.address;
+                let copy = || -> Sending {
+                    let (socket, packet) = (Arc::clone(socket), packet.clone());
+                    Box::new(move || transmit(&*socket, address, header, &packet))
+                };
+                if !faults::plan().is_some_and(|plan| impairment::takes(data, plan, copy)) {
+                    transmit(&**socket, address, header, packet);
+                }
             }
             data.scheduler.cancel_timer(timer);
             queues.datagram_sent(next.outcome);

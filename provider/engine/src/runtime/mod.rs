@@ -11,6 +11,7 @@ mod connections;
 mod control;
 mod data_path;
 mod datagrams;
+mod impairment;
 mod inbox;
 #[cfg(test)]
 pub(crate) mod inspect;
@@ -19,6 +20,7 @@ mod link;
 mod linux;
 mod listing;
 mod network;
+mod orders;
 mod port_mapper;
 #[allow(unsafe_code)]
 pub(crate) mod process;

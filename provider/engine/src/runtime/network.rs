@@ -14,6 +14,7 @@ use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
+use super::impairment;
 use super::link::Link;
 use super::progress::Caller;
 use super::progress::{Answer, BUSY_POLL, BusyPoll, PerThread, PingPong, WatcherPoll};
@@ -92,6 +93,7 @@ impl Network {
             back_pressure: BackPressure::new(),
             scheduler,
             table,
+            delay_line: Mutex::default(),
             stalled: Mutex::default(),
         });
         let control = ControlPlane::new(Arc::clone(&data), endpoint, profile);
@@ -413,6 +415,7 @@ impl Network {
             Some(Timeout::QueuePair(number)) => {
                 self.queue_pairs.get(number).inspect(|pair| pair.handle_timeout(&self.connections));
             }
+            Some(Timeout::DelayLine) => impairment::release(&self.connections.data, now),
             Some(Timeout::Task(task)) => self.scheduler().run_task(task),
             None => return false,
         }

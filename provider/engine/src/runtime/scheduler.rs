@@ -41,6 +41,8 @@ pub(super) enum Timeout {
     Endpoint,
     /// That of a queue pair which has named its peer.
     QueuePair(QpNumber),
+    /// That of the frames which an injected fault holds back.
+    DelayLine,
     /// The program's, for [`Scheduler::call_soon`].
     Task(fn()),
 }

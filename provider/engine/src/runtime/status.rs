@@ -11,6 +11,7 @@ use super::connection::State;
 use super::inventory::Inventory;
 use super::network::Network;
 use crate::connection::{Route, mpa};
+use crate::faults;
 
 pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
     let (data, control) = (&*network.connections.data, network.control());
@@ -35,7 +36,8 @@ pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
     (counters.stalled_ms, counters.ring_drops) =
         (stalled.as_millis() as u64, data.port.ring_drops());
     let (objects, counters) = (Some(objects), Some(counters));
-    Report { pid: std::process::id(), listeners, connections, objects, counters }
+    let faults = faults::plan().map(|plan| plan.faults.to_string());
+    Report { pid: std::process::id(), listeners, connections, objects, counters, faults }
 }
 
 /// A connection's line, and the interface whose name that still lacks.

@@ -86,12 +86,15 @@ impl Resources {
 
     /// For a forked child to close.
     pub(crate) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        let own = [self.paths.as_fd(), self.wake.as_fd(), self.status.as_fd()];
+        let own = [self.paths.as_fd(), self.wake.as_fd()];
         let sets = [self.sets.data.as_fd(), self.sets.listeners.as_fd()];
-        (own.into_iter().chain(sets).map(|descriptor| descriptor.as_raw_fd()))
-            .chain(self.tripwire.descriptors())
-            .chain(self.uring.get().copied())
-            .chain(self.port.iter().flat_map(|port| port.sender.descriptors()))
+        (own.into_iter()
+            .chain(sets)
+            .chain(self.status.descriptors())
+            .map(|descriptor| descriptor.as_raw_fd()))
+        .chain(self.tripwire.descriptors())
+        .chain(self.uring.get().copied())
+        .chain(self.port.iter().flat_map(|port| port.sender.descriptors()))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::runtime::inventory::Inventory;
 use crate::runtime::network::Network;
 use crate::runtime::scheduler::Platform;
 use crate::runtime::slot::Slot;
-use crate::runtime::{process, status};
+use crate::runtime::{orders, process, status};
 
 /// How long clients are ignored after a failure to accept one, which would only recur.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -121,9 +121,12 @@ impl Thread<'_> {
             network.connections.use_room();
         }
         self.background.work(ready.contains(Sources::PATHS));
+        let report = || {
+            resources.status.take_orders().into_iter().for_each(|it| orders::obey(network, it));
+            status::report(network, inventory)
+        };
         let failed = [
-            ready.contains(Sources::STATUS)
-                && resources.status.serve(|| status::report(network, inventory)).is_err(),
+            ready.contains(Sources::STATUS) && resources.status.serve(report).is_err(),
             ready.contains(Sources::LISTENERS) && network.control().accept_sockets().is_err(),
         ];
         if failed.contains(&true) {
