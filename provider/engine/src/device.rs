@@ -9,6 +9,7 @@ use crossbeam::atomic::AtomicCell;
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
+use crate::runtime::leaks::{self, ObjectKind};
 use crate::runtime::{
     FrameWatch, Hold, Network, Runtime, STARTING, Slot, Surroundings, process, sanitizer,
 };
@@ -105,6 +106,13 @@ impl Device {
     #[inline]
     pub fn unobserved<T>(work: impl FnOnce() -> T) -> T {
         sanitizer::unobserved(work)
+    }
+
+    /// In strict mode, tells the user of the objects that a program leaves on a context it closes.
+    pub fn report_leaks(&self, alive: impl IntoIterator<Item = ObjectKind>) {
+        if self.slot.borrow().is_some_and(|runtime| runtime.settings.strict) {
+            leaks::report("ibv_close_device", alive);
+        }
     }
 
     /// What it reports itself as.

@@ -54,4 +54,5 @@ pub use queues::{
     Reliability, Remote, SendFlags, SendQueue, SendRequest, Sge, SrqAttributes, Status, WorkId,
 };
 pub use runtime::FrameWatch;
+pub use runtime::leaks::ObjectKind;
 pub use verbs::{Ah, Cq, Mr, Mw, Pd, Qp, QpInit, Srq};

@@ -115,6 +115,23 @@ pub trait Host {
     /// Called once for each request, signalled or not, in posting order.
     fn complete_send(&mut self, completion: SendCompletion);
 
+    /// Whether a Send that has found no receive may wait for one. If not, the stream fails, as
+    /// RFC 5041 §7.2 has it.
+    fn may_stall(&self) -> bool {
+        true
+    }
+
+    /// Whether a responder that was promised no RTR may send although the initiator has not, once
+    /// its grace period is over. If not, the stream fails.
+    fn may_speak_first(&self) -> bool {
+        true
+    }
+
+    /// Whether this can be the local buffer of a Read. The stream itself needs only to write to it.
+    fn may_read_into(&self, _sink: &[Sge]) -> bool {
+        true
+    }
+
     /// Hears why a request or a receive is about to fail, where its status leaves that out.
     fn explain(&self, _why: fmt::Arguments<'_>) {}
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use engine::{Destination, QpNumber};
+use engine::{Destination, ObjectKind, QpNumber};
 
 use crate::abi::device::ibv_pd;
 use crate::abi::queues::{Ud, ibv_ah, ibv_ah_attr};
 use crate::boundary::{Result, require};
 use crate::call::call;
-use crate::context::{Context, Kind};
+use crate::context::Context;
 use crate::gids;
 use crate::memory::Pd;
 use crate::object::Object;
@@ -35,7 +35,7 @@ pub(crate) unsafe extern "C" fn create_ah(
             let handle = engine::Ah::new(Pd::get(pd)?, gids::address_vector(&*attr)?);
             let context = (*pd).context;
             let ah = Ah::create(ibv_ah { context, pd, handle: 0 }, handle);
-            Ok(Context::get(context).adopt(Kind::Address, ah, destroy_ah))
+            Ok(Context::get(context).adopt(ObjectKind::Address, ah, destroy_ah))
         })
     }
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use descriptors::Inode;
+use engine::{Device, ObjectKind};
 
 use crate::abi::device::ibv_context;
 use crate::boundary::{Errno, Result};
@@ -28,21 +29,10 @@ struct Owned {
     /// Nobody tells us when a channel is destroyed, so its completion queues keep its state alive.
     channels: HashMap<RawFd, Weak<EventQueue>>,
     /// How to destroy each live object, by its address.
-    objects: HashMap<usize, (Kind, Destructor)>,
+    objects: HashMap<usize, (ObjectKind, Destructor)>,
 }
 
 type Destructor = Box<dyn FnOnce() -> c_int>;
-
-/// The kinds of object. One may depend only on those of a later kind.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    QueuePair,
-    Address,
-    Window,
-    Region,
-    Queue,
-    Domain,
-}
 
 impl Context {
     /// Completes a context that libibverbs has begun.
@@ -74,7 +64,7 @@ impl Context {
     /// Records a new object, and returns it.
     pub(crate) fn adopt<H: 'static>(
         &self,
-        kind: Kind,
+        kind: ObjectKind,
         handle: *mut H,
         destroy: unsafe extern "C" fn(*mut H) -> c_int,
     ) -> *mut H {
@@ -98,6 +88,7 @@ impl Context {
             .for_each(|queue| queue.abandon());
         let mut objects: Vec<_> = objects.into_values().collect();
         objects.sort_by_key(|(kind, _)| *kind);
+        Device::latest().inspect(|it| it.report_leaks(objects.iter().map(|(kind, _)| *kind)));
         spared(|| objects.into_iter().for_each(|(_, destroy)| _ = destroy()));
     }
 

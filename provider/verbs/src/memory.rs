@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use engine::{Access, Device};
+use engine::{Access, Device, ObjectKind};
 
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
@@ -10,7 +10,7 @@ use crate::abi::device::{ibv_context, ibv_mr, ibv_mr_init_attr, ibv_mw, ibv_pd};
 use crate::abi::version::verbs_mr;
 use crate::boundary::{Result, refusal, require, supported};
 use crate::call::call;
-use crate::context::{Context, Kind};
+use crate::context::Context;
 use crate::object::Object;
 
 pub(crate) type Pd = Object<ibv_pd, engine::Pd>;
@@ -28,7 +28,7 @@ pub(crate) unsafe extern "C" fn alloc_pd(context: *mut ibv_context) -> *mut ibv_
     call!(AllocPd).pointer(|| {
         let pd = Pd::create(ibv_pd { context, handle: 0 }, engine::Pd::new(Device::current()?));
         // SAFETY: the verb's contract.
-        Ok(unsafe { Context::get(context) }.adopt(Kind::Domain, pd, dealloc_pd))
+        Ok(unsafe { Context::get(context) }.adopt(ObjectKind::Domain, pd, dealloc_pd))
     })
 }
 
@@ -63,7 +63,7 @@ unsafe fn register(
         let ibv_mr = ibv_mr { handle: key, lkey: key, rkey: key, ..Zeroed::zeroed() };
         let mr = Mr::create(verbs_mr { ibv_mr, mr_type: 0, access: flags }, region);
         // SAFETY: a domain's context outlives it.
-        Ok(unsafe { Context::get((*pd).context) }.adopt(Kind::Region, mr, dereg_mr))
+        Ok(unsafe { Context::get((*pd).context) }.adopt(ObjectKind::Region, mr, dereg_mr))
     })
 }
 
@@ -146,7 +146,7 @@ pub(crate) unsafe extern "C" fn alloc_mw(pd: *mut ibv_pd, r#type: u32) -> *mut i
         let rkey = window.key().0;
         let mw = Mw::create(ibv_mw { context, pd, rkey, handle: rkey, r#type }, window);
         // SAFETY: a domain's context outlives it.
-        Ok(unsafe { Context::get(context) }.adopt(Kind::Window, mw, dealloc_mw))
+        Ok(unsafe { Context::get(context) }.adopt(ObjectKind::Window, mw, dealloc_mw))
     })
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use control::Verb;
+use engine::ObjectKind;
 
 use crate::abi::Zeroed;
 use crate::abi::consts::{IBV_SRQ_LIMIT, IBV_SRQ_MAX_WR};
@@ -12,7 +13,7 @@ use crate::abi::device::ibv_pd;
 use crate::abi::queues::{ibv_recv_wr, ibv_srq, ibv_srq_attr, ibv_srq_init_attr};
 use crate::boundary::require;
 use crate::call::call;
-use crate::context::{Context, Kind};
+use crate::context::Context;
 use crate::events::{Source, acks};
 use crate::memory::Pd;
 use crate::object::Object;
@@ -55,7 +56,7 @@ pub(crate) unsafe extern "C" fn create_srq(
         // libibverbs fills in the C struct.
         let srq = Srq::create(Zeroed::zeroed(), State { queue, events: Arc::clone(&events) });
         events.set_element(srq);
-        Ok(context.adopt(Kind::Queue, srq, destroy_srq))
+        Ok(context.adopt(ObjectKind::SharedReceiveQueue, srq, destroy_srq))
     })
 }
 

@@ -40,18 +40,6 @@ fn the_trace_has_arguments_results_and_completions_and_escapes_the_peers_bytes()
     })
 }
 
-/// The trace of both ends of one of rdma-core's ping-pongs.
-fn trace_of(line: &str) -> Result<String> {
-    let (dir, net) = (public_dir()?, Pair::new()?);
-    let path = dir.path().join("trace");
-    let uwarp = uwarp().with("UWARP_LOG", "trace").with("UWARP_LOG_FILE", &path);
-    let mut server = uwarp.spawn(&net.server, &format!("{line} -p 1001"))?;
-    server.wait_for("its control port", || net.server.tcp_listens_on(1001))?;
-    let client = format!("{line} -p 1001 {}", Pair::SERVER.v4);
-    uwarp.spawn(&net.client, &client)?.succeed_with(&mut server)?;
-    Ok(fs::read_to_string(path)?)
-}
-
 #[test]
 fn the_trace_shows_each_call_of_stock_programs() -> Result<()> {
     let (dir, net) = (public_dir()?, Pair::new()?);
@@ -70,6 +58,7 @@ fn the_trace_shows_each_call_of_stock_programs() -> Result<()> {
     }
     assert_eq!(trace.matches("RDMA_READ succeeded, 4001 bytes").count(), 3);
 
+    let trace_of = |line| ping_pong(&uwarp.clone().with("UWARP_LOG_FILE", "none"), line);
     let line = "ibv_rc_pingpong -g 0 -n 3 -N";
     assert_mentions(&trace_of(line)?, &["qp_state=RTR, ah_attr={dgid=", "ibv_wr_complete(qp"]);
     let line = "ibv_ud_pingpong -g 0 -n 3 -s 100";

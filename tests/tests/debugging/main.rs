@@ -3,4 +3,5 @@
 mod faults;
 mod log;
 mod status;
+mod strict;
 mod support;

@@ -64,3 +64,13 @@ pub(crate) fn report_of(
     waited.with_context(|| format!("{last:#?}"))?;
     last.context("no report")
 }
+
+/// Runs both ends of one of rdma-core's ping-pongs, and returns their standard error.
+pub(crate) fn ping_pong(uwarp: &Uwarp, line: &str) -> Result<String> {
+    let net = Pair::new()?;
+    let mut server = uwarp.spawn(&net.server, &format!("{line} -p 1001"))?;
+    server.wait_for("its control port", || net.server.tcp_listens_on(1001))?;
+    let mut client = uwarp.spawn(&net.client, &format!("{line} -p 1001 {}", Pair::SERVER.v4))?;
+    client.succeed_with(&mut server)?;
+    Ok(server.stderr() + &client.stderr())
+}

@@ -59,7 +59,8 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 
 fn process(report: &Report) -> String {
     let name = fs::read_to_string(format!("/proc/{}/comm", report.pid)).unwrap_or_default();
-    let title = format!("{STRONG}pid {} {}{STRONG:#}\n", report.pid, plain(name.trim()));
+    let mode = if report.strict { "  strict" } else { "" };
+    let title = format!("{STRONG}pid {} {}{STRONG:#}{mode}\n", report.pid, plain(name.trim()));
     let faults =
         report.faults.iter().map(|it| format!("  {CAUTION}faults   {}{CAUTION:#}\n", plain(it)));
     let title = faults.fold(title, |title, line| title + &line);

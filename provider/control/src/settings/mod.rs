@@ -53,6 +53,8 @@ pub struct Settings {
     pub transport: Option<Transport>,
     /// The faults to inject.
     pub faults: Faults,
+    /// Refuse what a NIC would refuse, and report the mistakes that one would hide.
+    pub strict: bool,
 }
 
 impl Default for Settings {
@@ -70,6 +72,7 @@ impl Default for Settings {
             adapter: Adapter::Iwarp,
             transport: None,
             faults: Faults::default(),
+            strict: false,
         }
     }
 }
@@ -201,6 +204,13 @@ pub const SETTINGS: &[Setting] = &[
             settings.faults = faults.map_err(|error: FaultError| error.to_string())?;
             Ok(())
         }),
+    },
+    Setting {
+        name: "UWARP_STRICT",
+        values: "on or off",
+        default: "off",
+        help: "Fail where a NIC would, and report changed send buffers and leaked objects",
+        apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.strict = on)),
     },
 ];
 

@@ -24,6 +24,9 @@ pub struct Report {
     pub counters: Option<Counters>,
     /// The list of faults that it injects, if there are any.
     pub faults: Option<String>,
+    /// It runs under `UWARP_STRICT`.
+    #[serde(default)]
+    pub strict: bool,
 }
 
 /// Totals since the process's network started, with the objects that have gone.

@@ -50,6 +50,11 @@ pub(crate) fn say(message: impl Display) {
     record(message);
 }
 
+/// Reports a mistake that `UWARP_STRICT` has caught. Scripts look for the prefix.
+pub(crate) fn say_strictly(message: impl Display) {
+    say(format_args!("strict: {message}"));
+}
+
 /// Like [`say`], for when standard error may have become one of the program's files.
 pub(crate) fn record(message: impl Display) {
     file::append(&labelled("notice", message));

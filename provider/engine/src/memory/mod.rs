@@ -1,5 +1,6 @@
 //! Registered memory: keys, the checks on them, and the accesses themselves.
 
+mod memlock;
 mod references;
 mod refusal;
 #[allow(unsafe_code)]

@@ -48,6 +48,17 @@ impl Span {
         self.on_demand
     }
 
+    /// The bytes of the whole pages that a NIC would pin for it.
+    pub(super) fn pinned(&self) -> u64 {
+        let (page, start) = (page_size(), self.start.addr());
+        match self.length {
+            length @ 1.. if !self.on_demand => {
+                (start % page + length).next_multiple_of(page) as u64
+            }
+            _ => 0,
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.length
     }
@@ -86,13 +97,17 @@ impl Span {
     }
 }
 
+/// rustix's follows addresses from the kernel that are void under valgrind.
+fn page_size() -> usize {
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// Faults a range in, and says whether it is mapped with the rights.
 #[cold]
 fn populate(start: *mut u8, length: usize, writable: bool) -> io::Result<bool> {
-    // rustix's `page_size` follows addresses from the kernel that are void under valgrind.
-    // SAFETY: the call has no preconditions.
-    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let (page, end) = (start.map_addr(|address| address & !(page_size - 1)), start.addr() + length);
+    let (page, end) =
+        (start.map_addr(|address| address & !(page_size() - 1)), start.addr() + length);
     let advice = if writable { libc::MADV_POPULATE_WRITE } else { libc::MADV_POPULATE_READ };
     // SAFETY: populating changes no byte, and the kernel checks the range.
     if unsafe { libc::madvise(page.cast(), end - page.addr(), advice) } == 0 {

@@ -8,7 +8,7 @@ use iwarp::Fault;
 use volatile::Volatile;
 
 use super::references::Referrers;
-use super::{Access, Binding, Key, PdId, Span};
+use super::{Access, Binding, Key, PdId, Span, memlock};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, QpNumber};
 use crate::limits;
@@ -26,7 +26,11 @@ pub(crate) struct Accessor {
 
 /// Every region and window. Whoever touches memory holds the table's lock for reading.
 #[derive(Default)]
-pub(crate) struct Regions(HashMap<Index, Entry, BuildHasherDefault<Spread>>);
+pub(crate) struct Regions {
+    entries: HashMap<Index, Entry, BuildHasherDefault<Spread>>,
+    /// The bytes that a NIC would have pinned, if `RLIMIT_MEMLOCK` is to limit them.
+    pinned: Option<u64>,
+}
 
 /// A key without its low byte.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -97,6 +101,22 @@ impl Grant {
 }
 
 impl Regions {
+    pub(crate) fn new(obeys_memlock: bool) -> Self {
+        Self { pinned: obeys_memlock.then_some(0), ..Self::default() }
+    }
+
+    /// Counts `more` bytes as pinned in place of `less`, unless that passes the limit.
+    fn pin(&mut self, more: u64, less: u64) -> Result<()> {
+        if let Some(pinned) = &mut self.pinned {
+            let total = *pinned + more - less;
+            if more > less {
+                memlock::admit(total)?;
+            }
+            *pinned = total;
+        }
+        Ok(())
+    }
+
     pub(crate) fn add_region(
         &mut self,
         pd: PdId,
@@ -106,6 +126,7 @@ impl Regions {
         access: Access,
     ) -> Result<Key> {
         let key = self.free_key()?;
+        self.pin(span.pinned(), 0)?;
         let grant = Grant { key, base, length: span.len() as u64, access };
         self.put_region(pd, claim, span, grant);
         Ok(key)
@@ -123,6 +144,8 @@ impl Regions {
         let old = self.removable(key)?.ok_or(Error::Invalid("no such region"))?;
         let grant =
             Grant { key, base: base.unwrap_or(old.grant.base), length: span.len() as u64, access };
+        let freed = old.span.pinned();
+        self.pin(span.pinned(), freed)?;
         self.put_region(pd, claim, span, grant);
         Ok(())
     }
@@ -131,24 +154,24 @@ impl Regions {
         let key = grant.key;
         let (windows, referrers) = (Users::default(), Some(Referrers::default()));
         let object = Object::Region(Region { grant, span, windows, referrers });
-        self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
+        self.entries.insert(Index::of(key), Entry { pd, object, _claim: claim });
     }
 
     pub(crate) fn add_window(&mut self, pd: PdId, claim: Use) -> Result<Key> {
         let key = self.free_key()?;
         let object = Object::Window(Mutex::new(None));
-        self.0.insert(Index::of(key), Entry { pd, object, _claim: claim });
+        self.entries.insert(Index::of(key), Entry { pd, object, _claim: claim });
         Ok(key)
     }
 
     /// Random throughout, so that a peer can neither guess a key nor expect an old one back.
     fn free_key(&self) -> Result<Key> {
-        if self.0.len() >= limits::KEYS {
+        if self.entries.len() >= limits::KEYS {
             return Err(Error::Full("the process has as many keys as the device allows"));
         }
         loop {
             let key = Key(u32::from_ne_bytes(random()?));
-            if Index::of(key) != Index(0) && !self.0.contains_key(&Index::of(key)) {
+            if Index::of(key) != Index(0) && !self.entries.contains_key(&Index::of(key)) {
                 return Ok(key);
             }
         }
@@ -163,7 +186,8 @@ impl Regions {
 
     /// The region, if the key is a region's. It is an error if that may not be removed.
     fn removable(&mut self, key: Key) -> Result<Option<&mut Region>> {
-        let Some(Entry { object: Object::Region(region), .. }) = self.0.get_mut(&Index::of(key))
+        let Some(Entry { object: Object::Region(region), .. }) =
+            self.entries.get_mut(&Index::of(key))
         else {
             return Ok(None);
         };
@@ -174,13 +198,14 @@ impl Regions {
     }
 
     pub(crate) fn remove(&mut self, key: Key) -> Result<()> {
-        self.removable(key)?;
-        self.0.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
+        let freed = self.removable(key)?.map_or(0, |region| region.span.pinned());
+        self.pin(0, freed)?;
+        self.entries.remove(&Index::of(key)).map(drop).ok_or(Error::Invalid("no such key"))
     }
 
     /// The domain of each region, with its length, and of each window.
     pub(crate) fn contents(&self) -> impl Iterator<Item = (PdId, Option<u64>)> {
-        self.0.values().map(|entry| match &entry.object {
+        self.entries.values().map(|entry| match &entry.object {
             Object::Region(region) => (entry.pd, Some(region.grant.length)),
             Object::Window(_) => (entry.pd, None),
         })
@@ -188,7 +213,7 @@ impl Regions {
 
     /// The domain of a region or bound window, and what its key allows.
     pub(super) fn grant(&self, key: Key) -> Option<(PdId, Grant)> {
-        let entry = self.0.get(&Index::of(key))?;
+        let entry = self.entries.get(&Index::of(key))?;
         let grant = match &entry.object {
             Object::Region(region) => region.grant,
             Object::Window(window) => window.lock().as_ref()?.grant,
@@ -196,8 +221,13 @@ impl Regions {
         (grant.key == key).then_some((entry.pd, grant))
     }
 
+    /// Whether the key is valid, and does not have these rights.
+    pub(crate) fn lacks(&self, key: Key, rights: Access) -> bool {
+        self.grant(key).is_some_and(|(_, grant)| !grant.access.contains(rights))
+    }
+
     fn object(&self, by: Accessor, index: Index) -> Checked<&Object> {
-        let entry = self.0.get(&index).ok_or(Fault::InvalidStag)?;
+        let entry = self.entries.get(&index).ok_or(Fault::InvalidStag)?;
         if entry.pd == by.pd { Ok(&entry.object) } else { Err(Fault::NotAssociated) }
     }
 

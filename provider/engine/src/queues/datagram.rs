@@ -81,6 +81,19 @@ impl Queues {
         translate::check(request, &self.sends.capacity)
     }
 
+    /// Notes a datagram that is being queued, if its buffer is to be watched.
+    pub(crate) fn watch_datagram(&self, request: &SendRequest<'_>) {
+        if let Some(buffers) =
+            self.sends.buffers.as_ref().filter(|_| self.state() != QpState::Error)
+        {
+            buffers.posted(request, self.is_signalled(request.flags));
+        }
+    }
+
+    fn is_signalled(&self, flags: SendFlags) -> bool {
+        self.sends.signal_all || flags.contains(SendFlags::SIGNALED)
+    }
+
     /// Copies a payload to the start of `room`, which is long enough.
     pub(crate) fn gather(
         &self,
@@ -112,8 +125,7 @@ impl Queues {
 
     pub(crate) fn datagram_sent(&self, Outcome { id, flags, length, status }: Outcome) {
         self.sent.count_if(status == Status::Success);
-        let signalled = self.sends.signal_all || flags.contains(SendFlags::SIGNALED);
-        if signalled || status != Status::Success {
+        if self.is_signalled(flags) || status != Status::Success {
             let (qp, kind, length) = (self.number, Completed::Send, length as u32);
             let pushed = self.sends.cq.push(
                 Completion { id, qp, kind, status, length },
@@ -137,6 +149,7 @@ impl Queues {
         let Some(receive) = is_ready.then(|| self.receives.queue.take_for(length)).flatten() else {
             return false;
         };
+        self.sends.buffers.as_ref().inspect(|buffers| buffers.heard_from_peer(regions));
         let by = Accessor { pd: self.receives.queue.pd, qp: self.number };
         let placed = scatter(receive.sges.iter().copied(), parts, |key, address, bytes| {
             let attempt = Attempt { key, address, length: bytes.len(), needs: Access::LOCAL_WRITE };

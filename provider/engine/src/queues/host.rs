@@ -18,6 +18,7 @@ use super::translate;
 use super::work::{Completion, Operation, WorkId};
 use crate::faults;
 use crate::ids::ConnectionId;
+use crate::logger::say_strictly;
 use crate::memory::{Access, Accessor, Attempt, Binding, Key, Regions};
 use crate::sync::RwLock;
 
@@ -80,6 +81,32 @@ impl<'a> Host<'a> {
         Ok((regions, Accessor { pd: queues.pd, qp: queues.number }))
     }
 
+    /// The queue pair, if it is to fail where that of an iWARP NIC would.
+    #[inline]
+    fn strict_queues(&self) -> Option<&Queues> {
+        let attachment = self.attachment.as_ref().filter(|it| it.bond == Bond::Managed)?;
+        attachment.queues.is_strict_iwarp.then_some(&attachment.queues)
+    }
+
+    /// Says whether a mistake may pass. If not, it reports that.
+    #[cold]
+    fn forgives(&self, mistake: impl fmt::Display) -> bool {
+        let Some(queues) = self.strict_queues() else { return true };
+        say_strictly(format_args!("qp {}: {mistake}", queues.number));
+        queues.diagnosis.note(mistake);
+        false
+    }
+
+    #[inline]
+    fn heard_from_peer(&self) {
+        if let Some(buffers) =
+            self.attachment.as_ref().and_then(|it| it.queues.sends.buffers.as_ref())
+            && let Ok((regions, _)) = self.memory()
+        {
+            buffers.heard_from_peer(regions);
+        }
+    }
+
     #[cold]
     fn refused(&self, attempt: Attempt, fault: Fault) {
         if let Some(((regions, by), queues)) = self.memory().ok().zip(self.queues()) {
@@ -100,6 +127,7 @@ impl<'a> Host<'a> {
     #[inline]
     fn write(&self, key: Key, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
+        self.heard_from_peer();
         if by == Writer::Remote {
             self.serve(Access::REMOTE_WRITE)?;
             self.queues().inspect(|queues| queues.heard.note_write());
@@ -188,6 +216,7 @@ impl iwarp::Host for Host<'_> {
         update: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let (regions, accessor) = self.memory()?;
+        self.heard_from_peer();
         let (key, length, needs) = (Key(stag.0), size_of::<u64>(), Access::REMOTE_ATOMIC);
         let done = self.serve(needs).and_then(|()| regions.atomic(accessor, key, address, update));
         done.inspect_err(|&fault| self.refused(Attempt { key, address, length, needs }, fault))
@@ -231,6 +260,7 @@ impl iwarp::Host for Host<'_> {
     fn complete_receive(&mut self, done: ReceiveCompletion) {
         let ReceiveCompletion { id, arrival, length, solicited, status } = done;
         let status = self.count_message(status);
+        self.heard_from_peer();
         let (id, kind) = (WorkId(id), translate::received(arrival));
         self.complete(solicited, |queues| {
             queues.heard.note_message();
@@ -254,6 +284,34 @@ impl iwarp::Host for Host<'_> {
 
     fn rnr_timer(&self) -> Duration {
         self.reliability().rnr_timer()
+    }
+
+    fn may_stall(&self) -> bool {
+        self.forgives(
+            "a Send found no receive, which ends an iWARP connection: post receives before the \
+             peer can send",
+        )
+    }
+
+    fn may_speak_first(&self) -> bool {
+        self.forgives(
+            "the passive side sent first on a connection with no RTR message: let the side that \
+             connected send first",
+        )
+    }
+
+    #[inline]
+    fn may_read_into(&self, sink: &[iwarp::Sge]) -> bool {
+        let Some((regions, _)) = self.strict_queues().and_then(|_| self.memory().ok()) else {
+            return true;
+        };
+        let mut keys = sink.iter().filter(|sge| sge.length > 0).map(|sge| Key(sge.stag.0));
+        keys.find(|&key| regions.lacks(key, Access::REMOTE_WRITE)).is_none_or(|key| {
+            self.forgives(format_args!(
+                "the local buffer of a Read has key {key}, which lacks REMOTE_WRITE: iWARP needs \
+                 that, so register it with IBV_ACCESS_REMOTE_WRITE"
+            ))
+        })
     }
 
     fn explain(&self, why: fmt::Arguments<'_>) {

@@ -15,6 +15,7 @@ mod pair;
 mod receive;
 mod reliability;
 mod send;
+mod send_buffers;
 mod translate;
 mod window;
 mod work;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use control::status;
+use control::{Adapter, status};
 use crossbeam::atomic::AtomicCell;
 use iwarp::{Fault, Status};
 
@@ -14,6 +14,7 @@ use super::heard::Heard;
 use super::receive::{Posted, ReceiveQueue};
 use super::reliability::Reliability;
 use super::send::Sends;
+use super::send_buffers::SendBuffers;
 use super::work::{Capacity, Completed, Completion, Sge, WorkId};
 use crate::error::{Result, require};
 use crate::ids::{AtomicSlot, QpNumber};
@@ -78,6 +79,8 @@ pub(crate) struct Queues {
     /// The requests and the receives that have succeeded.
     pub(crate) sent: Counter,
     pub(crate) received: Counter,
+    /// Its connections fail where those of an iWARP NIC would, if the connection manager makes them.
+    pub(super) is_strict_iwarp: bool,
     state: AtomicCell<QpState>,
     pub(super) contact: AtomicCell<Contact>,
     reliability: AtomicCell<Reliability>,
@@ -105,11 +108,19 @@ impl Queues {
             diagnosis,
             sent: Counter::default(),
             received: Counter::default(),
+            is_strict_iwarp: false,
             state,
             contact,
             reliability,
             observer,
         }
+    }
+
+    /// Puts them in strict mode, as those of that kind of adapter.
+    pub(crate) fn strict(mut self, adapter: Adapter) -> Self {
+        let by = Accessor { pd: self.pd, qp: self.number };
+        self.sends.buffers = Some(Box::new(SendBuffers::new(by)));
+        Self { is_strict_iwarp: adapter == Adapter::Iwarp, ..self }
     }
 
     #[inline]

@@ -12,6 +12,7 @@ use super::bursts::Poller;
 use super::cork::{Cork, Post};
 use super::cq::CompletionQueue;
 use super::diagnosis::Diagnosis;
+use super::send_buffers::SendBuffers;
 use super::translate;
 use super::work::{Capacity, Completed, Completion, Operation, SendFlags, SendRequest, WorkId};
 use crate::error::{Error, Result, require};
@@ -31,6 +32,8 @@ pub(crate) struct Sends {
     pub(super) capacity: Capacity,
     pub(super) signal_all: bool,
     diagnosis: Arc<Diagnosis>,
+    /// They are watched only in strict mode.
+    pub(crate) buffers: Option<Box<SendBuffers>>,
     /// Lets a connection that has nothing to fetch go by without the lock.
     has_waiting: AtomicBool,
     /// Requests that have completed. Only the connection counts them, under its own lock.
@@ -127,6 +130,7 @@ impl SendQueue<'_> {
         }
         let signalled = self.queue.signal_all || request.flags.contains(SendFlags::SIGNALED);
         self.signalled |= signalled;
+        self.queue.buffers.as_ref().inspect(|buffers| buffers.posted(request, signalled));
         self.bytes += request.payload.length();
         if matches!(request.operation, Operation::Bind(_) | Operation::Invalidate(_)) {
             self.state.local.push_back(Local::Window(request.operation));
@@ -181,7 +185,17 @@ impl Sends {
         diagnosis: Arc<Diagnosis>,
     ) -> Self {
         let (has_waiting, completed, state) = Default::default();
-        Self { qp, cq, capacity, signal_all, diagnosis, has_waiting, completed, state }
+        Self {
+            qp,
+            cq,
+            capacity,
+            signal_all,
+            diagnosis,
+            buffers: None,
+            has_waiting,
+            completed,
+            state,
+        }
     }
 
     /// Has `fill` queue requests. They may be corked if there is a `poller`.
@@ -290,6 +304,7 @@ impl Sends {
 
     /// Empties the queue, and returns what it held. No connection may be fetching from it.
     fn restart(&self, state: &mut State, mode: Mode) -> State {
+        self.buffers.as_ref().inspect(|buffers| buffers.clear());
         let posted = self.completed.load(Ordering::Relaxed);
         std::mem::replace(state, State { mode, posted, ..State::default() })
     }

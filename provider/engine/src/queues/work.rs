@@ -142,6 +142,16 @@ pub enum Completed {
     },
 }
 
+impl Completed {
+    pub(crate) fn is_receive(self) -> bool {
+        use Completed::*;
+        matches!(
+            self,
+            Receive { .. } | ReceiveImmediate { .. } | ReceiveDatagram { .. } | ReceiveWrite { .. }
+        )
+    }
+}
+
 /// A completion queue entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Completion {

@@ -80,6 +80,7 @@ impl Datagrams {
     ) -> Result<()> {
         queues.check_datagram(request)?;
         self.reserve(queues, 1)?;
+        queues.watch_datagram(request);
         let (length, remote) = (request.payload.length(), to.address.remote);
         let (mut packet, mut status) = (None, Status::Success);
         if let Some(fault) = faults::plan().and_then(Plan::next_request) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use control::status::{Counters, Domain, Objects, SharedReceiveQueue};
 
+use super::leaks::ObjectKind;
 use super::queue_pair::QueuePair;
 use crate::ids::Serial;
 use crate::memory::{PdId, Regions};
@@ -50,6 +51,25 @@ impl Inventory {
             state.received += pair.queues.received.get();
         }
         Some(item)
+    }
+
+    /// The kind of each object. It gives up if a lock is taken, since an exit may come from a signal
+    /// handler on top of the call that holds it.
+    pub(super) fn kinds(&self, regions: &RwLock<Regions>) -> Option<Vec<ObjectKind>> {
+        let keyed = |(_, length): (_, Option<_>)| match length {
+            Some(_) => ObjectKind::Region,
+            None => ObjectKind::Window,
+        };
+        let mut kinds: Vec<_> = regions.try_read()?.contents().map(keyed).collect();
+        kinds.extend(self.state.try_lock()?.items.values().map(|item| match item {
+            Item::CmId => ObjectKind::CmId,
+            Item::Domain => ObjectKind::Domain,
+            Item::Address(_) => ObjectKind::Address,
+            Item::Completions(_) => ObjectKind::CompletionQueue,
+            Item::SharedReceives(_) => ObjectKind::SharedReceiveQueue,
+            Item::QueuePair(_) => ObjectKind::QueuePair,
+        }));
+        Some(kinds)
     }
 
     /// The objects, and the counters that come from them.

@@ -16,6 +16,7 @@ mod inbox;
 #[cfg(test)]
 pub(crate) mod inspect;
 mod inventory;
+pub(crate) mod leaks;
 mod link;
 mod linux;
 mod listing;

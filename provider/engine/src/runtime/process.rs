@@ -1,6 +1,9 @@
 //! Living in someone else's process: its forks and its exit.
 
 use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::panic::catch_unwind;
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, MutexGuard, Once};
 use std::thread;
@@ -10,6 +13,7 @@ use clock::Instant;
 use crossbeam::atomic::AtomicCell;
 
 use super::control::Frozen;
+use super::leaks;
 use super::linux::{Resources, STARTING};
 use super::network::Network;
 use super::scheduler::Platform;
@@ -91,6 +95,11 @@ static DESTRUCTOR: extern "C" fn() = at_exit;
 
 extern "C" fn at_exit() {
     let runtime = adopted().and_then(|slot| slot.borrow());
+    if runtime.as_ref().is_some_and(|runtime| runtime.settings.strict) {
+        // SAFETY: the handler is ours, and the library is never unloaded. Since it names no
+        // library, it runs after the destructors of all of them, which may destroy objects.
+        unsafe { __cxa_atexit(report_leaks, null_mut(), null_mut()) };
+    }
     if let Some((network, resources)) = runtime.as_ref().and_then(|it| running(it)) {
         // SAFETY: the handler is ours. Whichever exiting thread comes to it first runs it.
         unsafe { libc::atexit(hold_a_second_exit) };
@@ -99,6 +108,21 @@ extern "C" fn at_exit() {
         linger(network, resources);
         HELD_UNTIL.store(Some(Instant::now() + REST_OF_EXIT));
     }
+}
+
+unsafe extern "C" {
+    fn __cxa_atexit(
+        run: extern "C" fn(*mut c_void),
+        on: *mut c_void,
+        library: *mut c_void,
+    ) -> c_int;
+}
+
+extern "C" fn report_leaks(_: *mut c_void) {
+    let _ = catch_unwind(|| {
+        let runtime = adopted().and_then(|slot| slot.borrow()).filter(|it| it.is_usable())?;
+        runtime.inventory.kinds(&runtime.regions).map(|alive| leaks::report("exit", alive))
+    });
 }
 
 /// Waits for the background thread to finish the closes, since our TCP dies with the process. The

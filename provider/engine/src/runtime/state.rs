@@ -33,7 +33,8 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub(crate) fn new(settings: Settings) -> Self {
-        let (regions, inventory, network, resources, disowned) = Default::default();
+        let regions = Arc::new(RwLock::new(Regions::new(settings.strict)));
+        let (inventory, network, resources, disowned) = Default::default();
         Self { settings, regions, inventory, network, resources, disowned }
     }
 

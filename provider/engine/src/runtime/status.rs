@@ -37,7 +37,8 @@ pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
         (stalled.as_millis() as u64, data.port.ring_drops());
     let (objects, counters) = (Some(objects), Some(counters));
     let faults = faults::plan().map(|plan| plan.faults.to_string());
-    Report { pid: std::process::id(), listeners, connections, objects, counters, faults }
+    let (pid, strict) = (std::process::id(), data.settings.strict);
+    Report { pid, listeners, connections, objects, counters, faults, strict }
 }
 
 /// A connection's line, and the interface whose name that still lacks.

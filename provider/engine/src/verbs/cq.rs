@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::queues::{Arm, Completion, CompletionQueue, Observer};
 use crate::runtime::{Hold, Item, Listing};
-use crate::sync::{Use, Users};
+use crate::sync::{Mutex, Use, Users};
 
 /// A completion queue.
 #[derive(Clone)]
@@ -15,6 +15,8 @@ pub struct Cq {
     runtime: Hold,
     queue: Arc<CompletionQueue>,
     users: Arc<Users>,
+    /// In strict mode pollers take turns, so that send buffers are checked in order.
+    strict_turn: Option<Arc<Mutex<()>>>,
     _listing: Arc<Listing>,
 }
 
@@ -25,7 +27,8 @@ impl Cq {
         let errors = Arc::clone(&runtime.inventory.errors);
         let queue = Arc::new(CompletionQueue::new(depth, observer, errors)?);
         let _listing = Listing::new(&runtime, queue.serial, Item::Completions(Arc::clone(&queue)));
-        Ok(Self { runtime, queue, users: Arc::default(), _listing })
+        let strict_turn = runtime.settings.strict.then(Arc::default);
+        Ok(Self { runtime, queue, users: Arc::default(), strict_turn, _listing })
     }
 
     /// How many entries it holds, or zero in a forked child.
@@ -35,7 +38,7 @@ impl Cq {
 
     /// Hands at most `limit` entries to `take`, which must not call the engine, and counts them.
     #[inline]
-    pub fn poll(&self, limit: usize, take: impl FnMut(&Completion)) -> Result<usize> {
+    pub fn poll(&self, limit: usize, mut take: impl FnMut(&Completion)) -> Result<usize> {
         self.runtime.require_own()?;
         if !self.queue.has_news() {
             if let Some(network) = self.runtime.started_network() {
@@ -45,9 +48,36 @@ impl Cq {
                 return Ok(0);
             }
         }
-        let count = self.queue.pop(limit, take)?;
+        let count = match &self.strict_turn {
+            Some(turn) => self.pop_strictly(turn, limit, &mut take),
+            None => self.queue.pop(limit, take),
+        }?;
         if count == limit && self.queue.has_news() {
             self.runtime.started_network().inspect(|network| network.caller_is_behind());
+        }
+        Ok(count)
+    }
+
+    /// Also checks the buffers of the Sends that the entries complete.
+    #[cold]
+    fn pop_strictly(
+        &self,
+        turn: &Mutex<()>,
+        limit: usize,
+        take: &mut dyn FnMut(&Completion),
+    ) -> Result<usize> {
+        let (_turn, mut senders) = (turn.lock(), Vec::new());
+        let count = self.queue.pop(limit, |entry| {
+            senders.extend((!entry.kind.is_receive()).then_some(entry.qp));
+            take(entry);
+        })?;
+        let pair = |number| self.runtime.started_network()?.queue_pairs.get(number);
+        for pair in senders.into_iter().filter_map(pair) {
+            pair.queues
+                .sends
+                .buffers
+                .as_ref()
+                .inspect(|it| it.polled(&self.runtime.regions.read()));
         }
         Ok(count)
     }

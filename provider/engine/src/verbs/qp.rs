@@ -79,7 +79,9 @@ impl Qp {
         };
         let receives = Receives { queue, shared: srq.is_some(), cq };
         let pair = network.queue_pairs.add(&network.connections, service, |number| {
-            Queues::new((number, pd.id()), (send_cq, capacity, signal_all), receives, observer)
+            let sends = (send_cq, capacity, signal_all);
+            let queues = Queues::new((number, pd.id()), sends, receives, observer);
+            if runtime.settings.strict { queues.strict(runtime.settings.adapter) } else { queues }
         })?;
         if runtime.settings.adapter == Adapter::Iwarp {
             pair.queues.advance(QpState::Init)?;
@@ -143,6 +145,7 @@ impl Qp {
             let (qp, before) = (queues.number, queue.posted());
             (fill(queue), is_answer.then(|| Answer { qp, before, after: queue.posted() }))
         });
+        self.sum_new_buffers();
         if let Some(answer) = answer {
             network.caller_answered(queues, answer);
         }
@@ -168,7 +171,16 @@ impl Qp {
 
     /// Queues a datagram, which mostly leaves and completes at once.
     pub fn post_datagram(&self, request: &SendRequest<'_>, to: &Destination) -> Result<()> {
-        self.pair.post_datagram(&self.network()?.connections, request, to)
+        self.pair.post_datagram(&self.network()?.connections, request, to)?;
+        self.sum_new_buffers();
+        Ok(())
+    }
+
+    #[inline]
+    fn sum_new_buffers(&self) {
+        if let Some(buffers) = &self.pair.queues.sends.buffers {
+            buffers.sum_new(&self.runtime.regions.read());
+        }
     }
 
     /// Queues a receive, and resumes the connection if it waits for one.

@@ -69,6 +69,9 @@ impl Stream {
         let size = fpdu.size;
         match outcome.map_err(|cause| Terminate::blaming(cause, fpdu.ulpdu))? {
             Outcome::Delivered(Delivery::Done) => self.deframer.consume(size, input),
+            Outcome::Delivered(Delivery::Stalled { .. }) if !host.may_stall() => {
+                return Err(Terminate::blaming(Cause::NO_BUFFER, fpdu.ulpdu));
+            }
             Outcome::Delivered(Delivery::Stalled { rnr_retries }) => {
                 let retries = rnr_retries.filter(|_| self.requester.extension == Extension::On);
                 self.stalled = true;

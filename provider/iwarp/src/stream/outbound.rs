@@ -7,7 +7,7 @@ use crate::mpa::framer::Framer;
 use crate::outbox::Loan;
 use crate::terminate::Terminate;
 use crate::work::pieces;
-use crate::{Fault, Host, Offset, Outbox, Reader, Sge};
+use crate::{Cause, Fault, Host, Offset, Outbox, Reader, Sge};
 
 /// A loan ends its buffer, so shorter payloads are copied.
 const WORTH_BORROWING: u32 = 32 << 10;
@@ -200,6 +200,9 @@ impl Stream {
             responder.frame(wire, host)?;
             self.turn = if responder.is_mid_message() { Turn::Response } else { Turn::Request };
         } else if can_request {
+            if self.startup.is_unheard() && !host.may_speak_first() {
+                return Err(Terminate::new(Cause::SETUP));
+            }
             requester.frame(wire, host)?;
             self.turn = if requester.is_mid_message() { Turn::Request } else { Turn::Response };
         } else {

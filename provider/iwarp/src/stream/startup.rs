@@ -27,6 +27,8 @@ enum Phase {
         at: Instant,
         sent: usize,
     },
+    /// A responder whose grace period has passed in silence.
+    Unheard,
     Running,
 }
 
@@ -54,11 +56,17 @@ impl Startup {
         !matches!(self.phase, Phase::Holding { .. })
     }
 
+    /// Whether a request would be the first FPDU of the connection, which is the initiator's to send.
+    #[inline]
+    pub(super) fn is_unheard(&self) -> bool {
+        matches!(self.phase, Phase::Unheard)
+    }
+
     /// Notes a good FPDU from the peer, and says which RTR it ought to be, if any.
     #[inline]
     pub(super) fn heard(&mut self) -> Option<Rtr> {
         match self.phase {
-            Phase::Holding { .. } => {
+            Phase::Holding { .. } | Phase::Unheard => {
                 self.phase = Phase::Running;
                 return self.rtr;
             }
@@ -74,7 +82,7 @@ impl Startup {
             Phase::Holding { until: deadline } | Phase::Nudging { at: deadline, .. } => {
                 Some(deadline)
             }
-            Phase::Running => None,
+            Phase::Unheard | Phase::Running => None,
         }
     }
 
@@ -88,7 +96,7 @@ impl Startup {
                 self.due.get_or_insert(Rtr::Write);
                 nudging(sent + 1, now)
             }
-            _ => Phase::Running,
+            _ => Phase::Unheard,
         };
         Ok(())
     }

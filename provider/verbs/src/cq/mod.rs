@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use control::Verb;
-use engine::{Arm, Device, Event, Observer};
+use engine::{Arm, Device, Event, ObjectKind, Observer};
 pub(crate) use extended::create_cq_ex;
 
 use crate::abi::Zeroed;
@@ -16,7 +16,7 @@ use crate::abi::device::ibv_context;
 use crate::abi::queues::{ibv_comp_channel, ibv_cq, ibv_cq_ex, ibv_wc};
 use crate::boundary::{Result, guard, require};
 use crate::call::{Call, call, returns};
-use crate::context::{Context, Kind};
+use crate::context::Context;
 use crate::events::{Source, acks};
 use crate::object::{Object, Turn};
 use crate::waits;
@@ -68,7 +68,7 @@ unsafe fn create(
         State { queue, events: Arc::clone(&events), current: Turn::new(Zeroed::zeroed()) },
     );
     events.completions.iter().chain([&events.errors]).for_each(|source| source.set_element(cq));
-    Ok(context.adopt(Kind::Queue, cq, destroy_cq).cast())
+    Ok(context.adopt(ObjectKind::CompletionQueue, cq, destroy_cq).cast())
 }
 
 unsafe fn creating(

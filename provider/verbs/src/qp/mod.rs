@@ -14,7 +14,7 @@ use std::sync::Arc;
 use attributes::Attributes;
 pub(crate) use attributes::{modify_qp, query_qp};
 use batch::Batch;
-use engine::{Access, Capacity, QpInit};
+use engine::{Access, Capacity, ObjectKind, QpInit};
 pub(crate) use post::{post_receives, post_recv, post_send};
 
 use crate::abi::consts::*;
@@ -23,7 +23,7 @@ use crate::abi::queues::{ibv_qp, ibv_qp_cap, ibv_qp_ex, ibv_qp_init_attr, ibv_qp
 use crate::abi::version::VERBS_QP_EX;
 use crate::boundary::{Result, require, supported};
 use crate::call::call;
-use crate::context::{Context, Kind};
+use crate::context::Context;
 use crate::cq::Cq;
 use crate::events::{Source, acks};
 use crate::memory::Pd;
@@ -131,7 +131,7 @@ unsafe fn create(
         },
     );
     events.set_element(qp);
-    Ok(owner.adopt(Kind::QueuePair, qp, destroy_qp))
+    Ok(owner.adopt(ObjectKind::QueuePair, qp, destroy_qp))
 }
 
 pub(crate) unsafe extern "C" fn create_qp(

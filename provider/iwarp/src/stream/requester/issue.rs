@@ -149,6 +149,9 @@ impl Requester {
             Operation::Write(remote) | Operation::WriteImmediate { remote, .. } => {
                 Header::tagged(Opcode::Write, remote)
             }
+            Operation::Read(_) if !host.may_read_into(entry.request.payload.sges()) => {
+                return Err(Status::LocalProtection);
+            }
             _ => {
                 self.ask(wire);
                 return Ok(());
