@@ -9,11 +9,12 @@ use crossbeam::atomic::AtomicCell;
 use rustix::io::Errno;
 
 use crate::error::{Error, Result};
+use crate::faults;
+use crate::logger;
 use crate::runtime::leaks::{self, ObjectKind};
 use crate::runtime::{
     FrameWatch, Hold, Network, Runtime, STARTING, Slot, Surroundings, process, sanitizer,
 };
-use crate::{faults, logger};
 
 /// The latest device. Each is leaked, since a disowned one's descriptors are no longer its to close.
 static CURRENT: AtomicCell<Option<&'static Device>> = AtomicCell::new(None);

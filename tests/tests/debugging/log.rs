@@ -33,10 +33,11 @@ fn an_error_completion_says_which_key_bound_or_right() -> Result<()> {
 fn the_trace_has_arguments_results_and_completions_and_escapes_the_peers_bytes() -> Result<()> {
     let cases = Cases::compile("log.c")?;
     on_both(|uwarp| {
-        let log = cases.run(&uwarp.with("UWARP_LOG", "trace"), "a_conversation")?;
+        let uwarp = uwarp.with("UWARP_LOG", "trace");
+        let log = cases.run(&uwarp, "a_conversation")?;
         assert!(log.lines().all(|line| line.starts_with("uwarp: [")) && !log.contains('\x1b'));
         assert_eq!(log.matches("ibv_poll_cq(").count(), 2, "{log}");
-        Ok(())
+        cases.run(&uwarp, "the_rarer_calls").map(drop)
     })
 }
 

@@ -57,7 +57,11 @@ fn registration_stops_at_the_limit_on_locked_memory_unless_the_process_is_exempt
 #[test]
 fn a_buffer_that_changes_before_its_send_completes_is_reported() -> Result<()> {
     let correct = "buffers_change_after_a_completion_an_answer_or_an_inline_post";
-    check_rule("", &["a_buffer_changes_before_its_completion_is_polled"], correct)
+    let faulty = [
+        "a_buffer_changes_before_its_completion_is_polled",
+        "an_unsignalled_datagram_changes_before_the_next_completion",
+    ];
+    check_rule("", &faulty, correct)
 }
 
 #[test]
@@ -72,6 +76,7 @@ fn stock_programs_that_keep_the_rules_get_no_line() -> Result<()> {
         let strict = uwarp.with("UWARP_STRICT", "on");
         let (host, pings) = (Host::new("host")?, Pings::to([127, 0, 0, 1]));
         let mut server = strict.serve(&host, &pings.server())?;
+        assert!(report_of(&host, &server, |_| true)?.strict);
         let mut client = strict.spawn(&host, &pings.client())?;
         pings.check(&client.succeed_with(&mut server)?)?;
         let mut said = server.stderr() + &client.stderr();

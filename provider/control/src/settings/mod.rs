@@ -279,7 +279,10 @@ fn unknown(name: &str) -> Option<UnknownName> {
         return None;
     }
     let likeness = |known: &str| {
-        strsim::normalized_damerau_levenshtein(stem, known.trim_start_matches(PREFIX))
+        let known = known.trim_start_matches(PREFIX);
+        // A known name with more after it is a better guess than all but a slip of the keys.
+        let least = if stem.starts_with(known) { 0.7 } else { 0.0 };
+        strsim::normalized_damerau_levenshtein(stem, known).max(least)
     };
     let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
     Some(UnknownName { name: name.to_owned(), nearest })

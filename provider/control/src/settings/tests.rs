@@ -66,6 +66,7 @@ fn a_misspelt_name_gets_the_nearest_real_one() {
     let nearest = |name| unknown(name).map(|unknown| unknown.nearest);
     assert_eq!(nearest("UWARP_CRC32"), Some("UWARP_CRC"));
     assert_eq!(nearest("UWARP_LOG_LEVEL"), Some("UWARP_LOG"));
+    assert_eq!(nearest("UWARP_LOGFILE"), Some("UWARP_LOG_FILE"));
     assert_eq!(nearest("uwarp_timeout"), Some("UWARP_TIMEOUT"));
     assert_eq!(nearest("UWARP_LG"), Some("UWARP_LOG"));
     assert_eq!(nearest("UWARP_LOG"), None);

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use control::Settings;
-use log::{Log, Metadata, Record};
+use log::{LevelFilter, Log, Metadata, Record};
 
 struct Logger;
 
@@ -26,7 +26,10 @@ impl Log for Logger {
 pub(crate) fn start(settings: &Settings) {
     // A forked child has the parent's logger already.
     let _ = log::set_logger(&Logger);
-    log::set_max_level(settings.log);
+    // A daemon may have cleared its environment since the log was started.
+    if settings.log != LevelFilter::Off {
+        log::set_max_level(settings.log);
+    }
     if let Some(path) = &settings.log_file
         && let Err(error) = file::choose(path)
     {

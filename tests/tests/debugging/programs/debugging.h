@@ -28,6 +28,29 @@ void post_read(struct end *end, struct ibv_mr *sink, struct ibv_mr *source, size
 			      source->rkey + skew));
 }
 
+#define DATAGRAMS 24
+
+/* Makes a datagram queue pair with so many receives for empty messages, and addresses `send` to it. */
+struct ibv_qp *datagram_loop(struct ibv_send_wr *send)
+{
+	static char header[40];
+	struct ibv_pd *pd = ibv_alloc_pd(ibv_open_device(*ibv_get_device_list(NULL)));
+	struct ibv_cq *cq = ibv_create_cq(pd->context, 2 * DATAGRAMS, NULL, NULL, 0);
+	struct ibv_qp_init_attr wanted = { NULL, cq, cq, .cap = { 1024, DATAGRAMS, 1, 1 }, IBV_QPT_UD };
+	struct ibv_qp *qp = ibv_create_qp(pd, &wanted);
+	struct ibv_mr *mr = ibv_reg_mr(pd, header, sizeof header, IBV_ACCESS_LOCAL_WRITE);
+	struct ibv_sge room = { (uintptr_t)header, sizeof header, mr->lkey };
+	for (int state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ state }, IBV_QP_STATE));
+	for (int count = 0; count < DATAGRAMS; count++)
+		CHECK(!ibv_post_recv(qp, &(struct ibv_recv_wr){ .sg_list = &room, 1 }, NULL));
+	struct ibv_ah_attr here = { .is_global = 1, .port_num = 1 };
+	CHECK(!ibv_query_gid(pd->context, 1, 0, &here.grh.dgid));
+	send->wr.ud.ah = ibv_create_ah(pd, &here);
+	send->wr.ud.remote_qpn = qp->qp_num;
+	return qp;
+}
+
 /* Stays as it is for the test to look at. */
 void hang(void)
 {

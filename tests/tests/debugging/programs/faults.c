@@ -77,23 +77,18 @@ CASE(a_round_trip_is_delayed_twice)
  * last is sent until it does. */
 CASE(datagrams_are_lost)
 {
-	enum { COUNT = 24, LAST = COUNT - 1 };
-	static char buffer[40];
-	struct ibv_pd *pd = ibv_alloc_pd(ibv_open_device(*ibv_get_device_list(NULL)));
-	struct ibv_cq *cq = ibv_create_cq(pd->context, 2 * COUNT, NULL, NULL, 0);
-	struct ibv_qp *qp = ibv_create_qp(pd, &(struct ibv_qp_init_attr){ NULL, cq, cq, .cap = { 1024, COUNT, 1, 1 }, IBV_QPT_UD });
-	struct ibv_sge room = { (uintptr_t)buffer, 40, ibv_reg_mr(pd, buffer, 40, IBV_ACCESS_LOCAL_WRITE)->lkey };
-	struct ibv_ah_attr here = { .is_global = 1, .port_num = 1 };
-	for (int state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
-		CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ state }, IBV_QP_STATE));
-	for (int count = 0; count < COUNT; count++)
-		CHECK(!ibv_post_recv(qp, &(struct ibv_recv_wr){ .sg_list = &room, 1 }, NULL));
-	CHECK(!ibv_query_gid(pd->context, 1, 0, &here.grh.dgid));
-	struct ibv_send_wr send = { .opcode = IBV_WR_SEND_WITH_IMM, .wr.ud = { ibv_create_ah(pd, &here), qp->qp_num } };
+	enum { LAST = DATAGRAMS - 1 };
+	struct ibv_send_wr send = { .opcode = IBV_WR_SEND_WITH_IMM };
+	struct ibv_qp *qp = datagram_loop(&send);
 	for (struct ibv_wc done = {}; done.imm_data != LAST; usleep(1000)) {
 		CHECK(!ibv_post_send(qp, &send, NULL));
 		send.imm_data += send.imm_data < LAST;
-		while (done.imm_data != LAST && ibv_poll_cq(cq, 1, &done) == 1)
-			done.status ? exit(!dprintf(1, "status %d", done.status)) : (void)dprintf(1, "%d ", done.imm_data);
+		while (done.imm_data != LAST && ibv_poll_cq(qp->recv_cq, 1, &done) == 1) {
+			if (done.status) {
+				dprintf(1, "status %d", done.status);
+				return;
+			}
+			dprintf(1, "%d ", done.imm_data);
+		}
 	}
 }

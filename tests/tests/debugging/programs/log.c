@@ -101,7 +101,40 @@ CASE(a_conversation)
 	destroy(pair);
 }
 
-/* It opens the device, then leaves its directory and its descriptors behind. */
+CASE(the_rarer_calls)
+{
+	struct pair *pair = connected();
+	struct ibv_pd *pd = pair->a.id->pd;
+	struct ibv_srq *srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 4, 1 } });
+	CHECK(!ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 2 }, IBV_SRQ_LIMIT));
+	CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){ 7 }, NULL) && !ibv_destroy_srq(srq));
+	SAYS("max_wr=4, max_sge=1) = srq \n, srq_limit=2) = 0\n, {wr_id=0x7}) = 0\nibv_destroy_srq(srq ");
+
+	struct ibv_mw *window = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+	struct ibv_send_wr bind = { .opcode = IBV_WR_BIND_MW, .bind_mw = { window, window->rkey } };
+	bind.bind_mw.bind_info = (struct ibv_mw_bind_info){ pair->a.mr, (uintptr_t)pair->a.buffer, 8 };
+	CHECK(!ibv_post_send(pair->a.id->qp, &bind, NULL));
+	CHECK(next_status(pair->a.id->send_cq) == IBV_WC_MW_BIND_ERR);
+	SAYS("type=2) = mw %#x\nBIND_MW rkey=%#x mr=%#x", window->rkey, window->rkey, pair->a.mr->lkey);
+	SAYS("IBV_WC_MW_BIND_ERR: a window of 8 bytes at %p is refused: key %#x lacks BIND", pair->a.buffer,
+	     pair->a.mr->lkey);
+
+	struct ibv_async_event event;
+	CHECK(!ibv_get_async_event(pd->context, &event));
+	SAYS("ibv_get_async_event() = IBV_EVENT_QP_FATAL for qp %#08x", event.element.qp->qp_num);
+	CHECK(!ibv_rereg_mr(pair->a.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_REMOTE_READ));
+	SAYS("ibv_rereg_mr(mr %#x, flags=0x4, pd \naccess=REMOTE_READ) = 0", pair->a.mr->lkey);
+	CHECK(!ibv_resize_cq(pair->a.id->send_cq, 99));
+	SAYS(", cqe=99) = 0");
+
+	struct rdma_cm_id *id = new_id();
+	CHECK(!rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, "\20", 1));
+	CHECK(!rdma_migrate_id(id, pair->listener->channel));
+	SAYS("%s", "rdma_set_option(id 3, level=0, optname=0, optval=\"\\x10\") = 0");
+	SAYS("rdma_migrate_id(id 3, fd %d) = 0", pair->listener->channel->fd);
+}
+
+/* It opens the device, then leaves its directory, its setting and its descriptors behind. */
 CASE(a_daemon)
 {
 	ibv_close_device(ibv_open_device(*ibv_get_device_list(NULL)));
@@ -111,7 +144,7 @@ CASE(a_daemon)
 		SAYS("%d", child);
 		return;
 	}
-	CHECK(setsid() > 0 && !chdir("/") && !syscall(SYS_close_range, 2, ~0u, 0));
+	CHECK(setsid() > 0 && !chdir("/") && !unsetenv("UWARP_LOG_FILE") && !syscall(SYS_close_range, 2, ~0u, 0));
 	/* Its own file takes every number that uwarp may have had. */
 	int file = memfd_create("data", 0), last = file;
 	for (int copy; last < 4200 && (copy = dup(file)) >= 0;)

@@ -151,6 +151,22 @@ CASE(a_buffer_changes_before_its_completion_is_polled)
 	destroy(pair);
 }
 
+/* The datagram has the wrong Q_Key, so that nothing arrives. */
+CASE(an_unsignalled_datagram_changes_before_the_next_completion)
+{
+	static char byte;
+	struct ibv_sge piece = { (uintptr_t)&byte, 1 };
+	struct ibv_send_wr send = { 5, .sg_list = &piece, 1, IBV_WR_SEND, .wr.ud.remote_qkey = 1 };
+	struct ibv_qp *qp = datagram_loop(&send);
+	piece.lkey = ibv_reg_mr(qp->pd, &byte, 1, 0)->lkey;
+	CHECK(!ibv_post_send(qp, &send, NULL));
+	byte++, send.wr_id++, send.send_flags = IBV_SEND_SIGNALED;
+	CHECK(!ibv_post_send(qp, &send, NULL));
+	complete(qp->send_cq);
+	STRICTLY_SAYS("the buffer of the Send wr_id=0x5 ");
+	_exit(0);
+}
+
 CASE(buffers_change_after_a_completion_an_answer_or_an_inline_post)
 {
 	struct pair *pair = connected();
