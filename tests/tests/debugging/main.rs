@@ -2,6 +2,7 @@
 
 mod faults;
 mod log;
+mod recipe;
 mod status;
 mod strict;
 mod support;
