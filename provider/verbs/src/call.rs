@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::fmt::{self, Display, Formatter};
+use std::thread::LocalKey;
 
 use control::Verb;
 use control::faults::FailedCall;
@@ -18,7 +19,7 @@ macro_rules! call {
         $crate::call::Call::new(control::Verb::$verb, |_| Ok(()))
     };
     ($verb:ident, $($arguments:tt)+) => {
-        $crate::call::Call::new(control::Verb::$verb, |out| write!(out, $($arguments)+))
+        $crate::call::Call::new(control::Verb::$verb, move |out| write!(out, $($arguments)+))
     };
 }
 pub(crate) use call;
@@ -29,6 +30,8 @@ pub(crate) struct Call<A> {
 }
 
 thread_local! {
+    /// Those of the call that is under way, for the trace.
+    static ARGUMENTS: Cell<Option<String>> = const { Cell::new(None) };
     static RESULT: Cell<Option<String>> = const { Cell::new(None) };
     static IS_SPARED: Cell<bool> = const { Cell::new(false) };
 }
@@ -49,15 +52,15 @@ fn injected(fault: FailedCall) -> Option<Errno> {
 #[inline]
 pub(crate) fn returns(result: impl Display) {
     #[cold]
-    fn keep(result: &dyn Display) {
+    fn keep(result: impl Display) {
         let _ = RESULT.try_with(|kept| kept.set(Some(result.to_string())));
     }
     if log::max_level() == Level::Trace {
-        keep(&result);
+        keep(result);
     }
 }
 
-impl<A: Fn(&mut Formatter<'_>) -> fmt::Result> Call<A> {
+impl<A: Fn(&mut Formatter<'_>) -> fmt::Result + Copy> Call<A> {
     #[inline(always)]
     pub(crate) fn new(verb: Verb, arguments: A) -> Self {
         Self { verb, arguments }
@@ -67,15 +70,18 @@ impl<A: Fn(&mut Formatter<'_>) -> fmt::Result> Call<A> {
     #[inline(always)]
     pub(crate) fn run<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         guard(|| {
-            let arguments = fmt::from_fn(&self.arguments);
-            let line =
-                (log::max_level() >= Level::Info).then(|| Line::begin(self.verb, &arguments));
-            let result = match Device::injected_failure(self.verb).and_then(injected) {
+            // Only the cold paths make a reference to the arguments, so the others need not store them.
+            let Self { verb, arguments } = self;
+            let is_logged = log::max_level() >= Level::Info;
+            if is_logged {
+                begin_line(verb, &fmt::from_fn(arguments));
+            }
+            let result = match Device::injected_failure(verb).and_then(injected) {
                 Some(errno) => Err(errno),
                 None => body(),
             };
-            if let Some(line) = line {
-                line.end(&arguments, result.as_ref().err().copied());
+            if is_logged {
+                end_line(verb, &fmt::from_fn(arguments), result.as_ref().err().copied());
             }
             result
         })
@@ -99,35 +105,31 @@ impl<A: Fn(&mut Formatter<'_>) -> fmt::Result> Call<A> {
     }
 }
 
-/// The log's line about a call that is under way.
-struct Line {
-    verb: Verb,
-    /// The arguments, taken for the trace before the call could free them.
-    traced: Option<String>,
+/// Takes the arguments for the trace, before the call can free them.
+#[cold]
+fn begin_line(verb: Verb, arguments: &dyn Display) {
+    if log::max_level() == Level::Trace && !is_poll(verb) {
+        let _ = ARGUMENTS.try_with(|kept| kept.set(Some(arguments.to_string())));
+    }
 }
 
-impl Line {
-    #[cold]
-    fn begin(verb: Verb, arguments: &dyn Display) -> Self {
-        let is_traced = log::max_level() == Level::Trace && !is_poll(verb);
-        Self { verb, traced: is_traced.then(|| arguments.to_string()) }
-    }
-
-    #[cold]
-    fn end(self, arguments: &dyn Display, failure: Option<Errno>) {
-        let (Self { verb, traced }, reason) = (self, take_reason(failure));
-        let arguments = traced.as_ref().map_or(arguments, |text| text);
-        match (failure, RESULT.try_with(Cell::take).ok().flatten()) {
-            (None, Some(result)) => log::trace!("{verb}({arguments}) = {result}"),
-            (None, None) if is_poll(verb) => {}
-            (None, None) => log::trace!("{verb}({arguments}) = 0"),
-            // Only a refusal has a reason. Without one, there is just nothing to take yet.
-            (Some(_), _) if is_poll(verb) && reason.is_none() => {}
-            (Some(Errno(errno)), _) => {
-                let errno = nix::errno::Errno::from_raw(errno);
-                let reason = reason.as_deref().unwrap_or(errno.desc());
-                log::info!("{verb}({arguments}) failed with {errno:?}: {reason}");
-            }
+#[cold]
+fn end_line(verb: Verb, arguments: &dyn Display, failure: Option<Errno>) {
+    let take = |kept: &'static LocalKey<Cell<Option<String>>>| kept.try_with(Cell::take).ok()?;
+    let (traced, result, reason) = (take(&ARGUMENTS), take(&RESULT), take_reason(failure));
+    // A call that has succeeded may have freed its arguments, unless it is a poll.
+    let at_hand: &dyn Display = if failure.is_some() || is_poll(verb) { arguments } else { &"" };
+    let arguments = traced.as_ref().map_or(at_hand, |text| text);
+    match (failure, result) {
+        (None, Some(result)) => log::trace!("{verb}({arguments}) = {result}"),
+        (None, None) if is_poll(verb) => {}
+        (None, None) => log::trace!("{verb}({arguments}) = 0"),
+        // Only a refusal has a reason. Without one, there is just nothing to take yet.
+        (Some(_), _) if is_poll(verb) && reason.is_none() => {}
+        (Some(Errno(errno)), _) => {
+            let errno = nix::errno::Errno::from_raw(errno);
+            let reason = reason.as_deref().unwrap_or(errno.desc());
+            log::info!("{verb}({arguments}) failed with {errno:?}: {reason}");
         }
     }
 }

@@ -114,7 +114,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, attempt: Attempt) -> Result<Volatile<'_>, Fault> {
         let (regions, accessor) = self.memory()?;
         let is_remote = attempt.is_remote();
@@ -124,7 +124,7 @@ impl<'a> Host<'a> {
         regions.read(accessor, attempt.key, attempt.address, attempt.length, is_remote)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, key: Key, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
         self.heard_from_peer();
@@ -182,7 +182,7 @@ impl<'a> Host<'a> {
 }
 
 impl iwarp::Host for Host<'_> {
-    #[inline]
+    #[inline(always)]
     fn view(
         &self,
         stag: Stag,
@@ -199,7 +199,7 @@ impl iwarp::Host for Host<'_> {
         self.memory().is_ok_and(|(regions, by)| regions.reference(by, Key(stag.0), self.connection))
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (key, length) = (Key(stag.0), bytes.len());
         self.write(key, address, bytes, by).inspect_err(|&fault| {

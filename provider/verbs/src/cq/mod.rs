@@ -75,7 +75,7 @@ unsafe fn creating(
     depth: u32,
     channel: *mut ibv_comp_channel,
     vector: u32,
-) -> Call<impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result> {
+) -> Call<impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result + Copy> {
     Call::new(Verb::CreateCq, move |out| {
         // SAFETY: the verb's contract.
         let channel =

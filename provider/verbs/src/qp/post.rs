@@ -213,7 +213,7 @@ pub(crate) unsafe extern "C" fn post_send(
 ) -> c_int {
     // SAFETY: the verb's contract.
     unsafe {
-        let list = List::new(first);
+        let list = &List::new(first);
         let call = call!(PostSend, "{}{}", Qp::name(qp), list.describe(|wr| describe_send(qp, wr)));
         let errno = call.status(|| {
             let qp = Qp::get(qp)?;
@@ -239,7 +239,7 @@ pub(crate) unsafe fn post_receives(
 ) -> c_int {
     // SAFETY: by the contract above.
     unsafe {
-        let list = List::new(first);
+        let list = &List::new(first);
         let call = Call::new(verb, |out| {
             write!(out, "{queue}{}", list.describe(|wr| describe_receive(wr)))
         });
