@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use super::{FailedCall, FailedRequest, Faults, Share};
 use crate::{Verb, WcError};
 
-/// A close that makes no progress for longer is aborted.
+/// A close that makes no progress for a second is aborted, and both ends may delay their frames.
 const LONGEST_DELAY: Duration = Duration::from_millis(500);
 /// A list has to fit in the datagram that `uwarp fault` sends.
 const MOST_ITEMS: usize = 100;

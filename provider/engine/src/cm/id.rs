@@ -138,7 +138,10 @@ impl CmId {
     pub fn bind(&self, address: SocketAddr) -> Result<()> {
         let network = self.network_here()?;
         let mut state = self.lock()?;
-        require(matches!(state.stage, Stage::Idle) && state.lease.is_none(), "the id is bound")?;
+        require(
+            matches!(state.stage, Stage::Idle) && state.lease.is_none(),
+            "the id is already bound: create another",
+        )?;
         state.bind(network, address).map(drop)
     }
 
@@ -191,7 +194,11 @@ impl CmId {
         let mut local = network.control().step(|endpoint, _| endpoint.source_for(&flow))?;
         local.set_port(match state.lease {
             Some(lease) if lease.covers(local.ip()) => lease.address.port(),
-            Some(_) => return Err(Error::Invalid("the id is bound in another address family")),
+            Some(_) => {
+                return Err(Error::Invalid(
+                    "the id is bound in another address family: use one for both ends",
+                ));
+            }
             None => state.bind(network, local)?.address.port(),
         });
         (flow.local, flow.local_port) = (Some(local.ip()), local.port());
@@ -216,7 +223,10 @@ impl CmId {
         let network = self.runtime.network()?;
         let mut state = self.lock()?;
         let (Target { local, remote, .. }, observer) = state.resolved(Some(network))?;
-        let port = state.lease.ok_or(Error::Invalid("the id is not bound"))?.port;
+        let port = state
+            .lease
+            .ok_or(Error::Invalid("the id is not bound: call rdma_bind_addr first"))?
+            .port;
         // The type of service may have been set since the resolution, and may change the route.
         let (tos, owner) = (state.tos, owner(observer));
         let connection = self.join(network, qp, |attachment| {
@@ -276,7 +286,7 @@ impl CmId {
             Some(pair) => pair.connect(&network.connections, |attachment| start(Some(attachment))),
             // On RoCE the number is only passed on. UCX gives a dummy, and connects others by GID.
             None if self.runtime.settings.adapter == Adapter::Roce => start(None),
-            None => Err(Error::Invalid("no reliable queue pair has that number")),
+            None => Err(Error::Invalid("no RC queue pair has that number: create one first")),
         }
     }
 
@@ -328,7 +338,7 @@ impl State {
 
     fn idle_observer(&self) -> Result<Arc<dyn CmObserver>> {
         let observer = self.observer.clone().filter(|_| matches!(self.stage, Stage::Idle));
-        observer.ok_or(Error::Invalid("the id is already in use"))
+        observer.ok_or(Error::Invalid("the id is already in use: create another"))
     }
 
     /// The id's target, if its resolution has come to `outcome`.
@@ -340,7 +350,9 @@ impl State {
 
     fn resolved(&self, network: Option<&Network>) -> Result<(Target, Arc<dyn CmObserver>)> {
         let target = network.and_then(|network| self.target(network, Resolution::Resolved));
-        target.zip(self.observer.clone()).ok_or(Error::Invalid("the id's address is not resolved"))
+        target.zip(self.observer.clone()).ok_or(Error::Invalid(
+            "the id's address is not resolved: wait for RDMA_CM_EVENT_ADDR_RESOLVED",
+        ))
     }
 
     fn leave_stage(&mut self, network: &Network) {

@@ -79,10 +79,7 @@ impl CompletionQueue {
 
     /// Takes the memory now, while a lack of it can still be an error.
     pub(crate) fn resize(&self, depth: usize) -> Result<()> {
-        require(
-            depth <= limits::CQ_DEPTH,
-            "the completion queue is deeper than the device allows",
-        )?;
+        require(depth <= limits::CQ_DEPTH, "cqe is above the device's max_cqe")?;
         let (mut state, depth) = (self.state.lock(), depth.max(1));
         require(state.entries.len() <= depth, "the completion queue holds more entries than that")?;
         let more = depth - state.entries.len();

@@ -51,7 +51,7 @@ pub(crate) enum Posted {
 }
 
 fn check_depth(depth: usize) -> Result<()> {
-    require(depth <= limits::QUEUE_DEPTH, "the receive queue is deeper than the device allows")
+    require(depth <= limits::QUEUE_DEPTH, "the receive queue is deeper than the device's max_qp_wr")
 }
 
 impl ReceiveQueue {
@@ -62,7 +62,7 @@ impl ReceiveQueue {
         observer: Arc<dyn Observer>,
     ) -> Result<Self> {
         check_depth(depth)?;
-        require(sges <= limits::SGES, "more scatter entries than the device allows")?;
+        require(sges <= limits::SGES, "more scatter entries than the device's max_sge")?;
         let state = State {
             posted: VecDeque::new(),
             attributes: SrqAttributes { depth, sges: sges.max(1), limit: 0 },

@@ -58,9 +58,12 @@ impl Qp {
         let runtime = pd.runtime().clone();
         let network = runtime.network()?;
         let QpInit { send_cq, receive_cq, srq, capacity: wanted, signal_all, observer } = init;
-        require(wanted.sends <= limits::QUEUE_DEPTH, "the send queue is too deep")?;
-        require(wanted.send_sges <= limits::SGES, "more gather entries than the device allows")?;
-        require(wanted.inline <= limits::INLINE, "more inline data than the device allows")?;
+        require(
+            wanted.sends <= limits::QUEUE_DEPTH,
+            "max_send_wr is above the device's max_qp_wr",
+        )?;
+        require(wanted.send_sges <= limits::SGES, "max_send_sge is above the device's max_sge")?;
+        require(wanted.inline <= limits::INLINE, "max_inline_data is too large: ask for less")?;
 
         let ((send_cq, send_claim), (cq, receive_claim)) = (send_cq.attach(), receive_cq.attach());
         let mut claims = vec![pd.claim(), send_claim, receive_claim];

@@ -127,7 +127,7 @@ impl<'a> Request<'a> {
 
     /// Refusing the InfiniBand port space also keeps librdmacm to the commands for IP addresses.
     fn create_id(&self, command: rdma_ucm_create_id) -> Result<()> {
-        supported(command.ps == RDMA_PS_TCP, "iWARP has only the TCP port space")?;
+        supported(command.ps == RDMA_PS_TCP, "iWARP has only the port space RDMA_PS_TCP")?;
         let response = self.response(command.response, size_of::<u32>())?;
         let device = Device::current()?;
         let handle = registry::lock()

@@ -51,7 +51,7 @@ unsafe fn create(
     channel: *mut ibv_comp_channel,
     vector: u32,
 ) -> Result<*mut ibv_cq_ex> {
-    require(vector == 0, "the device has one completion vector")?;
+    require(vector == 0, "the device has one completion vector: pass 0")?;
     require(depth > 0, "a completion queue needs at least one entry")?;
     // SAFETY: the verb's contract.
     let (context, channel) =

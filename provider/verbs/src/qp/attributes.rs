@@ -66,7 +66,7 @@ impl Attributes {
         require(self.0.port_num == PORT, "the device has only port 1")?;
         require(self.0.pkey_index == 0, "the port has one partition key")?;
         let depth = self.0.max_rd_atomic.max(self.0.max_dest_rd_atomic);
-        require(depth <= limits::READ_DEPTH, "more outstanding Reads than the device allows")?;
+        require(depth <= limits::READ_DEPTH, "a Read depth is above the device's max_qp_rd_atom")?;
         Ok(self)
     }
 

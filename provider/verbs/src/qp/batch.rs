@@ -75,7 +75,7 @@ impl Batch {
     }
 
     fn set_sges(&mut self, sges: &[Sge]) -> Result<()> {
-        require(sges.len() <= limits::SGES, "too many gather entries")?;
+        require(sges.len() <= limits::SGES, "more gather entries than max_send_sge")?;
         let start = self.sges.len();
         self.sges.extend_from_slice(sges);
         self.set_payload(Stored::Sges(start..self.sges.len()))
@@ -88,7 +88,7 @@ impl Batch {
         for piece in pieces {
             require(
                 piece.length <= limits::INLINE - (self.inline.len() - start),
-                "too much inline data",
+                "more inline data than max_inline_data",
             )?;
             // SAFETY: by the contract above.
             self.inline.extend_from_slice(unsafe { array(piece.addr, piece.length) }?);

@@ -153,7 +153,7 @@ unsafe fn post_gathered(
     let (mut buffer, mut len) = ([0; limits::INLINE], 0);
     for piece in pieces {
         let end = len + piece.length as usize;
-        require(end <= buffer.len(), "too much inline data")?;
+        require(end <= buffer.len(), "more inline data than max_inline_data")?;
         // SAFETY: the verb's contract.
         buffer[len..end].copy_from_slice(unsafe { inline_bytes(piece) }?);
         len = end;
