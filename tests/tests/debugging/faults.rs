@@ -78,10 +78,18 @@ fn a_transfer_survives_loss_and_delay_that_start_and_end_while_it_runs() -> Resu
     let (host, pid) = (&net.client, transfer.client.id());
     let fault = |list| host.start(uwarp.command(&format!("fault {pid} {list}"))?)?.succeed();
     let report = || report_of(host, &transfer.client, |_| true);
-    let before = report()?.connections[0].retransmissions;
+    // Either end may be the one that has something in flight.
+    let resent = || -> Result<u64> {
+        let server = report_of(&net.server, &transfer.server, |_| true)?;
+        Ok(report()?.connections[0].retransmissions + server.connections[0].retransmissions)
+    };
+    let await_resends = |more| {
+        let before = resent()?;
+        wait_until("retransmissions", || Ok(resent()? >= before + more))
+    };
 
     assert_mentions(&fault("loss=5%,delay=1ms")?, &["seed=0,loss=5%,delay=1ms"]);
-    report_of(host, &transfer.client, |it| it.connections[0].retransmissions > before + 10)?;
+    await_resends(10)?;
     transfer.progresses()?;
     assert_mentions(
         &command(host, &uwarp, "status")?.stdout,
@@ -92,6 +100,8 @@ fn a_transfer_survives_loss_and_delay_that_start_and_end_while_it_runs() -> Resu
         [&format!("process {pid} injects seed=0"), "injects fail=ibv_alloc_pd@1", "verified"];
     assert_mentions(&doctor.stdout, &findings);
 
+    fault("loss=100%")?;
+    await_resends(2)?;
     fault("none")?;
     assert_eq!(report()?.faults, None);
     transfer.progresses()
