@@ -102,32 +102,51 @@ unsafe extern "C" {
 }
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
-/// Runs the body of a call from C. It sets `errno` if that fails, and otherwise leaves it alone.
-///
-/// Cancellation is put off meanwhile: it would unwind out of a system call with locks held.
+/// Puts cancellation off during `work`, since it would unwind out of libc with our locks held.
 #[inline]
-pub(crate) fn shield<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
     let mut state = 0;
-    // SAFETY: `state` has room for the old state; and every thread has an errno.
+    // SAFETY: `state` has room for the old state.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state) };
+    let outcome = work();
+    // SAFETY: as above.
+    unsafe { pthread_setcancelstate(state, &raw mut state) };
+    outcome
+}
+
+/// Turns a panic into an error. It sets `errno` if `body` fails, and otherwise leaves it alone.
+#[inline]
+fn contain<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: every thread has an errno.
     let (errno, earlier) = unsafe {
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut state);
         let errno = libc::__errno_location();
         (errno, *errno)
     };
     let result = Device::unobserved(|| catch_unwind(AssertUnwindSafe(body)));
     let result = result.unwrap_or(Err(Errno(libc::EIO)));
     // SAFETY: as above.
-    unsafe {
-        pthread_setcancelstate(state, &raw mut state);
-        *errno = result.as_ref().map_or_else(|failure| failure.0, |_| earlier);
-    }
+    unsafe { *errno = result.as_ref().map_or_else(|failure| failure.0, |_| earlier) };
     result
+}
+
+/// Runs the body of a call from C, which neither a panic nor a cancellation leaves.
+#[inline]
+pub(crate) fn shield<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    uncancellable(|| contain(body))
 }
 
 /// Like [`shield`], for a call whose outcome may show the closes of another thread's exit.
 #[inline]
 pub(crate) fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    shield(|| {
+    uncancellable(|| guard_data_path(body))
+}
+
+/// Like [`guard`], but two atomic operations cheaper, for a call that meets no cancellation point.
+/// It must not call rdma-core or wait on a condition variable. Our system calls are
+/// [direct](crate::direct).
+#[inline]
+pub(crate) fn guard_data_path<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    contain(|| {
         let result = body();
         Device::hold_if_exiting();
         result

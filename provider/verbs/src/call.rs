@@ -10,7 +10,7 @@ use control::faults::FailedCall;
 use engine::Device;
 use log::Level;
 
-use crate::boundary::{Errno, Result, guard, refusal, take_reason};
+use crate::boundary::{Errno, Result, guard, guard_data_path, refusal, take_reason};
 
 /// Describes a call by its verb and a format of its arguments. Those are read only for a line of
 /// the log: before the call, or after one that has failed.
@@ -69,9 +69,9 @@ impl<A: Fn(&mut Formatter<'_>) -> fmt::Result + Copy> Call<A> {
     /// Runs the body of the call, under a [`guard`].
     #[inline(always)]
     pub(crate) fn run<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        guard(|| {
-            // Only the cold paths make a reference to the arguments, so the others need not store them.
-            let Self { verb, arguments } = self;
+        // Only the cold paths make a reference to the arguments, so the others need not store them.
+        let Self { verb, arguments } = self;
+        let call = move || {
             let is_logged = log::max_level() >= Level::Info;
             if is_logged {
                 begin_line(verb, &fmt::from_fn(arguments));
@@ -84,7 +84,8 @@ impl<A: Fn(&mut Formatter<'_>) -> fmt::Result + Copy> Call<A> {
                 end_line(verb, &fmt::from_fn(arguments), result.as_ref().err().copied());
             }
             result
-        })
+        };
+        if is_data_path(verb) { guard_data_path(call) } else { guard(call) }
     }
 
     /// For a call that returns zero or an errno.
@@ -137,4 +138,20 @@ fn end_line(verb: Verb, arguments: &dyn Display, failure: Option<Errno>) {
 /// Programs call these in a loop, so one that finds nothing gets no line.
 fn is_poll(verb: Verb) -> bool {
     matches!(verb, Verb::PollCq | Verb::StartPoll | Verb::NextPoll | Verb::GetCmEvent)
+}
+
+#[inline(always)]
+fn is_data_path(verb: Verb) -> bool {
+    use Verb::*;
+    matches!(
+        verb,
+        PostSend
+            | WrComplete
+            | PostRecv
+            | PostSrqRecv
+            | PollCq
+            | StartPoll
+            | NextPoll
+            | ReqNotifyCq
+    )
 }

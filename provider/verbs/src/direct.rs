@@ -1,4 +1,4 @@
-//! Sends this library's calls on descriptors straight to the kernel.
+//! Sends this library's system calls straight to the kernel, so that none is a cancellation point.
 //!
 //! The process may have replaced libc's: under librspreload, `socket` makes an rsocket, which comes
 //! back to us. A hidden definition here takes the place of libc's for all the code that is linked
@@ -9,6 +9,8 @@ use std::ffi::{c_int, c_long};
 use std::ptr::null_mut;
 
 use libc::syscall;
+
+use crate::boundary::Errno;
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! jump {
@@ -25,6 +27,7 @@ macro_rules! jump {
 
 /// Both architectures pass integers and pointers alike in registers, even to a variadic function,
 /// and the kernel ignores the high half of an `int`. Rust cannot name a hidden symbol itself.
+/// The symbols are weak because the standard library declares some of them so.
 macro_rules! direct {
     ($($name:ident($($arg:ident),*) = $body:expr;)*) => {$(
         unsafe extern "C" fn $name($($arg: c_long),*) -> c_long {
@@ -34,7 +37,7 @@ macro_rules! direct {
         global_asm!(
             ".pushsection .text",
             ".balign 4",
-            concat!(".globl ", stringify!($name)),
+            concat!(".weak ", stringify!($name)),
             concat!(".hidden ", stringify!($name)),
             concat!(".type ", stringify!($name), ", %function"),
             concat!(stringify!($name), ":"),
@@ -75,6 +78,13 @@ direct! {
     ioctl(fd, request, argument) = syscall(libc::SYS_ioctl, fd, request, argument);
     dup3(from, to, flags) = syscall(libc::SYS_dup3, from, to, flags);
     close(fd) = syscall(libc::SYS_close, fd);
+
+    getrandom(bytes, len, flags) = syscall(libc::SYS_getrandom, bytes, len, flags);
+    clock_nanosleep(clock, flags, time, left) = errno_of(syscall(libc::SYS_clock_nanosleep, clock, flags, time, left));
+}
+
+fn errno_of(status: c_long) -> c_long {
+    Errno::check(status).map_or_else(|errno| errno.0.into(), |_| 0)
 }
 
 /// AArch64 has only `ppoll`.

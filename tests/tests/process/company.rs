@@ -84,3 +84,21 @@ fn the_provider_calls_nothing_that_librspreload_replaces() -> Result<()> {
     assert_eq!(&replaced & &called, BTreeSet::new(), "add these to provider/verbs/src/direct.rs");
     Ok(())
 }
+
+#[test]
+fn the_provider_calls_only_the_cancellation_points_that_it_knows_of() -> Result<()> {
+    /// POSIX's list, by glibc's names and without the calls that we have no use for.
+    const POINTS: &str = "accept accept4 clock_nanosleep close connect epoll_pwait epoll_wait fcntl \
+        fcntl64 fsync getrandom msync nanosleep open open64 openat openat64 pause poll ppoll pread64 \
+        pselect pthread_cond_timedwait pthread_cond_wait pthread_join pwrite64 read readv recv recvfrom \
+        recvmsg select sem_wait send sendmsg sendto sigwait sleep usleep waitpid write writev";
+    let called = symbols("--undefined-only", &uwarp().path().with_file_name("libuwarp_verbs.so"))?;
+    let points: Vec<_> = POINTS.split_whitespace().filter(|&it| called.contains(it)).collect();
+    // The first is the standard library's, for a second `exit`, and a verb that destroys has the other.
+    assert_eq!(
+        points,
+        ["pause", "pthread_cond_wait"],
+        "add the others to provider/verbs/src/direct.rs"
+    );
+    Ok(())
+}
