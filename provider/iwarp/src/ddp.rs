@@ -122,26 +122,30 @@ impl Header {
         }
     }
 
-    #[inline]
-    pub(crate) fn emit(&self, out: &mut Vec<u8>) {
-        let mut bytes = [0; UNTAGGED_HEADER];
-        bytes[0] = DDP_VERSION | if self.last { LAST } else { 0 };
-        bytes[1] = RDMAP_VERSION << 6 | self.opcode as u8;
-        match self.target {
-            Target::Tagged(sink) => {
-                bytes[0] |= TAGGED;
-                bytes[2..6].copy_from_slice(&sink.stag.0.to_be_bytes());
-                bytes[6..14].copy_from_slice(&sink.address.to_be_bytes());
-                out.extend_from_slice(&bytes[..TAGGED_HEADER]);
-            }
-            Target::Untagged(slot) => {
-                bytes[0] |= slot.rnr_retries.map_or(0, |n| n.saturating_add(1) << 2 & RNR_TRIES);
-                bytes[2..6].copy_from_slice(&slot.word.to_be_bytes());
-                bytes[9] = slot.queue as u8;
-                bytes[10..14].copy_from_slice(&slot.msn.0.to_be_bytes());
-                bytes[14..].copy_from_slice(&slot.offset.to_be_bytes());
-                out.extend_from_slice(&bytes);
-            }
+    pub(crate) fn to_vec(self) -> Vec<u8> {
+        let mut framed = Vec::new();
+        self.emit(0, &mut framed);
+        framed.split_off(size_of::<u16>())
+    }
+
+    /// Appends MPA's length field and then the header. They are put together in registers, since the
+    /// processor stalls on copying what it has just written a few bytes at a time.
+    #[inline(always)]
+    pub(crate) fn emit(&self, ulpdu: u16, out: &mut Vec<u8>) {
+        let (flags, word, rest) = match self.target {
+            Target::Tagged(sink) => (TAGGED, sink.stag.0, sink.address),
+            Target::Untagged(slot) => (
+                slot.rnr_retries.map_or(0, |n| n.saturating_add(1) << 2 & RNR_TRIES),
+                slot.word,
+                (slot.queue as u64) << 32 | u64::from(slot.msn.0),
+            ),
+        };
+        let ddp = DDP_VERSION | flags | if self.last { LAST } else { 0 };
+        let control = u16::from_be_bytes([ddp, RDMAP_VERSION << 6 | self.opcode as u8]);
+        let first = u64::from(ulpdu) << 48 | u64::from(control) << 32 | u64::from(word);
+        out.extend_from_slice(&(u128::from(first) << 64 | u128::from(rest)).to_be_bytes());
+        if let Target::Untagged(slot) = self.target {
+            out.extend_from_slice(&slot.offset.to_be_bytes());
         }
     }
 }

@@ -271,7 +271,7 @@ impl Regions {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(
         &self,
         by: Accessor,

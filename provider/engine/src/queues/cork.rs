@@ -36,7 +36,7 @@ pub(super) struct Post {
 
 impl Cork {
     /// Whether the post waits, at most until the next poll. It never does unless there is a `poller`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn holds(
         &mut self,
         post: Post,

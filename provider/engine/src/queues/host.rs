@@ -318,7 +318,7 @@ impl iwarp::Host for Host<'_> {
         self.attachment.as_ref().inspect(|attachment| attachment.queues.diagnosis.note(why));
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_send(&mut self, mut done: SendCompletion) {
         done.status = self.count_message(done.status);
         let SendCompletion { id, kind, signalled, length, status } = done;

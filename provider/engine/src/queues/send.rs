@@ -45,7 +45,7 @@ pub(crate) struct Sends {
 struct State {
     mode: Mode,
     /// Requests that no connection has fetched.
-    waiting: VecDeque<WorkRequest>,
+    waiting: Vec<WorkRequest>,
     /// Requests that a connection has failed, and whose completions wait for `close`.
     held_back: Vec<(WorkId, Completed, Status)>,
     /// The peer has no Send with immediate data.
@@ -145,7 +145,7 @@ impl SendQueue<'_> {
     fn push_failing(&mut self, request: &SendRequest<'_>, fault: FailedRequest) {
         self.signalled = true;
         self.state.local.push_back(Local::Fail(fault));
-        self.state.waiting.push_back(translate::failing(request));
+        self.state.waiting.push(translate::failing(request));
         self.state.posted = self.state.posted.wrapping_add(1);
     }
 
@@ -230,9 +230,7 @@ impl Sends {
             let mut state = self.state.lock();
             self.has_waiting.store(false, Ordering::Relaxed);
             state.cork.fetched(now);
-            while let Some(request) = state.waiting.pop_front() {
-                stream.post(request);
-            }
+            stream.post_all(state.waiting.drain(..));
         }
     }
 

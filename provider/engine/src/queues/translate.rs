@@ -1,6 +1,5 @@
 //! Turns the verbs' requests into the stream's, and its completions back.
 
-use std::collections::VecDeque;
 use std::iter::once_with;
 
 use iwarp::{Arrival, Atomic, Kind, Stag, WorkRequest};
@@ -80,11 +79,7 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
 /// Adds the request to `queue`. It is filled in there, since the processor stalls on moving one
 /// that has just been written.
 #[inline(always)]
-pub(super) fn enqueue(
-    request: &SendRequest<'_>,
-    signalled: bool,
-    queue: &mut VecDeque<WorkRequest>,
-) {
+pub(super) fn enqueue(request: &SendRequest<'_>, signalled: bool, queue: &mut Vec<WorkRequest>) {
     use iwarp::Operation as Wire;
     let remote = |Remote { address, key }| iwarp::Remote { stag: Stag(key.0), address };
     let solicited = request.flags.contains(SendFlags::SOLICITED);
@@ -118,7 +113,7 @@ pub(super) fn enqueue(
         signalled,
         fence: request.flags.contains(SendFlags::FENCE),
     }));
-    let Some(queued) = queue.back_mut() else { return };
+    let Some(queued) = queue.last_mut() else { return };
     queued.operation = operation;
     if let Payload::Inline(_) = request.payload {
         queued.payload = iwarp::Payload::inline(&[]);

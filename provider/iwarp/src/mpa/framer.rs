@@ -1,7 +1,6 @@
 //! Wraps DDP segments as FPDUs in the outbox.
 
 use std::convert::Infallible;
-use std::iter::repeat_n;
 
 use volatile::Volatile;
 
@@ -47,6 +46,11 @@ impl Framer {
 
     /// Frames a segment whose payload is at hand.
     pub(crate) fn put(&mut self, outbox: &mut Outbox, header: Header, payload: &[u8]) {
+        self.put_view(outbox, header, payload.into());
+    }
+
+    #[inline(always)]
+    pub(crate) fn put_view(&mut self, outbox: &mut Outbox, header: Header, payload: Volatile) {
         let Ok(()) = self.gather::<Infallible>(outbox, header, payload.len(), |body| {
             body.put(payload);
             Ok(())
@@ -54,7 +58,7 @@ impl Framer {
     }
 
     /// Frames a segment whose `length` bytes of payload come from `fill`, or nothing if it fails.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn gather<E>(
         &mut self,
         outbox: &mut Outbox,
@@ -69,9 +73,9 @@ impl Framer {
             let start = out.len();
             let crc = self.crc.then_some(Crc32c::EMPTY);
             let mut body = Body { out, crc: crc.filter(|_| self.markers.is_none()), summed: start };
-            begin(body.out, header, ulpdu);
+            header.emit(ulpdu as u16, body.out);
             fill(&mut body)?;
-            body.out.extend(repeat_n(0, size - LENGTH_FIELD - ulpdu - CRC_FIELD));
+            (LENGTH_FIELD + ulpdu + CRC_FIELD..size).for_each(|_| body.out.push(0));
             body.out.extend_from_slice(&[0; CRC_FIELD]);
             if let Some(markers) = &mut self.markers {
                 self.unmarked.clear();
@@ -94,18 +98,12 @@ impl Framer {
     /// Frames a segment whose payload stays where it is, if we [can](Self::can_borrow).
     pub(crate) fn borrow(&self, outbox: &mut Outbox, header: Header, loan: Loan) {
         let ulpdu = header.length() + loan.source.length as usize;
-        outbox.push_lent_fpdu(fpdu_size(ulpdu), |out| begin(out, header, ulpdu), loan);
+        outbox.push_lent_fpdu(fpdu_size(ulpdu), |out| header.emit(ulpdu as u16, out), loan);
     }
 
     pub(crate) fn trim(&mut self) {
         self.unmarked = Vec::new();
     }
-}
-
-#[inline]
-fn begin(out: &mut Vec<u8>, header: Header, ulpdu: usize) {
-    out.extend_from_slice(&(ulpdu as u16).to_be_bytes());
-    header.emit(out);
 }
 
 /// An FPDU being written. Its CRC is always taken of the copy, as the source may be changing.
@@ -117,7 +115,7 @@ pub(crate) struct Body<'a> {
 }
 
 impl Body<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put<'a>(&mut self, bytes: impl Into<Volatile<'a>>) {
         let bytes = bytes.into();
         match &mut self.crc {
@@ -130,7 +128,7 @@ impl Body<'_> {
     }
 
     /// Fills in the CRC field, which is the last four bytes.
-    #[inline]
+    #[inline(always)]
     fn seal(self) {
         if let Some(crc) = self.crc
             && let Some((covered, field)) = self.out[self.summed..].split_last_chunk_mut()

@@ -185,7 +185,7 @@ impl Outbox {
     }
 
     /// Appends the FPDU of `length` bytes that `write` adds to a buffer, or nothing if it fails.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_fpdu<E>(
         &mut self,
         length: usize,

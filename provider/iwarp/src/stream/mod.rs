@@ -96,7 +96,13 @@ impl Stream {
     /// ended, it waits for the next [`flush`](Self::flush).
     #[inline(always)]
     pub fn post(&mut self, request: WorkRequest) {
-        self.requester.post(request);
+        self.post_all([request]);
+    }
+
+    /// Queues several requests, each as [`post`](Self::post) would.
+    #[inline(always)]
+    pub fn post_all(&mut self, requests: impl IntoIterator<Item = WorkRequest>) {
+        self.requester.post(requests.into_iter());
     }
 
     /// How many requests are posted and not completed.

@@ -7,7 +7,7 @@ use crate::mpa::framer::Framer;
 use crate::outbox::Loan;
 use crate::terminate::Terminate;
 use crate::work::pieces;
-use crate::{Cause, Fault, Host, Offset, Outbox, Reader, Sge};
+use crate::{Cause, Fault, Host, Offset, Operation, Outbox, Reader, Sge};
 
 /// A loan ends its buffer, so shorter payloads are copied.
 const WORTH_BORROWING: u32 = 32 << 10;
@@ -59,8 +59,30 @@ impl Wire<'_> {
 
     /// Frames the segment from `sent` on of a message of `length` bytes, and returns how much of
     /// the message has then gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn segment(
+        &mut self,
+        header: Header,
+        sent: u32,
+        length: u32,
+        source: Source,
+        host: &impl Host,
+    ) -> Result<u32, Fault> {
+        let is_whole = sent == 0 && header.length() + length as usize <= self.max_ulpdu;
+        // Most messages are one small piece.
+        let bytes = match source {
+            Source::Inline(bytes) if is_whole => bytes.into(),
+            Source::Memory(&[only], by) if is_whole && length < WORTH_BORROWING => {
+                read(host, only, by)?
+            }
+            _ => return self.cut_segment(header, sent, length, source, host),
+        };
+        self.framer.put_view(self.outbox, Header { last: true, ..header }, bytes);
+        Ok(length)
+    }
+
+    #[inline(never)]
+    fn cut_segment(
         &mut self,
         mut header: Header,
         sent: u32,
@@ -151,7 +173,8 @@ impl Stream {
         // Once there is something to send, the odd bytes at the end of a frame stay empty.
         let mut least_room = 1;
         while !self.ended {
-            if let Some(token) = self.requester.next_local() {
+            let next = self.requester.next();
+            if let Some(&Operation::Local(token)) = next {
                 self.requester.execute(token, host);
                 continue;
             }
@@ -162,7 +185,7 @@ impl Stream {
             least_room = 4;
             // A large FPDU ends with its frame, so that the peer need not assemble it.
             let large = if self.large_fpdus { room.min(limits.max_frame) } else { 0 };
-            match self.frame_one(outbox, host, large.max(limits.segment)) {
+            match self.frame_one(outbox, host, large.max(limits.segment), next.is_some()) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(terminate) => self.fail(terminate),
@@ -181,6 +204,7 @@ impl Stream {
         outbox: &mut Outbox,
         host: &mut impl Host,
         size: usize,
+        can_request: bool,
     ) -> Result<bool, Terminate> {
         let max_ulpdu = self.framer.max_ulpdu(size);
         let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu, lent: false };
@@ -193,10 +217,9 @@ impl Stream {
             requester.ask_for_confirmation(wire);
             return Ok(true);
         }
-        let can_request = requester.next().is_some();
         // The peer's request completes before the receive of our answer, as on a NIC.
-        let confirms = responder.owes_confirmation() && !requester.is_mid_message();
-        if responder.has_work() && (self.turn == Turn::Response || !can_request || confirms) {
+        let confirms = || responder.owes_confirmation() && !requester.is_mid_message();
+        if responder.has_work() && (self.turn == Turn::Response || !can_request || confirms()) {
             responder.frame(wire, host)?;
             self.turn = if responder.is_mid_message() { Turn::Response } else { Turn::Request };
         } else if can_request {

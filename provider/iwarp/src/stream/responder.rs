@@ -164,8 +164,7 @@ fn execute(request: &AtomicRequest, host: &mut impl Host) -> Result<AtomicRespon
 
 /// Blames a request whose segment is long gone.
 fn refuse(cause: Cause, opcode: Opcode, msn: Msn, payload: &[u8]) -> Terminate {
-    let mut segment = Vec::new();
-    Header::untagged(opcode, Queue::Request, msn).emit(&mut segment);
+    let mut segment = Header::untagged(opcode, Queue::Request, msn).to_vec();
     segment.extend(payload);
     Terminate::blaming(cause, &segment)
 }

@@ -78,9 +78,12 @@ impl Requester {
     }
 
     #[inline(always)]
-    pub(super) fn post(&mut self, request: WorkRequest) {
-        let length = request.payload.length();
-        self.entries.push_back(Entry { request, length, progress: Progress::Pending, msn: None });
+    pub(super) fn post(&mut self, requests: impl Iterator<Item = WorkRequest>) {
+        let first = self.entries.len();
+        let entry = |request| Entry { request, length: 0, progress: Progress::Pending, msn: None };
+        // Looking at a request on its way would make the compiler copy it twice.
+        self.entries.extend(requests.map(entry));
+        self.entries.range_mut(first..).for_each(|it| it.length = it.request.payload.length());
     }
 
     #[inline]
@@ -158,7 +161,7 @@ impl Requester {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, status: Status, host: &mut impl Host) {
         let Some(&Entry { ref request, length, .. }) = self.entries.front() else { return };
         let (id, kind, signalled) = (request.id, request.operation.kind(), request.signalled);
