@@ -9,7 +9,7 @@ use crate::report::Goal::Times;
 use crate::report::{Row, Table, Unit};
 use crate::samples::{Samples, interleave};
 use crate::tools::Throughput;
-use crate::tools::perftest::{FLAGS, latency, throughput};
+use crate::tools::perftest::{FLAGS, calibrated, latency, throughput};
 
 const ROUNDS: usize = 7;
 
@@ -31,7 +31,7 @@ pub(crate) fn measure() -> Result<Vec<Table>> {
 impl Rig {
     fn inside(&self, under_uwarp: &str) -> Table {
         let row = |work, line, unit, figure: fn(&str) -> Result<f64>| {
-            let run = |launcher| figure(&self.exchange(launcher, line)?);
+            let run = |launcher| figure(&calibrated(|| self.exchange(launcher, line))?);
             let [ours, siw] = interleave(ROUNDS, [&|| run(under_uwarp), &|| run("")]);
             Row::new(work, unit, ours).beside("siw", siw).must(Times(1.0)).aim(Times(2.0))
         };

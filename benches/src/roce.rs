@@ -8,7 +8,7 @@ use crate::report::Goal::Times;
 use crate::report::{Row, Table, Unit};
 use crate::samples::interleave;
 use crate::selection::rounds;
-use crate::tools::perftest::{latency, throughput};
+use crate::tools::perftest::{calibrated, latency, throughput};
 use crate::tools::{Course, Running};
 
 const UCX_PORT: u16 = 13337;
@@ -51,11 +51,12 @@ fn against_soft_roce() -> Result<Table> {
     guest.run(&format!("ip link set lo mtu 1500; ibv_devinfo; {under_uwarp} ibv_devinfo"))?;
 
     let row = |work: &str, tool: &str, unit, figure: fn(&str) -> Result<f64>| {
-        let run = |line: String| {
+        let exchange = |line: &str| {
             let mut server = guest.serve(&format!("taskset -c 1 {line}"))?;
             let mut client = guest.spawn(&format!("taskset -c 0 {line} {}", Guest::SIW.v4))?;
-            figure(&client.succeed_with(&mut server)?)
+            client.succeed_with(&mut server)
         };
+        let run = |line: String| figure(&calibrated(|| exchange(&line))?);
         // Each has its first IPv4 address at this GID index.
         let ours = || run(format!("{under_uwarp} {tool} -F -x 0"));
         let [ours, theirs] = interleave(rounds(), [&ours, &|| run(format!("{tool} -F -x 1"))]);

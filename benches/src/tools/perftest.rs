@@ -1,6 +1,6 @@
 //! Stock perftest, under uwarp.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use lab::perftest::{bandwidths, latencies};
 
 use super::{Course, MIB, Running, Throughput};
@@ -47,4 +47,12 @@ impl Course<'_> {
     pub(crate) fn throughput(&self, line: &str) -> Result<Throughput> {
         throughput(&self.start_perftest(line)?.output()?)
     }
+}
+
+/// Repeats a run in which perftest could not calibrate its clock, as happens under emulation.
+pub(crate) fn calibrated(run: impl Fn() -> Result<String>) -> Result<String> {
+    const TRIES: usize = 4;
+    let is_uncalibrated = |output: &String| output.contains("Correlation coefficient");
+    let mut runs = std::iter::repeat_with(run).take(TRIES);
+    runs.find(|run| !run.as_ref().is_ok_and(is_uncalibrated)).context("perftest has no clock")?
 }
