@@ -120,10 +120,14 @@ impl Channel {
 
     /// Tells the kernel all that it has missed.
     pub(super) fn publish(&mut self) {
-        self.registrations.iter_mut().for_each(|registration| registration.install(self.fd));
+        // Each record makes an edge, but the program is owed only one for them all.
+        let prepare =
+            if self.kept.len() > 1 { Registration::hold_edge } else { Registration::install };
+        self.registrations.iter_mut().for_each(|registration| prepare(registration, self.fd));
         if let Some(queue) = &self.queue {
             self.kept.drain(..).for_each(|element| queue.push_completion(element));
         }
+        self.registrations.iter_mut().for_each(|registration| registration.install(self.fd));
         self.is_stale = false;
         self.yield_if_readable();
     }
@@ -143,20 +147,12 @@ impl Channel {
         self.is_stale = self.keeps_events();
     }
 
-    /// Its registration in `set`, while that has a kept event to report.
-    fn pending_in(&mut self, set: RawFd) -> Option<&mut Registration> {
-        let keeps_events = self.keeps_events();
-        self.registrations
-            .first_mut()
-            .filter(|it| keeps_events && it.set == set && it.would_report())
-    }
-
-    pub(super) fn is_pending_in(&mut self, set: RawFd) -> bool {
-        self.pending_in(set).is_some()
-    }
-
+    /// What a wait on `set` returns for a kept event.
     pub(super) fn report_in(&mut self, set: RawFd) -> Option<epoll_event> {
-        self.pending_in(set)?.report().inspect(|_| self.habit.reported())
+        let keeps_events = self.keeps_events();
+        let registration =
+            self.registrations.first_mut().filter(|it| keeps_events && it.set == set);
+        registration?.report().inspect(|_| self.habit.reported())
     }
 
     /// Makes a change with no system call if it can, and says whether it did.

@@ -130,6 +130,17 @@ impl Registration {
         let _ = change.submit(self.set, fd);
     }
 
+    /// Like [`install`](Self::install), but the kernel reports no edge until that is called.
+    pub(super) fn hold_edge(&mut self, fd: RawFd) {
+        if self.would_report() && self.interest.is_some_and(|it| it.has(libc::EPOLLET)) {
+            (self.trigger, self.is_installed) = (Trigger::Spent, false);
+            self.install(fd);
+            (self.trigger, self.is_installed) = (Trigger::Armed, false);
+        } else {
+            self.install(fd);
+        }
+    }
+
     /// A new event makes a new edge.
     pub(super) fn renew_edge(&mut self) {
         if self.trigger == Trigger::Spent
@@ -153,7 +164,7 @@ impl Registration {
         self.interest.is_some_and(|it| it.has(libc::EPOLLEXCLUSIVE) && it.has(libc::EPOLLET))
     }
 
-    pub(super) fn would_report(&self) -> bool {
+    fn would_report(&self) -> bool {
         self.trigger == Trigger::Armed && self.interest.is_some_and(|it| it.events & READABLE != 0)
     }
 

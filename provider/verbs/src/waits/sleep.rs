@@ -221,11 +221,7 @@ impl<C: Call> Wait<'_, C> {
         drop(table);
         held.watch = self.device.filter(|_| may_sleep).and_then(Device::watch);
         self.device.inspect(|device| device.poll());
-        let mut count = self.check(&mut held.fds, true)?;
-        if count == 0 {
-            // Another thread may have published an event between the two halves of that check.
-            count = self.check(&mut held.fds, false)?;
-        }
+        let count = self.check(&mut held.fds, true)?;
         if count > 0 || !may_sleep && self.mask.is_none() {
             return Ok(Step::Return(count));
         }

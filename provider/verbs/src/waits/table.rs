@@ -56,8 +56,8 @@ struct Set {
     channels: usize,
     plain: usize,
     waits: u64,
-    /// The kernel's events left no room for ours in the last wait.
-    is_our_turn: bool,
+    /// Our events left no room for the kernel's in the last wait.
+    is_kernels_turn: bool,
 }
 
 pub(crate) fn lock() -> MutexGuard<'static, Table> {
@@ -205,34 +205,27 @@ impl Table {
         self.has(fd).then(|| self.alter(fd, |channel| channel.submit(set, change)))?
     }
 
-    /// Begins a wait on a set. Says whether our events go first, or `None` if it has no channel.
+    /// Begins a wait on a set. Says whether the kernel's events go first, or `None` if it has no
+    /// channel.
     pub(super) fn begin_wait(&mut self, set: RawFd, may_sleep: bool) -> Option<bool> {
         let set = self.sets.get_mut(set).filter(|set| set.channels > 0)?;
         set.waits += u64::from(may_sleep);
-        Some(std::mem::take(&mut set.is_our_turn))
+        Some(std::mem::take(&mut set.is_kernels_turn))
     }
 
-    /// Adds `set`'s kept events after the `filled` ones of the kernel's, and returns the total.
-    /// Those that do not fit come first in the next wait.
-    pub(super) fn report(
-        &mut self,
-        set: RawFd,
-        events: &mut [MaybeUninit<epoll_event>],
-        filled: usize,
-    ) -> usize {
-        let mut total = filled;
+    /// Fills in `set`'s kept events, and counts them. Those that do not fit come first next time.
+    pub(super) fn report(&mut self, set: RawFd, events: &mut [MaybeUninit<epoll_event>]) -> usize {
+        let mut total = 0;
         for _ in 0..self.keeping.len() {
             let Some(fd) = self.keeping.pop_front() else { break };
             let Some(channel) = self.channels.get_mut(fd) else { continue };
-            if let Some(slot) = events.get_mut(total) {
-                total += channel.report_in(set).map(|event| slot.write(event)).iter().len();
-            } else if channel.is_pending_in(set) {
-                self.keeping.push_front(fd);
-                self.sets.get_mut(set).into_iter().for_each(|set| set.is_our_turn = filled > 0);
-                break;
-            }
+            total += channel.report_in(set).map(|event| events[total].write(event)).iter().len();
             channel.is_listed = channel.keeps_events();
             self.keeping.extend(channel.is_listed.then_some(fd));
+            if total == events.len() {
+                self.sets.get_mut(set).into_iter().for_each(|set| set.is_kernels_turn = true);
+                break;
+            }
         }
         total
     }

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use libc::{EPOLLIN, EPOLLOUT};
+use libc::{EPOLLET, EPOLLIN, EPOLLOUT};
 
 use super::Bell;
 use super::calls::{Call, Counter, Set};
@@ -31,6 +31,53 @@ fn an_event_in_memory_reaches_a_caller_that_bypasses_the_hooks() -> Result<()> {
         let mut record = 0usize;
         assert_eq!(ffi!(libc::read(copy.as_raw_fd(), (&raw mut record).cast(), 8)), 8);
         assert_eq!(record, bell.0.received.0.raw().addr());
+        Ok(())
+    })
+}
+
+/// Repeats `step` while the timer moves the channel's events from memory to its descriptor.
+fn until_published(bell: &Bell, set: &Set, mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    let start = std::time::Instant::now();
+    while Call::RawPoll.wait(set, &[bell.fd()], Duration::ZERO)?.is_empty() {
+        assert!(start.elapsed() < PATIENCE, "the event stayed in memory");
+        (0..32).try_for_each(|_| step())?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_event_is_reported_once_by_each_wait_while_it_leaves_memory() -> Result<()> {
+    alone(|| {
+        let (bell, counter) = (Bell::new()?, Counter::new()?);
+        let fds = [bell.fd(), counter.fd()];
+        let set = Set::of(&fds, EPOLLIN)?;
+        counter.add();
+        for call in [Call::Epoll, Call::Poll, Call::Select].repeat(100) {
+            bell.ring_until_kept(&set)?;
+            until_published(&bell, &set, || {
+                let ready = call.wait(&set, &fds, Duration::ZERO)?;
+                assert!(ready.len() == 2 && ready[0] != ready[1], "{call:?} gave {ready:?}");
+                Ok(())
+            })?;
+            assert!(bell.take()?);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn events_that_leave_memory_together_make_one_edge() -> Result<()> {
+    alone(|| {
+        let bell = Bell::new()?;
+        let set = Set::of(&[bell.fd()], EPOLLIN | EPOLLET)?;
+        for _ in 0..50 {
+            bell.ring_until_kept(&set)?;
+            (0..20).try_for_each(|_| bell.ring())?;
+            let mut edges = Call::RawEpoll.wait(&set, &[], PATIENCE)?.len();
+            edges += Call::Epoll.wait(&set, &[], Duration::from_millis(2))?.len();
+            assert_eq!(edges, 1);
+            while bell.take()? {}
+        }
         Ok(())
     })
 }
