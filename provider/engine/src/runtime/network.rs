@@ -178,7 +178,10 @@ impl Network {
         let caller = scheduler.callers.get(slot);
         let (_polling, idle) = (caller.polls(), caller.idle_polls.load(Relaxed));
         scheduler.wake_if(scheduler.ownership.polled());
-        poller.inspect(|poller| poller.set(slot));
+        match poller {
+            Some(poller) => poller.set(slot),
+            None => caller.waits(),
+        }
         if idle.is_multiple_of(POLLS_PER_CLOCK) {
             self.read_clock(slot, idle);
         }
@@ -189,8 +192,11 @@ impl Network {
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that
         // were only sorted have yet to be taken in.
-        let arrival =
-            if self.try_last_socket(caller, idle) { Arrival::Data } else { self.try_read() };
+        let arrival = match self.sockets() {
+            None => self.try_read_frames(),
+            Some(_) if self.try_last_socket(caller, idle) => Arrival::Data,
+            Some(_) => self.try_read(),
+        };
         busy |= arrival != Arrival::Nothing;
         if !own.is_empty() {
             busy = true;
@@ -284,6 +290,15 @@ impl Network {
         polled <= limit
     }
 
+    /// Whether another thread does nothing but poll completion queues, and so reads every frame.
+    pub(super) fn has_steady_poller(&self) -> bool {
+        let scheduler = self.scheduler();
+        let mut pollers = scheduler.run_queues.pollers(|| scheduler.now());
+        pollers.any(|slot| {
+            slot != ThreadSlot::current() && scheduler.callers.get(slot).polls_steadily()
+        })
+    }
+
     pub(super) fn watcher_poll(&self) -> &Mutex<WatcherPoll> {
         &self.watcher_polls[ThreadSlot::current().index()]
     }
@@ -337,8 +352,7 @@ impl Network {
     /// than being told of it. Some polls leave it out, so that it starves no other.
     #[inline]
     fn try_last_socket(&self, caller: &Caller, idle: u32) -> bool {
-        self.sockets().is_some()
-            && idle < SOCKET_TRIES
+        idle < SOCKET_TRIES
             && !caller.poll_count().0.is_multiple_of(POLLS_PER_SOCKET_SET)
             && self.connections.poll_socket(caller.last_socket())
     }

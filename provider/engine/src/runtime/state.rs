@@ -119,6 +119,12 @@ impl FrameWatch<'_> {
         self.may_spin && self.network.poll_for_watcher(has_come)
     }
 
+    /// Whether another thread polls without rest. The holder should then leave the frames to that
+    /// one, since each would wake it for nothing.
+    pub fn is_needless(&self) -> bool {
+        self.network.has_steady_poller()
+    }
+
     /// Ends a wait that has given the program something to do.
     pub fn end_with_events(self) {
         self.network.watcher_poll().lock().work_began(self.network.scheduler().now());

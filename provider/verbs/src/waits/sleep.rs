@@ -233,6 +233,7 @@ impl<C: Call> Wait<'_, C> {
     /// Polls while frames keep coming, but goes to the kernel now and then for signals.
     fn idle(&mut self, held: &mut Held) -> Result<Step> {
         for _ in 0..FRAMES_A_SLEEP {
+            held.watch.take_if(|watch| watch.is_needless());
             match self.poll_briefly(held)? {
                 None => break,
                 Some(0) => {}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use libc::{EINTR, EPOLLIN, SIGUSR1};
 
-use super::calls::{Call, Set};
+use super::calls::{Call, Counter, Set};
 use crate::prelude::*;
 
 /// Runs `work` with a channel that gets no event, in a set, while Writes land beside it.
@@ -129,6 +129,37 @@ fn a_wait_has_the_signal_mask_that_it_was_given_and_restores_the_threads_own() -
             assert!(is_blocked(SIGUSR1) && !is_blocked(libc::SIGUSR2));
             Ok(())
         })
+    })
+}
+
+/// UCX has such a thread beside the one that polls.
+#[test]
+fn a_waiter_sleeps_through_the_frames_of_a_thread_that_polls() -> Result<()> {
+    const WRITES: u32 = 20_000;
+    alone(|| {
+        let ((a, b), done) = (connected()?, Counter::new()?);
+        let fds = [b.completions.fd(), done.fd()];
+        let set = Set::of(&fds, EPOLLIN)?;
+        b.received.arm(false)?;
+        for call in [Call::Epoll, Call::Poll] {
+            let sleeps = thread::scope(|scope| {
+                let waiter = scope.spawn(|| {
+                    assert_eq!(call.wait(&set, &fds, PATIENCE).unwrap(), [done.fd()]);
+                    uwarp_tests::Usage::sleeps()
+                });
+                let write = || {
+                    a.qp.post(Work::write(&[a.memory.sge(0..8)], b.memory.remote(0)))?;
+                    while a.sent.poll()?.is_none() {}
+                    Ok(())
+                };
+                let outcome: Result<()> = (0..WRITES).try_for_each(|_| write());
+                done.add();
+                outcome.map(|()| waiter.join().expect("no thread panics"))
+            })?;
+            assert!(done.take());
+            assert!(sleeps < (WRITES / 20).into(), "{call:?} woke {sleeps} times");
+        }
+        Ok(())
     })
 }
 

@@ -9,6 +9,9 @@ use slotmap::{Key, KeyData};
 use super::PerThread;
 use crate::ids::{ConnectionId, PollCount, ThreadSlot};
 
+/// A thread that finds queues empty so many times with no wait in between is not an event loop.
+const STEADY_POLLS: u32 = 1024;
+
 #[derive(Default)]
 pub(crate) struct Callers(PerThread<Caller>);
 
@@ -21,6 +24,8 @@ pub(crate) struct Caller {
     /// The caller has shown that it will come back, since the background thread last asked.
     returning: AtomicBool,
     poll_count: AtomicU32,
+    /// Its `poll_count` when it last polled on the way to a sleep.
+    waited_at: AtomicU32,
     /// Its polls in a row that found nothing to do.
     pub(crate) idle_polls: AtomicU32,
     /// The connection on a kernel socket that it served last.
@@ -49,6 +54,16 @@ impl Caller {
     #[inline]
     pub(crate) fn poll_count(&self) -> PollCount {
         PollCount(self.poll_count.load(Relaxed))
+    }
+
+    /// Its latest poll is part of a wait for an event.
+    #[inline]
+    pub(crate) fn waits(&self) {
+        self.waited_at.store(self.poll_count().0, Relaxed);
+    }
+
+    pub(crate) fn polls_steadily(&self) -> bool {
+        self.poll_count().since(PollCount(self.waited_at.load(Relaxed))) >= STEADY_POLLS
     }
 
     /// A post reads no frame, so unlike a poll it is no reason for the thread to stay parked.

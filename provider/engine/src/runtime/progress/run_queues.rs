@@ -107,6 +107,17 @@ impl<T> RunQueues<T> {
         }
     }
 
+    /// The threads that are polling.
+    pub(crate) fn pollers(&self, now: impl Fn() -> Instant) -> impl Iterator<Item = ThreadSlot> {
+        let polling = self.polling();
+        // The set is only as fresh as the last poll.
+        let is_present = move |slot: &ThreadSlot| {
+            polling.has(slot.index())
+                && self.polled_at[slot.index()].load().is_some_and(|at| now() < at + ABSENCE)
+        };
+        (0..ThreadSlot::COUNT as u8).map(ThreadSlot::new).filter(is_present)
+    }
+
     /// When any thread last noted a poll.
     pub(crate) fn last_poll(&self) -> Option<Instant> {
         self.polled_at.iter().map(|at| at.load()).max().flatten()
