@@ -38,16 +38,25 @@ impl Inbox {
         Ok(Self { epoll, feeds, alarm, alarm_at: None, buffer, notices: Vec::new() })
     }
 
-    /// Gives the cache what has arrived. If nothing has, this is one system call.
-    pub(crate) fn deliver(&mut self, cache: &mut Cache<Linux>, now: Instant) {
+    /// Whether each feed is readable, and then each of the prober's sockets.
+    fn ready(&self, linux: &Linux) -> Vec<bool> {
         // rustix's `epoll::wait` leaves a register unset, which valgrind reports to our users.
-        let probers = cache.kernel().prober.iter().flat_map(|it| it.descriptors());
+        // After a failure they are still readable, so we are called again.
+        let any_is_ready =
+            |fds: &mut [PollFd]| poll(fds, Some(&Timespec::default())).is_ok_and(|count| count > 0);
+        let probers = linux.prober.iter().flat_map(|it| it.descriptors());
         let sources = self.feeds.iter().map(Feed::as_fd).chain(probers);
         let mut watched: Vec<_> =
             sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        // After a failure they are still readable, so we are called again.
-        let _ = poll(&mut watched, Some(&Timespec::default()));
-        let ready: Vec<_> = watched.iter().map(|it| !it.revents().is_empty()).collect();
+        if any_is_ready(&mut [PollFd::new(&self.epoll, PollFlags::IN)]) {
+            any_is_ready(&mut watched);
+        }
+        watched.iter().map(|it| !it.revents().is_empty()).collect()
+    }
+
+    /// Gives the cache what has arrived. If nothing has, this is one system call.
+    pub(crate) fn deliver(&mut self, cache: &mut Cache<Linux>, now: Instant) {
+        let ready = self.ready(cache.kernel());
         let (feeds, probers) = ready.split_at(self.feeds.len());
         for (feed, &is_ready) in self.feeds.iter_mut().zip(feeds) {
             feed.resume(now, &mut self.notices);

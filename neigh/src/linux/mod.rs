@@ -9,6 +9,7 @@ mod ipsec;
 mod netlink;
 mod packets;
 mod prober;
+mod recent;
 mod sysctl;
 
 use std::collections::HashMap;
@@ -16,12 +17,15 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use clock::Instant;
+
 use self::alternatives::Alternatives;
 use self::decode::Rules;
 pub(crate) use self::inbox::Inbox;
 use self::ipsec::Ipsec;
 use self::netlink::Netlink;
 use self::prober::Prober;
+use self::recent::{Answer, RecentAnswers};
 use crate::kernel::{Address, Alternative, Entry, Hop, Kernel, Notice, Probe};
 use crate::{Flow, IfIndex, Interface, Mac, Metrics, Reason, Route, Selector};
 
@@ -45,6 +49,7 @@ pub(crate) struct Linux {
     /// What the policy rules look at, if that is known.
     rules: Option<Rules>,
     alternatives: Alternatives,
+    recent: RecentAnswers,
 }
 
 impl Linux {
@@ -60,11 +65,13 @@ impl Linux {
             ipsec: Ipsec::open().ok(),
             rules: None,
             alternatives: Alternatives::default(),
+            recent: RecentAnswers::default(),
         })
     }
 
     /// Forgets what a notice makes stale.
     fn note(&mut self, notice: &Notice) {
+        self.recent.forget();
         match notice {
             Notice::RoutesUnknown => {
                 self.rules = None;
@@ -79,6 +86,20 @@ impl Linux {
             Notice::Route(prefix) => self.alternatives.route_changed(*prefix),
             _ => {}
         }
+    }
+
+    /// Asks the kernel for a route, unless an answer of a moment ago must hold for this flow too.
+    fn look_up(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
+        let now = Instant::on_host();
+        let mut answer = self
+            .recent
+            .take(flow, now)
+            .unwrap_or_else(|| Answer::new(*flow, self.netlink.route(flow), now));
+        let is_apart = answer.flow != *flow
+            && *answer.ports_matter.get_or_insert_with(|| self.ports_matter(flow));
+        let route = if is_apart { self.netlink.route(flow) } else { answer.route };
+        self.recent.keep(answer);
+        route
     }
 
     fn rules(&mut self) -> Rules {
@@ -110,7 +131,7 @@ impl Kernel for Linux {
     }
 
     fn route_with_metrics(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
-        let route @ (Route { source, local, .. }, _) = self.netlink.route(flow)?;
+        let route @ (Route { source, local, .. }, _) = self.look_up(flow)?;
         let selectors = self.ipsec_selectors().unwrap_or_default();
         if !local && selectors.iter().any(|it| it.covers(source, flow.remote.ip())) {
             return Err(Reason::Ipsec);

@@ -56,6 +56,24 @@ fn names_each_kind_of_refusing_route() {
 }
 
 #[test]
+fn flows_that_start_in_a_burst_get_their_own_routes_where_ports_matter() {
+    each_version(|lab, v| {
+        let (_, first) = lab.connect_routed(v);
+        let second = v.host(1, 2);
+        let next_hops = |lab: &mut Lab| -> Vec<_> {
+            let flow = |local_port| Flow { local_port, ..flow_to(v.host(2, 7)) };
+            (4640..4704).map(|port| lab.tracker.route(&flow(port)).unwrap().gateway).collect()
+        };
+        assert!(next_hops(lab).iter().all(|&hop| hop == Some(first.next_hop)));
+
+        ip(&format!("{} route add default via {second} table 7", v.flag()));
+        ip(&format!("{} rule add ipproto tcp sport 4660 table 7", v.flag()));
+        let moved = next_hops(lab).into_iter().map(|hop| hop == Some(second));
+        assert!(moved.eq((4640..4704).map(|port| port == 4660)));
+    });
+}
+
+#[test]
 fn a_rule_moves_only_the_flows_that_it_matches() {
     each_version(|lab, v| {
         let (plain, dst) = lab.connect_routed(v);

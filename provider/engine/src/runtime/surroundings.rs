@@ -26,7 +26,9 @@ impl Surroundings {
 }
 
 fn namespace() -> Option<u64> {
-    rustix::fs::stat("/proc/thread-self/ns/net").ok().map(|status| status.st_ino)
+    // Each connection asks, and reading the link takes half as long as following it.
+    let link = rustix::fs::readlink("/proc/thread-self/ns/net", Vec::new()).ok()?;
+    link.to_str().ok()?.strip_prefix("net:[")?.strip_suffix(']')?.parse().ok()
 }
 
 /// Refuses a port to a caller in another network namespace, whose frames would never reach us.
