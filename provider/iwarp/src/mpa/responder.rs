@@ -85,14 +85,13 @@ impl Request {
     fn terms(&self, ird: u16, ord: u16, is_uwarp: bool) -> Terms {
         // Exactly one type, or Chelsio NICs terminate.
         let offered = self.0.peer_to_peer();
-        // Asking another uwarp for a Read offers it the extensions. No reserved flag is left for that.
-        let narrow = |mode: Mode| if is_uwarp && mode.is_all() { Mode::READ } else { mode };
+        // Asking another uwarp for a Send offers it the extensions. No reserved flag is left for that.
+        let narrow = |mode: Mode| if is_uwarp && mode.is_all() { Mode::SEND } else { mode };
         let rtr = offered.map(|mode| narrow(mode).best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
         let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
 
         let theirs = self.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
-        // A uwarp takes a depth of 0 for 1, so its program sees the depths that were given.
-        let least = u16::from(mode.contains(Mode::READ) && !is_uwarp);
+        let least = u16::from(mode.contains(Mode::READ));
         let ird = ird.max(theirs.ord).max(least).min(MAX_READ_DEPTH);
         let ord = ord.min(theirs.ird).min(MAX_READ_DEPTH);
         let depths = Depths {

@@ -126,7 +126,10 @@ impl Parts<'_> {
             self.requester.complete_before_answer(host).map_err(|_| Cause::LOCAL)?;
         }
         match (slot.queue, opcode) {
-            (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => self.receiver.skip(untagged)?,
+            (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => {
+                self.receiver.skip(untagged)?;
+                self.requester.extension.read_sign(slot.word);
+            }
             (Queue::Send, _)
                 if opcode.is_send()
                     || opcode.is_send_immediate() && self.requester.extension == Extension::On =>
@@ -145,12 +148,7 @@ impl Parts<'_> {
             (Queue::Send, Opcode::Immediate | Opcode::ImmediateSolicited) => {
                 return self.receiver.immediate(opcode, untagged, host).map(Outcome::Delivered);
             }
-            (Queue::Request, Opcode::ReadRequest) => {
-                let request = self.responder.read(untagged, host)?;
-                if rtr == Some(Rtr::Read) {
-                    self.requester.extension.read_sign(request.source.address);
-                }
-            }
+            (Queue::Request, Opcode::ReadRequest) => self.responder.read(untagged, host)?,
             (Queue::Request, Opcode::AtomicRequest) => self.responder.atomic(untagged, host)?,
             (Queue::AtomicResponse, Opcode::AtomicResponse) => {
                 self.requester.atomic_response(untagged, host)?;

@@ -71,16 +71,12 @@ impl Responder {
         self.owed.shrink_to_fit();
     }
 
-    pub(super) fn read(
-        &mut self,
-        segment: Untagged,
-        host: &impl Host,
-    ) -> Result<ReadRequest, Cause> {
+    pub(super) fn read(&mut self, segment: Untagged, host: &impl Host) -> Result<(), Cause> {
         let request = ReadRequest::parse(self.admit(segment)?)?;
         // Checked now, so that nothing after a bad Read takes effect, and again for each segment.
         read(host, source(&request), Reader::Remote).map_err(Cause::at_source)?;
         self.owed.push_back(Owed::Read(segment.slot.msn, request));
-        Ok(request)
+        Ok(())
     }
 
     pub(super) fn atomic(&mut self, segment: Untagged, host: &mut impl Host) -> Result<(), Cause> {

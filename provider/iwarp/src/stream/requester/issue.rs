@@ -46,16 +46,12 @@ impl Requester {
         match kind {
             Rtr::Write => wire.put(Header::tagged(Opcode::Write, Remote::NOWHERE), &[]),
             Rtr::Send => {
-                wire.put(Header::send(Opcode::Send, self.send_msn.advance(), 0, None), &[]);
+                let (msn, sign) = (self.send_msn.advance(), self.extension.sign());
+                wire.put(Header::send(Opcode::Send, msn, sign, None), &[]);
             }
             Rtr::Read => {
                 let msn = self.request_msn.advance();
-                put_read(
-                    wire,
-                    msn,
-                    Remote { address: self.extension.sign(), ..Remote::NOWHERE },
-                    0,
-                );
+                put_read(wire, msn, Remote::NOWHERE, 0);
                 self.await_response(msn, None);
             }
         }
