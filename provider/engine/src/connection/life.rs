@@ -14,52 +14,26 @@ use tcp_offload::{Info, Segment, SeqNumber, State, Transmit, Tuple};
 use volatile::Volatile;
 
 use super::carrier::Carrier;
-use super::cm::{CmEvent, Notification, Parameters};
+use super::cm::{CmEvent, Parameters};
 use super::delayed_ack::{DelayedAck, needs_prompt_ack};
 use super::describe::mpa;
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
+use super::event::{Event, Rerouted};
 use super::kernel_tcp::KernelTcp;
 use super::own_tcp::OwnTcp;
 use super::path::Route;
 use super::profile::Profile;
 use super::session::{Decision, Report, Session};
 use super::socket::{Readiness, StreamSocket};
-use super::socket_io::SocketAcks;
+use super::socket_io::{self, SocketAcks};
 use super::stalls::Stalls;
 use super::tcp::Tcp;
 use crate::error::{Error, Result};
-use crate::queues;
 use crate::wire::Greeting;
 
 /// The ACK of data that is younger than this may have been lost on the old path.
 const RECENT: Nanos = Nanos::millis(1000);
-
-/// What a connection's owner must act on.
-#[derive(Debug)]
-pub(crate) enum Event {
-    /// The peer asks to connect, and waits for `accept` or `reject`.
-    Request(Parameters),
-    Established(Parameters),
-    /// The stream is flushed, or will never start. TCP may still be closing. Nothing follows.
-    Ended {
-        for_queue_pair: Option<queues::Event>,
-        for_id: Option<Notification>,
-        /// This end found the error.
-        own_fault: bool,
-    },
-}
-
-/// What a change of path asks of a connection's owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rerouted {
-    /// Nothing, since there is no dst.
-    Nowhere,
-    /// To transmit now, since frames may have been lost on the old path.
-    Busy,
-    /// To transmit soon, which only shows the peer the new path.
-    Idle,
-}
 
 /// How a new connection reaches its peer.
 pub(crate) enum Way {
@@ -373,25 +347,7 @@ impl Connection {
 
     /// Takes in what has become possible on its kernel socket.
     pub(crate) fn handle_ready(&mut self, ready: Readiness, host: &mut impl Host, now: Instant) {
-        let Some(kernel) = self.session.carrier.kernel_mut() else { return };
-        let was_connecting = kernel.is_connecting();
-        kernel.handle_ready(ready);
-        if was_connecting && kernel.is_unreachable() {
-            self.session.abort(End::Unreachable, host, now);
-        } else if was_connecting
-            && kernel.state() == State::Established
-            && kernel.must_pass_for_a_stranger()
-            && let Some(dialing) = self.stage.dialing_mut()
-            && dialing.withdraw_large_fpdus()
-            && let Some(Ok(mut session)) =
-                kernel.renewed().map(|tcp| dialing.attempt(Tcp::Kernel(tcp), None, now))
-        {
-            // Nothing has been written, so the request can still be replaced.
-            session.greeting = self.session.greeting;
-            self.session = session;
-            return self.handle_ready(ready, host, now);
-        }
-        self.session.receive(host, now, |_, _| {});
+        socket_io::handle_ready(&mut self.session, self.stage.dialing_mut(), ready, host, now);
         self.advance(now);
     }
 
@@ -424,7 +380,7 @@ impl Connection {
 
     /// Whether it has bytes for its kernel socket, framed or not.
     pub(crate) fn has_output(&self) -> bool {
-        self.session.carrier.copied() < self.session.send_buffer.end()
+        socket_io::has_unwritten(&self.session)
             || self.session.stream().is_some_and(Stream::has_work)
     }
 

@@ -7,10 +7,14 @@
 
 use clock::{Instant, Nanos};
 use iwarp::{Host, Stream};
+use tcp_offload::State;
 
 use super::carrier::Carrier;
 use super::delayed_ack::DelayedAck;
+use super::dialing::Dialing;
+use super::end::End;
 use super::session::Session;
+use super::socket::Readiness;
 use super::tcp::Tcp;
 
 /// The round trip is not measured here, which gives an ACK the shortest wait.
@@ -87,7 +91,40 @@ impl SocketAcks {
     }
 }
 
-fn has_urgent_work(session: &Session<Tcp>) -> bool {
+/// Takes in what has become possible on the socket. `dialing` is there until we are answered.
+pub(super) fn handle_ready(
+    session: &mut Session<Tcp>,
+    dialing: Option<&mut Dialing>,
+    ready: Readiness,
+    host: &mut impl Host,
+    now: Instant,
+) {
+    let Some(kernel) = session.carrier.kernel_mut() else { return };
+    let was_connecting = kernel.is_connecting();
+    kernel.handle_ready(ready);
+    if was_connecting && kernel.is_unreachable() {
+        session.abort(End::Unreachable, host, now);
+    } else if was_connecting
+        && kernel.state() == State::Established
+        && kernel.must_pass_for_a_stranger()
+        && let Some(dialing) = dialing
+        && dialing.withdraw_large_fpdus()
+        && let Some(Ok(mut plain)) =
+            kernel.renewed().map(|tcp| dialing.attempt(Tcp::Kernel(tcp), None, now))
+    {
+        // Nothing has been written, so the request can still be replaced.
+        plain.greeting = session.greeting;
+        *session = plain;
+        return handle_ready(session, None, ready, host, now);
+    }
+    session.receive(host, now, |_, _| {});
+}
+
+/// Whether bytes are framed that the socket has yet to take.
+pub(super) fn has_unwritten(session: &Session<Tcp>) -> bool {
     session.carrier.copied() < session.send_buffer.end()
-        || session.stream().is_none_or(Stream::has_urgent_work)
+}
+
+fn has_urgent_work(session: &Session<Tcp>) -> bool {
+    has_unwritten(session) || session.stream().is_none_or(Stream::has_urgent_work)
 }

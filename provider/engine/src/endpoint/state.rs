@@ -19,68 +19,19 @@ use super::event::{Event, Request};
 use super::flows::{
     Subscriber, Subscribers, fallback_for, first_dst, refusal, scoped, scoped_peer,
 };
-use super::half_open::{HalfOpen, Ticket};
+use super::half_open::HalfOpen;
 use super::kernel::{Accepted, DatagramSocket, Kernel, PortId};
 use super::listeners::Listener;
+use super::opening::{Admission, Held, Opening, Place, Record};
 use super::path_probes::PathProbes;
 use super::port_lookups::PortLookups;
 use super::ports::{Lease, Ports, Reached};
 use super::resolutions::{Resolution, Resolutions};
 use super::slots::{Service, Slots};
 use super::unclaimed::Unclaimed;
-use crate::connection::{CmEvent, Occasion, Parameters, Route, StreamSocket, Way};
+use crate::connection::{CmEvent, Occasion, Parameters, Route, Way};
 use crate::error::{Error, Result};
 use crate::ids::{ConnectionId, ListenerId, QpNumber, ResolutionId};
-
-/// What to do about a segment that matches no connection.
-#[expect(clippy::large_enum_variant, reason = "it is returned once, and never stored")]
-pub(crate) enum Admission {
-    Ignore,
-    Reset(Via),
-    Accept(Opening, Route),
-}
-
-/// What a new connection starts with. Pass it to [`Endpoint::register`] or [`Endpoint::cancel`].
-pub(crate) struct Opening {
-    pub(crate) tos: u8,
-    record: Record,
-}
-
-/// What a connection holds of the endpoint.
-struct Record {
-    local: SocketAddr,
-    remote: SocketAddr,
-    path: Held,
-    port: PortId,
-    tos: u8,
-    place: Place,
-}
-
-enum Held {
-    Flow(FlowId),
-    /// The kernel routes it.
-    Socket(Arc<dyn StreamSocket>),
-}
-
-impl Record {
-    fn flow(&self) -> Option<FlowId> {
-        if let Held::Flow(flow) = self.path { Some(flow) } else { None }
-    }
-}
-
-impl Opening {
-    fn new([local, remote]: [SocketAddr; 2], port: PortId, tos: u8, path: Held) -> Self {
-        Self { tos, record: Record { local, remote, path, port, tos, place: Place::None } }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Place {
-    /// In no queue. We dialled it, or its request has been dealt with.
-    None,
-    HalfOpen(ListenerId, Ticket),
-    AcceptQueue(ListenerId, Ticket),
-}
 
 /// After any call that changes it, drain [`poll_event`](Self::poll_event) and then read
 /// [`poll_timeout`](Self::poll_timeout) again.
@@ -350,47 +301,15 @@ impl Endpoint {
 
     /// The next connection that the kernel has accepted, and that is to be answered now.
     pub(crate) fn accept(&mut self, now: Instant) -> io::Result<Option<(Opening, Accepted)>> {
-        loop {
-            let reached = |it: &Accepted| match self.ports.reached(it.local, it.remote.ip()) {
-                Reached::Listener(id, port) if !self.listeners.contains_key(id) => {
-                    Reached::AbsentListener(port)
-                }
-                reached => reached,
-            };
-            let has_listener = |it: &Accepted| matches!(reached(it), Reached::Listener(..));
-            let accepted = match self.unclaimed.take(has_listener, now) {
-                Some(waited) => waited,
-                None => {
-                    let new = self.kernel.sockets().map_or(Ok(None), |it| it.accept())?;
-                    let Some((reached, new)) = new.map(|new| (reached(&new), new)) else {
-                        return Ok(None);
-                    };
-                    let Some(new) = self.unclaimed.keep(new, reached, now) else { continue };
-                    new
-                }
-            };
-            match self.opening_for(&accepted) {
-                Some(opening) => return Ok(Some((opening, accepted))),
-                None => accepted.socket.reset(),
+        let Self { kernel, ports, listeners, unclaimed, settings, .. } = self;
+        let Some(sockets) = kernel.sockets() else { return Ok(None) };
+        let reached = |it: &Accepted| match ports.reached(it.local, it.remote.ip()) {
+            Reached::Listener(id, port) if !listeners.contains_key(id) => {
+                Reached::AbsentListener(port)
             }
-        }
-    }
-
-    fn opening_for(&self, accepted: &Accepted) -> Option<Opening> {
-        let &Accepted { ref socket, local, remote, .. } = accepted;
-        if !self.settings.allows(remote.ip()) {
-            log::warn!("refusing {remote}, which UWARP_ALLOW leaves out");
-            return None;
-        }
-        let (listener, port) = match self.ports.reached(local, remote.ip()) {
-            Reached::Listener(listener, port) => (listener, port),
-            // It is too late to refuse the SYN, so its request will be rejected.
-            Reached::Closed(port) | Reached::AbsentListener(port) => (ListenerId::default(), port),
-            Reached::NotOurs => return None,
+            reached => reached,
         };
-        let mut opening = Opening::new([local, remote], port, 0, Held::Socket(Arc::clone(socket)));
-        opening.record.place = Place::HalfOpen(listener, Ticket::default());
-        Some(opening)
+        unclaimed.accept(sockets, settings, reached, now)
     }
 
     /// Whether a frame with these addresses is ours to take: the kernel too would take it for the
@@ -447,9 +366,8 @@ impl Endpoint {
                     // Whoever brought the SYN can most likely take the answer, until we know better.
                     dst.next_hop_mac = segment.source_mac;
                 }
-                let mut opening = Opening::new([local, remote], port, tos, Held::Flow(flow));
-                opening.record.place = Place::HalfOpen(id, Ticket::default());
-                Admission::Accept(opening, Route::new(dst, self.kernel.metrics(flow)))
+                let opening = Opening::new([local, remote], port, tos, Held::Flow(flow));
+                Admission::Accept(opening.towards(id), Route::new(dst, self.kernel.metrics(flow)))
             }
             Reached::Listener(_, port) | Reached::AbsentListener(port) => {
                 let kept = self.ports.early_syns(port).keeps(segment, interface, now);
