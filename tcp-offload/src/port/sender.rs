@@ -1,6 +1,7 @@
 //! Sends frames, on a link or through the host's own IP stack.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -121,17 +122,23 @@ impl Sender {
         };
         let address = LinkAddress::new(transmit.interface, protocol);
         let offloads = vnet_header(transmit);
-        let headers = [offloads[..].into(), transmit.header().into()];
-        let pieces = headers.iter().chain(payload);
         if transmit.payload_len() <= SMALL_PAYLOAD {
-            let (mut frame, mut length) = ([0; SMALL_FRAME], 0);
-            for piece in pieces {
-                piece.copy_to(&mut frame[length..]).ok_or(rustix::io::Errno::MSGSIZE)?;
+            let mut frame = [MaybeUninit::uninit(); SMALL_FRAME];
+            let mut length = VNET_HEADER_LEN + transmit.header().len();
+            frame[..VNET_HEADER_LEN].write_copy_of_slice(&offloads);
+            frame[VNET_HEADER_LEN..length].write_copy_of_slice(transmit.header());
+            for piece in payload {
+                let room = &mut frame[length..length + piece.len()];
+                // SAFETY: the piece is mapped, and the room is as long and is ours alone.
+                unsafe { volatile::copy(piece.as_ptr(), room.as_mut_ptr().cast(), room.len()) };
                 length += piece.len();
             }
-            sendto(&self.socket, &frame[..length], SendFlags::empty(), &address)?;
+            // SAFETY: so many bytes have been written.
+            let frame = unsafe { frame[..length].assume_init_ref() };
+            sendto(&self.socket, frame, SendFlags::empty(), &address)?;
         } else {
-            let pieces: SmallVec<[Volatile; 8]> = pieces.copied().collect();
+            let headers = [offloads[..].into(), transmit.header().into()];
+            let pieces: SmallVec<[Volatile; 8]> = headers.iter().chain(payload).copied().collect();
             // SAFETY: rustix passes the vector to the kernel as it is.
             let pieces = unsafe { Volatile::as_io_slices(&pieces) };
             let (control, flags) = (&mut Default::default(), SendFlags::empty());

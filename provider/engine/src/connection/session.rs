@@ -246,8 +246,11 @@ impl<C: Carrier> Session<C> {
             && stream.has_work()
         {
             stream.frame(&mut self.send_buffer, host, self.carrier.limits());
+            let has_trouble = stream.failure().is_some() || stream.is_stalled();
             self.data_moved(now);
-            self.review(host, now);
+            if has_trouble {
+                self.review(host, now);
+            }
         }
         self.send_buffer.rest();
     }
