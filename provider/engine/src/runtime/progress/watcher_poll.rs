@@ -15,9 +15,9 @@ const LONGEST_POLL: Nanos = Nanos::micros(400);
 const FULL_CREDIT: Nanos = Nanos::millis(4);
 /// With no credit, a thread tries a short poll once in so many waits.
 const TRY_EVERY: u16 = 32;
-/// It gets a full credit after a number of waits that doubles between these.
+/// It gets a full credit after a number of waits that quadruples between these.
 const SHORTEST_REST: u16 = 256;
-const LONGEST_REST: u16 = 4096;
+const LONGEST_REST: u16 = 16384;
 
 /// How one thread's busy polls have gone.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl WatcherPoll {
                 return self.rested.is_multiple_of(TRY_EVERY).then_some(QUICK);
             }
             (self.credit, self.rested) = (FULL_CREDIT, 0);
-            self.rest = (2 * self.rest).min(LONGEST_REST);
+            self.rest = self.rest.saturating_mul(4).min(LONGEST_REST);
         }
         Some(self.credit.min(LONGEST_POLL))
     }
@@ -96,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_light_load_costs_under_three_microseconds_of_polling_a_request() {
+    fn a_light_load_costs_under_two_microseconds_of_polling_a_request() {
         let mut random = fastrand::Rng::with_seed(1);
         for (mean, is_even) in [(25., true), (90., true), (1e5, true), (60., false), (200., false)]
         {
@@ -105,7 +105,7 @@ mod tests {
                 let share = if is_even { 1.0 } else { -random.f64().ln() };
                 polled = polled + wait(&mut record, Nanos((1e3 * mean * share) as u64)).0;
             }
-            assert!(polled / 100_000 < Nanos::micros(3), "{polled:?} with gaps of {mean} µs");
+            assert!(polled / 100_000 < Nanos::micros(2), "{polled:?} with gaps of {mean} µs");
         }
     }
 
@@ -127,10 +127,10 @@ mod tests {
                 (0..waits).for_each(|_| _ = wait(end, Nanos::millis(1)));
             }
             let (mut peer_polled, mut caught) = (false, 0);
-            for turn in 0..20_000 {
+            for turn in 0..50_000 {
                 let gap = Nanos::micros(if peer_polled { 6 } else { 70 });
                 peer_polled = wait(&mut ends[turn % 2], gap).1;
-                caught += usize::from(peer_polled && turn >= 10_000);
+                caught += usize::from(peer_polled && turn >= 40_000);
             }
             assert_eq!(caught, 10_000, "with a head start of {head_start}");
         }
