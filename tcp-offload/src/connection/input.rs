@@ -36,19 +36,20 @@ impl Connection {
             self.establish(segment, now);
         }
         self.note_heard(segment, now);
+        let had_request = self.sender.has_request_in_flight();
         if self.reachability.is_in_doubt() {
             self.handle_ack_in_doubt(segment, now);
         } else {
             self.handle_ack(segment, now);
         }
         let fin = segment.flags.contains(Flags::FIN);
-        let (is_unhurried, was_owed) =
-            (self.hints.read(segment), self.receiver.ack_deadline().is_some());
+        let hold = self.hints.read(segment, had_request && self.sender.outstanding() == 0);
+        let was_owed = self.receiver.ack_deadline().is_some();
         if fin || !segment.payload.is_empty() {
             reader.acknowledged(self.acknowledged());
             self.receiver.receive(segment.seq, segment.payload, fin, now, reader);
         }
-        self.receiver.time_ack(was_owed, is_unhurried, now);
+        self.receiver.time_ack(was_owed, hold, now);
         self.advance_close();
     }
 
@@ -136,6 +137,10 @@ impl Connection {
         self.duplicates = if repeat { self.duplicates.saturating_add(1) } else { 0 };
         if self.duplicates >= SUSPECT_DUPLICATES {
             self.suspicion.raise(now);
+        }
+        if repeat && self.sender.is_unhurried() {
+            // The peer has missed our ACK, and so the data that carried it.
+            self.sender.hurry(now);
         }
         let late = || now >= self.heard_at + STALL_PAUSE;
         // A single byte is a probe, which the peer sends though it has our ACKs.

@@ -172,7 +172,8 @@ impl Connection {
     }
 
     /// Offers the peer a convention of our own: each end says whether it waits for the ACK of its
-    /// data, and the other holds one that is not awaited for up to 3 ms, so that it can ride on data.
+    /// data, and the other holds one that is not awaited for some milliseconds, so that it can
+    /// ride on data.
     pub fn enable_ack_hints(&mut self) {
         self.hints.enable();
         self.receiver.allow_long_messages();

@@ -50,11 +50,13 @@ impl Connection {
     }
 
     fn next_header(&mut self, now: Instant, out: &impl Outgoing) -> Option<Header> {
-        if self.receiver.needs_bare_ack() || self.hints.owes_offer() {
+        let offers_hints = self.hints.owes_offer() && self.receiver.ack_deadline().is_some();
+        if self.receiver.needs_bare_ack() || offers_hints {
             return Some(self.bare_ack(self.sender.bare_seq(), now));
         }
         match self.sender.poll(out, self.closing, now) {
             Some(Piece::Data { bytes, segment, first_time }) => {
+                let hold = self.hints.hold_of_ours(self.receiver.ack_deadline().is_some());
                 let mut header = self.header(self.sender.seq(bytes.start), now);
                 // RFC 3168 §6.1.5: retransmissions are not ECN-capable.
                 header.ecn_capable = first_time && self.agreed.ecn;
@@ -65,7 +67,8 @@ impl Connection {
                 let is_pushed = match self.hints.is_enabled() {
                     _ if !first_time => true,
                     true => {
-                        !self.sender.classify(bytes.start, is_last && self.hints.may_wait(), now)
+                        let hold = (is_last && self.hints.may_wait()).then_some(hold);
+                        !self.sender.classify(bytes.start, hold, now)
                     }
                     false => is_last,
                 };
@@ -75,7 +78,7 @@ impl Connection {
                 Some(header)
             }
             Some(Piece::Fin(at)) => {
-                self.sender.classify(at, false, now);
+                self.sender.classify(at, None, now);
                 self.state = match self.state {
                     State::Established => State::FinWait1,
                     State::CloseWait => State::LastAck,

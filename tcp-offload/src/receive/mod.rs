@@ -14,8 +14,6 @@ use crate::{Config, Reader, SackBlock, SeqNumber};
 
 /// The backstop for a caller that never asks for an owed ACK.
 const ACK_DELAY: Duration = Duration::from_micros(500);
-/// The same for an ACK that the peer has said that it does not wait for.
-pub(crate) const UNHURRIED_ACK_DELAY: Nanos = Nanos::millis(3);
 /// The held ACKs of all connections leave together, so that they wake each end only once.
 const UNHURRIED_ACK_GRID: Nanos = Nanos::millis(1);
 /// So many unacknowledged bytes are a run of bulk data, whose sender waits for its ACK clock.
@@ -24,6 +22,26 @@ pub(crate) const BULK_RUN: u64 = 8 << 10;
 /// ACK rides on the answer.
 const LONGEST_MESSAGE: u64 = 128 << 10;
 const MAX_WINDOW_SHIFT: u8 = 14;
+
+/// The kinds of data whose sender does not wait for their ACK.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AckHold {
+    Request,
+    Reply,
+}
+
+impl AckHold {
+    #[inline]
+    pub(crate) fn new(is_reply: bool) -> Self {
+        if is_reply { Self::Reply } else { Self::Request }
+    }
+
+    /// The longest that the ACK waits.
+    #[inline]
+    pub(crate) fn limit(self) -> Nanos {
+        Nanos::millis(if self == Self::Reply { 20 } else { 3 })
+    }
+}
 
 /// All places are stream offsets. The FIN is not counted in them.
 #[derive(Debug)]
@@ -289,14 +307,15 @@ impl Receiver {
 
     /// Applies a segment's hint to the ACK that is owed, which `was_owed` before it or is new.
     #[inline]
-    pub(crate) fn time_ack(&mut self, was_owed: bool, is_unhurried: bool, now: Instant) {
+    pub(crate) fn time_ack(&mut self, was_owed: bool, hold: Option<AckHold>, now: Instant) {
         let Some(deadline) = &mut self.ack_deadline else { return };
         let is_bulk = self.next - self.acknowledged >= BULK_RUN;
-        self.is_unhurried = is_unhurried && !is_bulk && (self.is_unhurried || !was_owed);
-        if !self.is_unhurried {
-            *deadline = (*deadline).min(now + ACK_DELAY);
-        } else if !was_owed {
-            *deadline = (now + UNHURRIED_ACK_DELAY).round_down(UNHURRIED_ACK_GRID);
+        let hold = hold.filter(|_| !is_bulk && (self.is_unhurried || !was_owed));
+        self.is_unhurried = hold.is_some();
+        match hold {
+            None => *deadline = (*deadline).min(now + ACK_DELAY),
+            Some(_) if was_owed => {}
+            Some(hold) => *deadline = (now + hold.limit()).round_down(UNHURRIED_ACK_GRID),
         }
     }
 

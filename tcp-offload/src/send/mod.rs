@@ -25,6 +25,7 @@ use scoreboard::Scoreboard;
 use sizing::Sizing;
 
 use crate::SeqNumber;
+use crate::receive::AckHold;
 
 /// What the handshake settles for the sender.
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +91,8 @@ pub(crate) struct Sender {
     prompt: Prompt,
     /// The end of the last data whose ACK the peer was told that it may hold.
     unhurried_until: u64,
+    /// For how long.
+    hold: AckHold,
     /// The end of the furthest byte that was sent twice.
     resent_end: u64,
     retransmissions: u64,
@@ -128,6 +131,7 @@ impl Sender {
             nudge_waits: false,
             prompt: Prompt::Unused,
             unhurried_until: 0,
+            hold: AckHold::Request,
             resent_end: 0,
             retransmissions: 0,
         }

@@ -4,7 +4,7 @@ use clock::{Instant, Nanos};
 
 use super::Sender;
 use super::recovery::Phase;
-use crate::receive::UNHURRIED_ACK_DELAY;
+use crate::receive::AckHold;
 
 /// What the peer's timer may be late by.
 const SLACK: Nanos = Nanos::millis(2);
@@ -15,22 +15,29 @@ impl Sender {
         self.unhurried_until == self.next && self.outstanding() > 0 && !self.has_resent()
     }
 
+    /// Whether data is in flight that is no reply, so that whatever acknowledges it is one.
+    #[inline]
+    pub(crate) fn has_request_in_flight(&self) -> bool {
+        self.outstanding() > 0 && !(self.is_unhurried() && self.hold == AckHold::Reply)
+    }
+
     /// The extra time to allow for that ACK.
     pub(super) fn hold_allowance(&self) -> Nanos {
-        if self.is_unhurried() { UNHURRIED_ACK_DELAY + SLACK } else { Nanos::ZERO }
+        if self.is_unhurried() { self.hold.limit() + SLACK } else { Nanos::ZERO }
     }
 
     /// Takes the new data that has just left from `start`, and says whether it is unhurried. Only a
-    /// small flight can be, and only as a whole.
-    pub(crate) fn classify(&mut self, start: u64, may_wait: bool, now: Instant) -> bool {
+    /// small flight can be, and only as a whole. Its first segment decides the `hold`.
+    pub(crate) fn classify(&mut self, start: u64, hold: Option<AckHold>, now: Instant) -> bool {
         let is_first = start == self.unacknowledged;
         let follows_unhurried = !is_first && start == self.unhurried_until && !self.has_resent();
-        let waits = may_wait
+        let waits = hold.is_some()
             && (is_first || follows_unhurried)
             && self.is_lone()
             && self.phase == Phase::Open;
         if waits {
             self.unhurried_until = self.next;
+            self.hold = hold.filter(|_| is_first).unwrap_or(self.hold);
         } else if follows_unhurried {
             self.restart_wait(now);
         }

@@ -38,6 +38,47 @@ fn the_ack_of_unhurried_data_rides_on_a_late_answer_or_leaves_after_3_ms() {
 }
 
 #[test]
+fn the_ack_of_a_reply_rides_on_the_next_request_or_leaves_after_20_ms() {
+    agreed().run(
+        "
+        write 8
+        > . 9:17 ack 9
+        < . 9:17 ack 17
+        +19
+        write 8
+        > . 17:25 ack 17
+        < . 17:25 ack 25
+        +19
+        +1
+        > P. 25 ack 25
+    ",
+    );
+}
+
+#[test]
+fn a_request_that_acknowledges_a_reply_is_still_resent_after_6_ms() {
+    agreed().run(
+        "
+        write 8
+        > . 9:17 ack 9
+        < . 9:17 ack 17
+        write 8
+        > . 17:25 ack 17
+        +5
+        +1
+        > P. 17:25 ack 17
+    ",
+    );
+}
+
+#[test]
+fn a_lost_reply_is_resent_once_the_peer_repeats_its_request_or_after_23_ms() {
+    let replied = || agreed().run("< . 9:17 ack 9\nwrite 8\n> . 9:17 ack 17\n+6");
+    replied().run("< P. 9:17 ack 9\n> P. 17 ack 17 sack 9:17\n+1\n> P. 9:17 ack 17");
+    replied().run("+16\n+1\n> P. 9:17 ack 17\nfeedback none");
+}
+
+#[test]
 fn any_segment_with_psh_ends_the_wait() {
     agreed().run(
         "
@@ -114,7 +155,7 @@ fn a_peer_that_has_made_no_offer_gets_psh_and_prompt_acks() {
 }
 
 #[test]
-fn an_offer_is_answered_once_and_only_if_hints_are_enabled() {
+fn an_offer_is_answered_once_by_the_next_ack_and_only_if_hints_are_enabled() {
     established().run(
         "
         < P. 1 ack 1
@@ -122,8 +163,11 @@ fn an_offer_is_answered_once_and_only_if_hints_are_enabled() {
         flush
         > . 1 ack 9
         hints
-        > P. 1 ack 9
-        < P. 9 ack 1
+        < P. 9:17 ack 1
+        > P. 1 ack 17
+        < P. 17:25 ack 1
+        write 8
+        > P. 1:9 ack 25
     ",
     );
 }
