@@ -35,10 +35,9 @@ fn an_older_uwarp_that_dials_leaves_the_offer_unanswered() -> Result<()> {
         let all = Terms::of(PEER_TO_PEER | RTR_SEND | RTR_WRITE | RTR_READ);
         let Opened { end, mut peer, hello, .. } =
             LAN.accept(&Hello::enhanced(all).flags(UWARP_REQUEST), &[])?;
-        assert_eq!(hello.terms.map(|terms| terms.mode), Some(PEER_TO_PEER | RTR_SEND));
-        peer.send(&send(1, &[]))?;
-        send_inward(&end, &mut peer, 2, 9)?;
-        send_outward(&end, &mut peer, 1, 9)?;
+        assert_eq!(hello.terms.map(|terms| terms.mode), Some(PEER_TO_PEER | RTR_WRITE | RTR_SEND));
+        peer.send(&tagged(WRITE, NOWHERE, &[]))?;
+        converse(&end, &mut peer)?;
         end.qp.post(send_immediate())?;
         assert_eq!(end.sent.any()?.status, rdma_sys::ibv_wc_status::IBV_WC_REM_INV_REQ_ERR);
         Ok(())

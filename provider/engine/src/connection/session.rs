@@ -162,6 +162,9 @@ impl<C: Carrier> Session<C> {
 
     fn establish(&mut self, agreement: Agreement, peer: Parameters, now: Instant) {
         let mut stream = Box::new(Stream::new(&agreement, now));
+        if matches!(&self.phase, Phase::AwaitingReply(_, reply) if reply.offers_extensions()) {
+            stream.extend();
+        }
         self.carrier.agreed(&agreement);
         if self.carrier.needs_confirmations() {
             stream.confirm_requests();

@@ -103,6 +103,10 @@ impl Mode {
     const PREFERENCE: [(Rtr, Self); 3] =
         [(Rtr::Write, Self::WRITE), (Rtr::Read, Self::READ), (Rtr::Send, Self::SEND)];
 
+    /// By naming two RTR types, one uwarp offers another the extensions. No reserved flag is left
+    /// for that, and an older uwarp just picks the Write.
+    pub(super) const EXTENDED: Self = Self::PEER_TO_PEER.union(Self::WRITE).union(Self::SEND);
+
     /// The best of the RTR types that are set, and its bit.
     pub(super) fn best_rtr(self) -> Option<(Rtr, Self)> {
         Self::PREFERENCE.into_iter().find(|&(_, bit)| self.contains(bit))

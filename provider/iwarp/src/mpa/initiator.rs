@@ -91,7 +91,10 @@ fn unacceptable(agreement: &Agreement, cause: Cause) -> HandshakeError {
 
 /// Reads the reply to an [`Offer`].
 #[derive(Debug, Default)]
-pub struct ReplyParser(Collector);
+pub struct ReplyParser {
+    collector: Collector,
+    offers_extensions: bool,
+}
 
 impl ReplyParser {
     /// Returns how much of `input` it consumed, and the reply once that is whole. What is left
@@ -102,10 +105,19 @@ impl ReplyParser {
         input: &[u8],
     ) -> Result<(usize, Option<Reply>), HandshakeError> {
         let mut rest = input;
-        let Some(frame) = self.0.feed(REPLY, &mut rest)? else { return Ok((input.len(), None)) };
+        let Some(frame) = self.collector.feed(REPLY, &mut rest)? else {
+            return Ok((input.len(), None));
+        };
         let accepted = !frame.flags.contains(Flags::REJECT);
         let agreement = accepted.then(|| offer.agree(&frame)).transpose()?;
+        self.offers_extensions = agreement.is_some_and(|agreement| agreement.large_fpdus)
+            && frame.peer_to_peer() == Some(Mode::EXTENDED);
         let reply = Reply { agreement, depths: frame.depths(), private_data: frame.private_data };
         Ok((input.len() - rest.len(), Some(reply)))
+    }
+
+    /// Whether the reply lets us [extend](crate::Stream::extend) the stream.
+    pub fn offers_extensions(&self) -> bool {
+        self.offers_extensions
     }
 }

@@ -83,12 +83,14 @@ impl Request {
 
     /// Fits our depths to the request, and picks the RTR (RFC 6581 §9).
     fn terms(&self, ird: u16, ord: u16, is_uwarp: bool) -> Terms {
-        // Exactly one type, or Chelsio NICs terminate.
         let offered = self.0.peer_to_peer();
-        // Asking another uwarp for a Send offers it the extensions. No reserved flag is left for that.
-        let narrow = |mode: Mode| if is_uwarp && mode.is_all() { Mode::SEND } else { mode };
-        let rtr = offered.map(|mode| narrow(mode).best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
-        let mode = rtr.map_or(Mode::empty(), |(_, bit)| Mode::PEER_TO_PEER | bit);
+        let rtr = offered.map(|mode| mode.best_rtr().unwrap_or((Rtr::Write, Mode::WRITE)));
+        let mode = match rtr {
+            Some(_) if is_uwarp && offered == Some(Mode::all()) => Mode::EXTENDED,
+            // Exactly one type, or Chelsio NICs terminate.
+            Some((_, bit)) => Mode::PEER_TO_PEER | bit,
+            None => Mode::empty(),
+        };
 
         let theirs = self.depths().unwrap_or(Depths { ird: UNNEGOTIATED, ord: UNNEGOTIATED });
         let least = u16::from(mode.contains(Mode::READ));

@@ -111,7 +111,9 @@ impl Parts<'_> {
             (Target::Untagged(slot), _) => slot,
             (Target::Tagged(sink), _) => {
                 match opcode {
-                    Opcode::Write if is_rtr(Rtr::Write) => {}
+                    Opcode::Write if is_rtr(Rtr::Write) => {
+                        self.requester.extension.read_sign(sink.address)
+                    }
                     Opcode::Write => self.receiver.write(sink, payload, last, host)?,
                     Opcode::ReadResponse => {
                         self.requester.read_response(sink, payload, last, host)?;
@@ -126,10 +128,7 @@ impl Parts<'_> {
             self.requester.complete_before_answer(host).map_err(|_| Cause::LOCAL)?;
         }
         match (slot.queue, opcode) {
-            (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => {
-                self.receiver.skip(untagged)?;
-                self.requester.extension.read_sign(slot.word);
-            }
+            (Queue::Send, Opcode::Send) if is_rtr(Rtr::Send) => self.receiver.skip(untagged)?,
             (Queue::Send, _)
                 if opcode.is_send()
                     || opcode.is_send_immediate() && self.requester.extension == Extension::On =>

@@ -75,7 +75,8 @@ impl Stream {
         (extension != Extension::Offered).then_some(extension == Extension::On)
     }
 
-    /// Extends the stream, for a peer that has shown what it is in its private data.
+    /// Accepts a responder's [offer](crate::ReplyParser::offers_extensions) of the extensions. It
+    /// must come before anything is framed.
     pub fn extend(&mut self) {
         self.requester.extension = Extension::On;
     }

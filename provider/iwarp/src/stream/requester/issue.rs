@@ -44,10 +44,12 @@ impl Requester {
     /// Frames an empty message that no request stands behind.
     pub(in crate::stream) fn frame_empty(&mut self, kind: Rtr, wire: &mut Wire) {
         match kind {
-            Rtr::Write => wire.put(Header::tagged(Opcode::Write, Remote::NOWHERE), &[]),
+            Rtr::Write => {
+                let sink = Remote { address: self.extension.sign(), ..Remote::NOWHERE };
+                wire.put(Header::tagged(Opcode::Write, sink), &[]);
+            }
             Rtr::Send => {
-                let (msn, sign) = (self.send_msn.advance(), self.extension.sign());
-                wire.put(Header::send(Opcode::Send, msn, sign, None), &[]);
+                wire.put(Header::send(Opcode::Send, self.send_msn.advance(), 0, None), &[]);
             }
             Rtr::Read => {
                 let msn = self.request_msn.advance();
