@@ -9,6 +9,19 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::{ptr, slice};
 
+/// Asks the processor to bring an address into its cache. Any address will do.
+#[inline]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Borrowed bytes that another thread or process may write to. It has the layout of an `iovec`.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

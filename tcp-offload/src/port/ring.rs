@@ -134,12 +134,8 @@ impl Lookout {
     pub fn sees_frame(&self) -> bool {
         // Another core writes the frame before its status, so a poller can have it on its way by
         // then. The following slot's status is read straight afterwards, from a page of its own.
-        #[cfg(target_arch = "x86_64")]
         for offset in [64, 128, 192, 256, SLOT] {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            let line = self.0.next_slot().as_ptr().wrapping_add(offset);
-            // SAFETY: a prefetch accesses nothing, and every x86-64 has the instruction.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) };
+            volatile::prefetch(self.0.next_slot().as_ptr().wrapping_add(offset));
         }
         self.0.has_frame()
     }

@@ -108,6 +108,10 @@ impl CompletionQueue {
             take(&entry);
             count += 1;
         }
+        if state.entries.is_empty() {
+            // This rewinds the ring, so that the next entry goes where the cache is warm.
+            state.entries.clear();
+        }
         self.has_news.store(state.overrun || !state.entries.is_empty(), Ordering::Release);
         Ok(count)
     }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use volatile::prefetch;
+
 use super::event::{Event, Observer};
 use super::translate;
 use super::work::{Sge, WorkId};
@@ -39,6 +41,21 @@ struct State {
     waiting: VecDeque<ConnectionId>,
     /// The queue pair has failed, so receives are flushed as they come.
     closed: bool,
+}
+
+impl State {
+    /// Receives wait long enough to leave the cache. This fetches the start of the next one's
+    /// buffer, and the receive after that.
+    #[inline]
+    fn prefetch(&self) {
+        if let Some(sge) = self.posted.front().and_then(|next| next.sges.first()) {
+            prefetch(sge.address as *const u8);
+        }
+        if let Some(later) = self.posted.get(1).map(std::ptr::from_ref) {
+            prefetch(later);
+            prefetch(later.wrapping_add(1).wrapping_byte_sub(1));
+        }
+    }
 }
 
 /// What became of a posted receive.
@@ -111,6 +128,7 @@ impl ReceiveQueue {
     #[inline]
     fn pop(&self, state: &mut State) -> Option<iwarp::Receive> {
         let receive = state.posted.pop_front()?;
+        state.prefetch();
         if state.posted.len() < state.attributes.limit {
             state.attributes.limit = 0;
             self.observer.notify(Event::SrqLimitReached);

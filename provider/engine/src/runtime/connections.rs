@@ -158,19 +158,25 @@ impl Connections {
         }
     }
 
-    /// Takes in a segment. The caller ends each run of them with [`answer`](Self::answer).
+    /// Takes in a segment, and says whether all that is due is an ACK which may wait. The caller
+    /// ends each run of segments with [`answer`](Self::answer).
     #[inline]
-    pub(super) fn handle_segment(&self, shared: &Shared, segment: &Segment, now: Instant) {
+    pub(super) fn handle_segment(&self, shared: &Shared, segment: &Segment, now: Instant) -> bool {
         let mut locked = shared.lock(&self.data);
         locked.read_inbox(usize::MAX, now);
         locked.step(now, |connection, host| connection.handle_segment(segment, host, now));
+        locked.state.connection.only_delays_an_ack(now)
     }
 
     /// Sends what a run of segments has made due. If that is only an ACK which may wait, the
     /// program gets its completion first.
     #[inline]
-    pub(super) fn answer(&self, shared: &Shared, now: Instant) {
-        self.answer_locked(shared.lock(&self.data), now);
+    pub(super) fn answer(&self, shared: &Shared, may_wait: bool, now: Instant) {
+        if may_wait {
+            shared.schedule(&self.data);
+        } else {
+            self.settle_fairly(shared.lock(&self.data), now);
+        }
     }
 
     #[inline]

@@ -40,13 +40,16 @@ struct Run {
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
     /// The payload since the last answer, if there has been a segment.
     unanswered: Option<usize>,
+    /// The answer is only an ACK, which may wait.
+    may_wait: bool,
     /// A segment has had payload since the port was last read.
     has_data: bool,
 }
 
 impl Receiver {
     pub(super) fn new(reader: Box<dyn FrameReader>, queue_pairs: Arc<QueuePairs>) -> Self {
-        Self { reader, run: Run { queue_pairs, last: None, unanswered: None, has_data: false } }
+        let (last, unanswered, may_wait, has_data) = Default::default();
+        Self { reader, run: Run { queue_pairs, last, unanswered, may_wait, has_data } }
     }
 
     /// Has the connections take in their frames here and now.
@@ -104,7 +107,7 @@ impl Run {
     #[inline]
     fn answer(&mut self, connections: &Connections, now: Instant) {
         if let (Some(_), Some((shared, _))) = (self.unanswered.take(), &self.last) {
-            connections.answer(shared, now);
+            connections.answer(shared, self.may_wait, now);
         }
     }
 
@@ -166,7 +169,7 @@ impl Run {
         if let Some((shared, _)) = &self.last {
             *self.unanswered.get_or_insert(0) += segment.payload.len();
             self.has_data |= !segment.payload.is_empty();
-            connections.handle_segment(shared, segment, *now);
+            self.may_wait = connections.handle_segment(shared, segment, *now);
         } else if let Some(new) = connections.control.admit(segment, interface, *now) {
             connections.flush(&new);
             *now = data.scheduler.now();
