@@ -30,6 +30,23 @@ fn a_send_with_immediate_data_is_refused_at_the_post_and_the_connection_goes_on(
 }
 
 #[test]
+fn the_rtr_has_the_sign_only_for_a_uwarp_that_offers_the_extensions() -> Result<()> {
+    scripted(|| {
+        for (flags, types, sign) in [
+            (UWARP_REPLY, RTR_WRITE | RTR_SEND, 0x7577_0001),
+            (UWARP_REPLY, RTR_WRITE, 0),
+            (CRC, RTR_WRITE | RTR_SEND, 0),
+        ] {
+            let reply = Hello::enhanced(Terms::of(PEER_TO_PEER | types)).flags(flags);
+            let mut opened = LAN.connect(&reply, &[])?;
+            let rtr = tagged(WRITE, Remote { address: sign, ..NOWHERE }, &[]);
+            assert_eq!(opened.peer.receive_any()?, rtr, "{flags:#x}, {types:#x}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn an_older_uwarp_that_dials_leaves_the_offer_unanswered() -> Result<()> {
     scripted(|| {
         let all = Terms::of(PEER_TO_PEER | RTR_SEND | RTR_WRITE | RTR_READ);
