@@ -91,7 +91,12 @@ impl<'a> Course<'a> {
         Ok(Self { client, server, address, uwarp: uwarp_tests::own_tcp() })
     }
 
+    /// Kernel sockets get CUBIC, as our own TCP has. A host's default may be BBR, whose pacing
+    /// timers can halve their rate in a virtual machine.
     pub(crate) fn across(net: &'a Pair) -> Result<Self> {
+        for (host, peer) in [(&net.client, Pair::SERVER), (&net.server, Pair::CLIENT)] {
+            host.ip(&format!("route replace {} dev eth0 congctl cubic", peer.v4))?;
+        }
         Self::new(&net.client, &net.server, Pair::SERVER.v4)
     }
 
