@@ -39,7 +39,7 @@ fn the_rtr_has_the_sign_only_for_a_uwarp_that_offers_the_extensions() -> Result<
         ] {
             let reply = Hello::enhanced(Terms::of(PEER_TO_PEER | types)).flags(flags);
             let mut opened = LAN.connect(&reply, &[])?;
-            let rtr = tagged(WRITE, Remote { address: sign, ..NOWHERE }, &[]);
+            let rtr = tagged(WRITE, Remote { address: sign, key: 1 }, &[]);
             assert_eq!(opened.peer.receive_any()?, rtr, "{flags:#x}, {types:#x}");
         }
         Ok(())
