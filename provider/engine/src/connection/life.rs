@@ -478,6 +478,13 @@ impl Connection {
         }
     }
 
+    /// Whether our own TCP has nothing to send until a timer fires or the program posts.
+    #[inline]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.own_tcp().is_some_and(|tcp| !tcp.owes_ack() && !tcp.is_ack_due())
+            && self.session.is_drained()
+    }
+
     /// Whether it has requests or responses left to frame, and no ACK to send.
     #[inline]
     pub(crate) fn only_has_a_backlog(&self) -> bool {

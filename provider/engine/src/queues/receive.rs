@@ -43,21 +43,6 @@ struct State {
     closed: bool,
 }
 
-impl State {
-    /// Receives wait long enough to leave the cache. This fetches the start of the next one's
-    /// buffer, and the receive after that.
-    #[inline]
-    fn prefetch(&self) {
-        if let Some(sge) = self.posted.front().and_then(|next| next.sges.first()) {
-            prefetch(sge.address as *const u8);
-        }
-        if let Some(later) = self.posted.get(1).map(std::ptr::from_ref) {
-            prefetch(later);
-            prefetch(later.wrapping_add(1).wrapping_byte_sub(1));
-        }
-    }
-}
-
 /// What became of a posted receive.
 #[derive(PartialEq, Eq)]
 pub(crate) enum Posted {
@@ -128,12 +113,23 @@ impl ReceiveQueue {
     #[inline]
     fn pop(&self, state: &mut State) -> Option<iwarp::Receive> {
         let receive = state.posted.pop_front()?;
-        state.prefetch();
         if state.posted.len() < state.attributes.limit {
             state.attributes.limit = 0;
             self.observer.notify(Event::SrqLimitReached);
         }
         Some(receive)
+    }
+
+    /// Receives wait long enough to leave the cache. This fetches the next one and the start of its
+    /// buffer, with the line before it, where programs often keep their own header.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        let Some(state) = self.state.try_lock() else { return };
+        let Some(next) = state.posted.front() else { return };
+        prefetch(std::ptr::from_ref(next).wrapping_add(1).wrapping_byte_sub(1));
+        if let Some(start) = next.sges.first().map(|sge| sge.address as *const u8) {
+            [-64, 0, 64, 128].into_iter().for_each(|at| prefetch(start.wrapping_offset(at)));
+        }
     }
 
     /// Makes a receive the next to be taken again. A closed queue gives it back.

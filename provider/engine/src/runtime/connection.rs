@@ -103,6 +103,21 @@ impl SharedConnection {
     /// Asks for a turn.
     #[inline]
     pub(super) fn schedule(self: &Arc<Self>, data: &Data) {
+        data.scheduler.callers.get(ThreadSlot::current()).stop_deferring();
+        self.enqueue(data);
+    }
+
+    /// Asks for a turn for an ACK that may wait.
+    #[inline]
+    pub(super) fn schedule_ack(self: &Arc<Self>, data: &Data) {
+        if data.scheduler.run_queues.shared().is_empty() {
+            data.scheduler.callers.get(ThreadSlot::current()).defer_turns();
+        }
+        self.enqueue(data);
+    }
+
+    #[inline]
+    fn enqueue(self: &Arc<Self>, data: &Data) {
         if !self.scheduled.load(SeqCst) && !self.scheduled.swap(true, SeqCst) {
             data.scheduler.enqueue(Arc::clone(self), self.pollers.get());
         }

@@ -158,14 +158,19 @@ impl Connections {
         }
     }
 
-    /// Takes in a segment, and says whether all that is due is an ACK which may wait. The caller
+    /// Takes in a segment, and says whether all that it leaves is an ACK which may wait. The caller
     /// ends each run of segments with [`answer`](Self::answer).
     #[inline]
     pub(super) fn handle_segment(&self, shared: &Shared, segment: &Segment, now: Instant) -> bool {
         let mut locked = shared.lock(&self.data);
         locked.read_inbox(usize::MAX, now);
         locked.step(now, |connection, host| connection.handle_segment(segment, host, now));
-        locked.state.connection.only_delays_an_ack(now)
+        let connection = &locked.state.connection;
+        // Unless the background thread is parked, a later turn would have to wake it.
+        connection.only_delays_an_ack(now)
+            || !segment.payload.is_empty()
+                && connection.is_quiet()
+                && self.data.scheduler.ownership.is_parked()
     }
 
     /// Sends what a run of segments has made due. If that is only an ACK which may wait, the
@@ -173,7 +178,7 @@ impl Connections {
     #[inline]
     pub(super) fn answer(&self, shared: &Shared, may_wait: bool, now: Instant) {
         if may_wait {
-            shared.schedule(&self.data);
+            shared.schedule_ack(&self.data);
         } else {
             self.settle_fairly(shared.lock(&self.data), now);
         }
@@ -182,7 +187,7 @@ impl Connections {
     #[inline]
     fn answer_locked(&self, locked: Locked<'_>, now: Instant) {
         if locked.state.connection.only_delays_an_ack(now) {
-            locked.shared.schedule(&self.data);
+            locked.shared.schedule_ack(&self.data);
         } else {
             self.settle_fairly(locked, now);
         }
@@ -217,6 +222,8 @@ impl Connections {
         let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
         locked.read_inbox(RUN, now);
         locked.read_socket(now);
+        // A turn mostly falls between two messages, when nothing waits for this.
+        locked.state.attachment.as_ref().inspect(|it| it.queues.receives.queue.prefetch());
         let more = self.settle(locked, now) || shared.inbox.has_frames();
         if more {
             shared.schedule(&self.data);

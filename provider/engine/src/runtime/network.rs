@@ -182,12 +182,13 @@ impl Network {
             Some(poller) => poller.set(slot),
             None => caller.waits(),
         }
-        if idle.is_multiple_of(POLLS_PER_CLOCK) {
+        let defers = poller.is_some() && caller.take_deferral();
+        if !defers && idle.is_multiple_of(POLLS_PER_CLOCK) {
             self.read_clock(slot, idle);
         }
         let (shared, own) = (scheduler.run_queues.shared(), scheduler.run_queues.own(slot));
         let mut busy = !shared.is_empty();
-        if busy {
+        if busy && !defers {
             self.give_turns(shared);
         }
         // Frames last, so that nothing stands between a completion and the caller. But those that

@@ -143,7 +143,7 @@ unsafe fn post_one(queue: &mut impl Queue, wr: *const ibv_send_wr) -> Result<()>
     }
 }
 
-#[cold]
+#[inline(never)]
 unsafe fn post_gathered(
     queue: &mut impl Queue,
     request: SendRequest,

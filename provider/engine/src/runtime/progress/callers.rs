@@ -12,6 +12,9 @@ use crate::ids::{ConnectionId, PollCount, ThreadSlot};
 /// A thread that finds queues empty so many times with no wait in between is not an event loop.
 const STEADY_POLLS: u32 = 1024;
 
+/// Polls that a program makes between a completion and its answer, as it drains each of its queues.
+const POLLS_BEFORE_AN_ANSWER: u32 = 8;
+
 #[derive(Default)]
 pub(crate) struct Callers(PerThread<Caller>);
 
@@ -28,6 +31,8 @@ pub(crate) struct Caller {
     waited_at: AtomicU32,
     /// Its polls in a row that found nothing to do.
     pub(crate) idle_polls: AtomicU32,
+    /// How many more of its polls may leave the run queue alone.
+    deferrals: AtomicU32,
     /// The connection on a kernel socket that it served last.
     last_socket: AtomicU64,
 }
@@ -71,6 +76,25 @@ impl Caller {
     pub(crate) fn posts(&self) -> Presence<'_> {
         self.posting.store(true, Relaxed);
         Presence(&self.posting)
+    }
+
+    /// The run queue holds only an ACK that waits for this caller's answer. Giving that a turn in
+    /// the next few polls would send nothing, and delay the answer.
+    #[inline]
+    pub(crate) fn defer_turns(&self) {
+        self.deferrals.store(POLLS_BEFORE_AN_ANSWER, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn stop_deferring(&self) {
+        self.deferrals.store(0, Relaxed);
+    }
+
+    /// Whether this poll may leave the run queue alone.
+    #[inline]
+    pub(crate) fn take_deferral(&self) -> bool {
+        let left = self.deferrals.load(Relaxed).checked_sub(1);
+        left.inspect(|&left| self.deferrals.store(left, Relaxed)).is_some()
     }
 
     pub(crate) fn served(&self, connection: ConnectionId) {
