@@ -75,9 +75,11 @@ pub struct Capture {
 impl Capture {
     /// Stops a tap, and fails if it missed a frame.
     pub fn finish(tap: Tap) -> Result<Self> {
-        let frames = tap.stop()?;
+        let mut frames = tap.stop()?;
         let missed = frames.last().map_or(0, |frame| frame.missed);
         ensure!(missed == 0, "the tap missed {missed} frames");
+        // An ACK from another core can be queued ahead of its data, which tshark would then skip.
+        frames.sort_by_key(|frame| frame.time);
         Ok(Self { frames })
     }
 
