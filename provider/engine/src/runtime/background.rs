@@ -31,12 +31,15 @@ pub(crate) struct Background {
     role: Role,
     remaining: Remaining,
     timers_left: bool,
+    /// The last round left the timers alone.
+    spared_timers: bool,
 }
 
 impl Background {
     pub(crate) fn new(network: Arc<Network>) -> Self {
         let (role, remaining) = (Role::Active, Remaining::Nothing);
-        Self { network, parking: Parking::default(), role, remaining, timers_left: false }
+        let (parking, timers_left, spared_timers) = Default::default();
+        Self { network, parking, role, remaining, timers_left, spared_timers }
     }
 
     /// The work after a sleep. `path_news` says that the kernel has announced something.
@@ -54,7 +57,13 @@ impl Background {
         if path_news {
             network.follow_paths();
         }
-        self.timers_left = (0..TIMER_BATCH).all(|_| network.fire_timer(now));
+        // A caller that has lost its core may have yet to read those ACKs. It gets one more round,
+        // and no more, so that steady traffic starves no timer.
+        self.spared_timers = !self.spared_timers
+            && !self.timers_left
+            && self.role == Role::Parked
+            && network.connections.data.port.has_frame();
+        self.timers_left = !self.spared_timers && (0..TIMER_BATCH).all(|_| network.fire_timer(now));
     }
 
     fn choose_role(&mut self) {
