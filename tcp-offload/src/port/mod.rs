@@ -6,6 +6,8 @@ mod diag;
 mod filter;
 mod guard;
 mod host_key;
+mod layout;
+mod overflow;
 mod priority;
 mod ring;
 mod sender;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 pub use diag::kernel_owns;
 pub use guard::{Guard, GuardOptions};
 pub use host_key::host_key;
+use layout::Layout;
 use libc::c_int;
 use neigh::IfIndex;
 pub use ring::{Frame, KeptFrame, Lookout, Receiver};
@@ -34,6 +37,17 @@ const SOCKET_BUFFER: c_int = 16 << 20;
 /// Opens the port, with a ring of `slots` frames of 64 KiB each. It needs `CAP_NET_RAW`, and takes
 /// some milliseconds. No TCP arrives before [`Sender::set_filter`].
 pub fn open(slots: usize) -> io::Result<(Receiver, Sender)> {
+    let layout = Layout::large(slots)?;
+    open_with(|_| layout)
+}
+
+/// Like [`open`], with the ring that is fastest on this host.
+pub fn open_for_host() -> io::Result<(Receiver, Sender)> {
+    open_with(Layout::beside_queue)
+}
+
+/// `layout` is given the bytes that the socket may queue.
+fn open_with(layout: impl FnOnce(usize) -> Layout) -> io::Result<(Receiver, Sender)> {
     // With no protocol the socket takes nothing until it is bound.
     let socket = Arc::new(descriptors::set_aside(Socket::new(
         Domain::PACKET,
@@ -48,8 +62,9 @@ pub fn open(slots: usize) -> io::Result<(Receiver, Sender)> {
         set_option(&socket, libc::SOL_SOCKET, forced, &SOCKET_BUFFER)
             .or_else(|_| set_option(&socket, libc::SOL_SOCKET, capped, &SOCKET_BUFFER))?;
     }
-    let receiver = Receiver::new(Arc::clone(&socket), slots)?;
-    let sender = Sender::new(Arc::clone(&socket))?;
+    let (layout, drops) = (layout(socket.recv_buffer_size()?), Arc::default());
+    let receiver = Receiver::new(Arc::clone(&socket), layout, Arc::clone(&drops))?;
+    let sender = Sender::new(Arc::clone(&socket), drops)?;
     rustix::net::bind(&*socket, &LinkAddress::new(IfIndex(0), libc::ETH_P_ALL))?;
     Ok((receiver, sender))
 }

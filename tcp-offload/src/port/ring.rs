@@ -1,22 +1,21 @@
 //! The receive ring (TPACKET_V2), which the kernel fills and we read without a system call.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use libc::{sockaddr_ll, tpacket2_hdr};
 use neigh::IfIndex;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use socket2::Socket;
 
-use super::{VNET_HEADER_LEN, set_option};
+use super::layout::{Layout, SlotOffset};
+use super::overflow::{Buffer, Overflow};
+use super::set_option;
 use crate::Checksum;
 
-const SLOT: usize = 64 << 10;
-/// The largest frame that Linux's offloads make, with room for its headers.
-const LARGEST_FRAME: usize = 513 << 10;
 const ADDRESS_OFFSET: usize = size_of::<tpacket2_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
 
 /// The status of a slot whose frame is kept. The kernel may not fill it, and it is not news.
@@ -27,8 +26,8 @@ const KEPT: u32 = 1 << 28;
 pub struct Receiver {
     socket: Arc<Socket>,
     ring: Arc<Ring>,
-    /// Takes a frame that is too large for a slot. Empty until there is one.
-    spare: Vec<u8>,
+    overflow: Overflow,
+    drops: Arc<AtomicU64>,
 }
 
 /// Lets any thread see whether the [`Receiver`] has a frame.
@@ -38,8 +37,8 @@ pub struct Lookout(Arc<Ring>);
 #[derive(Debug)]
 struct Ring {
     start: NonNull<u8>,
-    slots: usize,
-    /// The slot to read next. Only the receiver moves it.
+    layout: Layout,
+    /// The offset of the slot to read next. Only the receiver moves it.
     next: AtomicUsize,
 }
 
@@ -55,8 +54,10 @@ pub struct Frame<'a> {
     checksum: Checksum,
     interface: IfIndex,
     slot: Slot<'a>,
-    /// The ring, if that is where the bytes are.
+    /// The ring, until the frame is kept.
     ring: Option<&'a Arc<Ring>>,
+    /// Where the bytes are, if they were too many for the slot.
+    buffer: Option<&'a Buffer>,
 }
 
 /// A frame that stays in its slot while later ones are read. Drop it soon: the kernel drops
@@ -64,8 +65,9 @@ pub struct Frame<'a> {
 #[derive(Debug)]
 pub struct KeptFrame {
     frame: Frame<'static>,
-    /// Outlives `frame`, which borrows from it.
-    _ring: Arc<Ring>,
+    /// These outlive `frame`, which borrows from them.
+    _ring: Option<Arc<Ring>>,
+    _buffer: Option<Buffer>,
 }
 
 /// The status word of a slot that is ours.
@@ -102,29 +104,44 @@ impl Frame<'_> {
         self.interface
     }
 
-    /// Parts the frame from the receiver, or gives it back if it was too large for a slot.
-    pub fn keep(self) -> Result<KeptFrame, Self> {
-        let Some(ring) = self.ring else { return Err(self) };
+    /// Parts the frame from the receiver.
+    pub fn hold(self) -> KeptFrame {
         self.slot.0.store(KEPT, Ordering::Relaxed);
-        let frame = Self { ring: None, ..self };
-        // SAFETY: it now borrows only from the mapping, which the clone keeps in place.
+        let (_ring, _buffer) = (self.ring.cloned(), self.buffer.cloned());
+        let frame = Self { ring: None, buffer: None, ..self };
+        // SAFETY: it now borrows only from the mapping and the buffer, which the clones keep in
+        // place. A buffer is not written while it is shared.
         let frame = unsafe { std::mem::transmute::<Self, Frame<'static>>(frame) };
-        Ok(KeptFrame { frame, _ring: Arc::clone(ring) })
+        KeptFrame { frame, _ring, _buffer }
+    }
+
+    /// The same as [`hold`](Self::hold).
+    #[deprecated = "use `hold`, since this cannot fail"]
+    pub fn keep(self) -> Result<KeptFrame, Self> {
+        Ok(self.hold())
     }
 }
 
 impl Ring {
+    /// Where a slot starts, if it has a frame.
     #[inline]
-    fn next_slot(&self) -> NonNull<u8> {
-        // SAFETY: `next` is below `slots`, so the slot lies in the mapping.
-        unsafe { self.start.add(self.next.load(Ordering::Relaxed) * SLOT) }
+    fn full_slot(&self, offset: SlotOffset) -> Option<NonNull<u8>> {
+        // SAFETY: the layout gives only slots that lie in the mapping. Each starts with its aligned
+        // status word, which both sides access atomically.
+        let (slot, status) = unsafe {
+            let slot = self.start.add(offset);
+            (slot, AtomicU32::from_ptr(slot.as_ptr().cast()))
+        };
+        (status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0).then_some(slot)
     }
 
+    /// Moves past the next slot, if it has a frame.
     #[inline]
-    fn has_frame(&self) -> bool {
-        // SAFETY: a slot starts with its aligned status word, which both sides access atomically.
-        let status = unsafe { AtomicU32::from_ptr(self.next_slot().as_ptr().cast()) };
-        status.load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+    fn take_slot(&self) -> Option<NonNull<u8>> {
+        let offset = self.next.load(Ordering::Relaxed);
+        let slot = self.full_slot(offset)?;
+        self.next.store(self.layout.after(offset), Ordering::Relaxed);
+        Some(slot)
     }
 }
 
@@ -134,39 +151,36 @@ impl Lookout {
     pub fn sees_frame(&self) -> bool {
         // Another core writes the frame before its status, so a poller can have it on its way by
         // then. The following slot's status is read straight afterwards, from a page of its own.
-        for offset in [64, 128, 192, 256, SLOT] {
-            volatile::prefetch(self.0.next_slot().as_ptr().wrapping_add(offset));
+        let Ring { start, layout, next } = &*self.0;
+        let slot = next.load(Ordering::Relaxed);
+        for offset in [slot + 64, slot + 128, slot + 192, slot + 256, layout.after(slot)] {
+            volatile::prefetch(start.as_ptr().wrapping_add(offset));
         }
-        self.0.has_frame()
+        self.0.full_slot(slot).is_some()
     }
 }
 
 impl Receiver {
-    pub(super) fn new(socket: Arc<Socket>, slots: usize) -> io::Result<Self> {
-        if !(1..1 << 16).contains(&slots) {
-            let reason = format!("a ring has 1 to 65535 slots, not {slots}");
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
-        }
+    /// `drops` counts the frames that were cut short.
+    pub(super) fn new(
+        socket: Arc<Socket>,
+        layout: Layout,
+        drops: Arc<AtomicU64>,
+    ) -> io::Result<Self> {
         let version = libc::tpacket_versions::TPACKET_V2 as libc::c_int;
         set_option(&socket, libc::SOL_PACKET, libc::PACKET_VERSION, &version)?;
         // A frame that overflows its slot is also queued whole on the socket.
         set_option(&socket, libc::SOL_PACKET, libc::PACKET_COPY_THRESH, &1)?;
-        let request = libc::tpacket_req {
-            tp_block_size: SLOT as u32,
-            tp_block_nr: slots as u32,
-            tp_frame_size: SLOT as u32,
-            tp_frame_nr: slots as u32,
-        };
-        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        let (len, access) = (slots * SLOT, ProtFlags::READ | ProtFlags::WRITE);
+        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &layout.request())?;
+        let (len, access) = (layout.bytes(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a new mapping at an address of the kernel's choice overlaps nothing.
         let ring =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &*socket, 0)? };
         let start = NonNull::new(ring.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let mapping = Arc::new(Ring { start, slots, next: AtomicUsize::new(0) });
+        let mapping = Arc::new(Ring { start, layout, next: AtomicUsize::new(0) });
         // SAFETY: the range is the mapping just made, and the advice changes none of its bytes.
         unsafe { mm::madvise(ring, len, Advice::LinuxDontFork)? };
-        Ok(Self { socket, ring: mapping, spare: Vec::new() })
+        Ok(Self { socket, ring: mapping, overflow: Overflow::default(), drops })
     }
 
     /// For threads that would have to lock the receiver to ask it.
@@ -175,11 +189,11 @@ impl Receiver {
     }
 
     /// The next frame, if there is one. Only a frame too large for a slot costs a system call.
-    #[inline]
+    #[inline(always)]
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
-        while self.ring.has_frame() {
-            let (start, next) = (self.ring.next_slot(), self.ring.next.load(Ordering::Relaxed) + 1);
-            self.ring.next.store(if next == self.ring.slots { 0 } else { next }, Ordering::Relaxed);
+        let Self { socket, ring, overflow, drops } = self;
+        loop {
+            let start = ring.take_slot()?;
             // SAFETY: the slot is ours until its status is reset, and the kernel has written both
             // structures at these aligned places.
             let (slot, header, address) = unsafe {
@@ -190,36 +204,25 @@ impl Receiver {
                 )
             };
             let (offset, len) = (usize::from(header.tp_mac), header.tp_len as usize);
-            let oversized = header.tp_status & libc::TP_STATUS_COPY != 0;
-            let bytes = if oversized {
-                if !self.read_oversized(len) {
-                    continue;
-                }
-                &self.spare[VNET_HEADER_LEN..VNET_HEADER_LEN + len]
-            } else if header.tp_snaplen == header.tp_len && offset + len <= SLOT {
+            let is_whole =
+                header.tp_snaplen == header.tp_len && offset + len <= ring.layout.slot_size;
+            let (bytes, buffer) = if is_whole {
                 // SAFETY: the bytes lie in the slot, which the frame keeps ours while they are lent.
-                unsafe { std::slice::from_raw_parts(start.add(offset).as_ptr(), len) }
+                (unsafe { std::slice::from_raw_parts(start.add(offset).as_ptr(), len) }, None)
+            } else if header.tp_status & libc::TP_STATUS_COPY != 0 && overflow.read(socket, len) {
+                let (bytes, buffer) = overflow.latest();
+                (bytes, Some(buffer))
             } else {
                 // The socket's queue was full too. That passes, so a resent copy gets through.
+                drops.fetch_add(1, Ordering::Relaxed);
                 continue;
             };
             let vouched = libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID;
             let checksum =
                 if header.tp_status & vouched != 0 { Checksum::Trusted } else { Checksum::Verify };
             let interface = IfIndex(address.sll_ifindex as u32);
-            let ring = (!oversized).then_some(&self.ring);
-            return Some(Frame { bytes, checksum, interface, slot, ring });
+            return Some(Frame { bytes, checksum, interface, slot, ring: Some(ring), buffer });
         }
-        None
-    }
-
-    #[cold]
-    fn read_oversized(&mut self, len: usize) -> bool {
-        if self.spare.is_empty() && self.spare.try_reserve_exact(LARGEST_FRAME).is_ok() {
-            self.spare.resize(LARGEST_FRAME, 0);
-        }
-        // Even a read into nothing takes the frame off the queue, which keeps it in step with the ring.
-        (&*self.socket).read(&mut self.spare).is_ok_and(|read| read == VNET_HEADER_LEN + len)
     }
 }
 
@@ -233,7 +236,7 @@ impl AsFd for Receiver {
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and no frame outlives it.
-        if let Err(error) = unsafe { mm::munmap(self.start.as_ptr().cast(), self.slots * SLOT) } {
+        if let Err(error) = unsafe { mm::munmap(self.start.as_ptr().cast(), self.layout.bytes()) } {
             log::warn!("cannot unmap the receive ring: {error}");
         }
     }

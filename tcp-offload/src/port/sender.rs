@@ -43,12 +43,12 @@ pub struct Sender {
     raw_v6: Option<Socket>,
     filter: Mutex<Filter>,
     priority: SocketPriority,
-    /// Reading the kernel's count resets it.
-    ring_drops: AtomicU64,
+    /// The receiver adds to it, and so do we, since reading the kernel's count resets that.
+    ring_drops: Arc<AtomicU64>,
 }
 
 impl Sender {
-    pub(super) fn new(socket: Arc<Socket>) -> io::Result<Self> {
+    pub(super) fn new(socket: Arc<Socket>, ring_drops: Arc<AtomicU64>) -> io::Result<Self> {
         let raw = |domain| {
             Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(libc::IPPROTO_RAW)))
                 .map(descriptors::set_aside)
@@ -65,7 +65,7 @@ impl Sender {
             raw_v6,
             filter: Mutex::new(filter),
             priority: SocketPriority::default(),
-            ring_drops: AtomicU64::new(0),
+            ring_drops,
         })
     }
 
@@ -86,7 +86,11 @@ impl Sender {
         payload: &[Volatile],
         via: Via,
     ) -> io::Result<()> {
-        if payload.iter().map(|piece| piece.len()).sum::<usize>() != transmit.payload_len() {
+        let length = match payload {
+            [only] => only.len(),
+            _ => payload.iter().map(|piece| piece.len()).sum(),
+        };
+        if length != transmit.payload_len() {
             let reason = "the payload is not as long as the headers say";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
         }
@@ -98,7 +102,7 @@ impl Sender {
         }
     }
 
-    /// How many frames have found the receive ring full.
+    /// How many frames have found no room in the receive ring, or in the queue behind it.
     pub fn ring_drops(&self) -> u64 {
         let new = super::take_drops(&self.socket).map_or(0, u64::from);
         self.ring_drops.fetch_add(new, Ordering::Relaxed) + new

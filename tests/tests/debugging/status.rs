@@ -79,7 +79,7 @@ fn a_queue_pair_names_the_peer_that_it_lacks() -> Result<()> {
 
 #[test]
 fn frames_that_overflow_the_ring_are_counted() -> Result<()> {
-    const SYNS: u64 = 400;
+    const SYNS: u64 = 600;
     let host = Host::new("host")?;
     let server = own_tcp().serve(&host, "rping -s -p 1001")?;
     let drops = || {
@@ -97,7 +97,7 @@ fn frames_that_overflow_the_ring_are_counted() -> Result<()> {
         Ok(())
     })?;
     server.signal(Signal::SIGCONT)?;
-    // The ring has 256 slots, and reading the count does not reset it.
-    assert!(drops()? >= SYNS - 256 && drops()? >= SYNS - 256);
+    // The ring has at most 448 slots, and reading the count does not reset it.
+    assert!(drops()? >= SYNS - 448 && drops()? >= SYNS - 448);
     Ok(())
 }

@@ -3,14 +3,11 @@
 use std::io;
 
 use neigh::IfIndex;
+use tcp_offload::Transmit;
 use tcp_offload::port::{self, KeptFrame, Lookout, Receiver, Sender, Via};
-use tcp_offload::{Checksum, Transmit};
 use volatile::Volatile;
 
 use super::frames::{Frame, FramePort, FrameReader, HeldFrame};
-
-/// Frames that can wait in the receive ring, at 64 KiB each.
-const RING_SLOTS: usize = 256;
 
 pub(crate) struct PacketPort {
     pub(crate) sender: Sender,
@@ -19,7 +16,7 @@ pub(crate) struct PacketPort {
 
 impl PacketPort {
     pub(crate) fn open() -> io::Result<(Self, Box<dyn FrameReader>)> {
-        let (receiver, sender) = port::open(RING_SLOTS)?;
+        let (receiver, sender) = port::open_for_host()?;
         sender.admit_udp(iwarp::port_mapper::PORT)?;
         Ok((Self { sender, ring: receiver.lookout() }, Box::new(receiver)))
     }
@@ -52,12 +49,7 @@ impl FrameReader for Receiver {
     }
 
     fn hold_next(&mut self) -> Option<Box<dyn HeldFrame>> {
-        Some(match self.next_frame()?.keep() {
-            Ok(kept) => Box::new(kept),
-            Err(large) => {
-                Box::new(Copied(large.bytes().into(), large.checksum(), large.interface()))
-            }
-        })
+        Some(Box::new(self.next_frame()?.hold()))
     }
 }
 
@@ -69,14 +61,5 @@ fn view<'a>(frame: &'a port::Frame<'_>) -> Frame<'a> {
 impl HeldFrame for KeptFrame {
     fn get(&self) -> Frame<'_> {
         view(self.get())
-    }
-}
-
-/// A frame that was too large for a slot of the ring.
-struct Copied(Box<[u8]>, Checksum, IfIndex);
-
-impl HeldFrame for Copied {
-    fn get(&self) -> Frame<'_> {
-        Frame { bytes: &self.0, checksum: self.1, interface: self.2 }
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use clock::Instant;
 use rustix::io::{FdFlags, fcntl_getfd};
+use rustix::net::sockopt::set_socket_recv_buffer_size;
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use socket2::{Domain, Protocol, Socket, Type};
 use uwarp_tcp_offload::port::{self, Guard, GuardOptions, Via, kernel_owns};
@@ -26,10 +27,7 @@ impl Bench {
     const MARKER: u16 = 9;
 
     fn new() -> Self {
-        // Frames keep their order only if one processor delivers them all.
-        let mut processor = CpuSet::new();
-        processor.set(sched_getcpu());
-        sched_setaffinity(None, &processor).unwrap();
+        stay_on_this_processor();
         let far = far_host(|| {
             let socket = Socket::new(Domain::PACKET, Type::RAW, Some(Protocol::from(0))).unwrap();
             let mut storage = socket2::SockAddrStorage::zeroed();
@@ -66,6 +64,13 @@ impl Bench {
     }
 }
 
+/// Frames keep their order only if one processor delivers them all.
+fn stay_on_this_processor() {
+    let mut processor = CpuSet::new();
+    processor.set(sched_getcpu());
+    sched_setaffinity(None, &processor).unwrap();
+}
+
 fn to_port(mut tuple: Tuple, port: u16) -> Vec<u8> {
     tuple.local.set_port(port);
     Tcp::default().frame(tuple)
@@ -80,6 +85,21 @@ fn the_filter_looks_behind_a_hop_by_hop_header() {
             let frames = [4000, 4001].map(|it| forge::with_hop_by_hop(&to_port(v6(), it), padding));
             assert_eq!(frames.map(|frame| bench.passes(&frame)), [true, false]);
         }
+    });
+}
+
+#[test]
+fn the_filter_looks_behind_ipv4_options() {
+    isolated(|| {
+        let mut bench = Bench::new();
+        bench.allow([4000]);
+        let with_options = |port| {
+            let frame = to_port(v4(), port);
+            // Where the port would be without them, they hold the number of the other one.
+            let options = [&[1, 1][..], &(8001 - port).to_be_bytes()].concat();
+            [&frame[..14], &[0x46], &frame[15..34], &options, &frame[34..]].concat()
+        };
+        assert_eq!([4000, 4001].map(|port| bench.passes(&with_options(port))), [true, false]);
     });
 }
 
@@ -268,7 +288,7 @@ fn a_kept_frame_is_neither_overwritten_nor_read_again() {
         let (first, later) = (to_port(v4(), 4000), to_port(v6(), 4000));
         bench.far.send(&first).unwrap();
         bench.host.wait(PATIENCE);
-        let kept = bench.host.receiver.next_frame().unwrap().keep().unwrap();
+        let kept = bench.host.receiver.next_frame().unwrap().hold();
 
         for _ in 1..SLOTS {
             bench.far.send(&later).unwrap();
@@ -281,5 +301,57 @@ fn a_kept_frame_is_neither_overwritten_nor_read_again() {
         assert_eq!(kept.get().bytes(), first);
         drop(kept);
         assert!(bench.passes(&later));
+    });
+}
+
+/// The engine's ring, on the loopback interface, which carries frames of any size.
+fn host_on_loopback() -> Host {
+    let mut host = Host::new(LOOPBACK, Via::Link);
+    (host.receiver, host.sender) = port::open_for_host().unwrap();
+    host.sender.set_filter([4000], &[]).unwrap();
+    host
+}
+
+/// Sends the host a frame with `len` bytes of payload, all of them `byte`.
+fn send_to_self(host: &Host, byte: u8, len: usize) -> Vec<u8> {
+    let mut frame = Tcp { payload: &vec![byte; len], ..Tcp::default() }.frame(v4());
+    frame[..6].fill(0);
+    host.sender.send_frame(LOOPBACK, &frame).unwrap();
+    host.wait(PATIENCE);
+    frame
+}
+
+#[test]
+fn frames_of_every_size_come_whole_and_in_order_and_can_be_kept() {
+    isolated(|| {
+        stay_on_this_processor();
+        let mut host = host_on_loopback();
+        let lengths = (9100..9400).step_by(7).chain([0, 65_400, 1, 20_000, 65_400].repeat(20));
+        for _lap in 0..4 {
+            let frames = (0..).zip(lengths.clone()).map(|(n, len)| send_to_self(&host, n, len));
+            let sent: Vec<_> = frames.collect();
+            let mut kept = Vec::new();
+            while kept.len() < sent.len() {
+                host.wait(PATIENCE);
+                kept.push(host.receiver.next_frame().unwrap().hold());
+            }
+            assert!(kept.iter().map(|frame| frame.get().bytes()).eq(&sent));
+        }
+        assert_eq!(host.sender.ring_drops(), 0);
+    });
+}
+
+#[test]
+fn a_large_frame_that_finds_the_queue_full_is_counted_and_holds_up_no_other() {
+    isolated(|| {
+        stay_on_this_processor();
+        let mut host = host_on_loopback();
+        set_socket_recv_buffer_size(&host.receiver, 1).unwrap();
+        let sent = [(1, 65_400), (2, 65_400), (3, 10)].map(|(n, len)| send_to_self(&host, n, len));
+        assert_eq!(host.next_frame().unwrap().0, sent[0]);
+        assert_eq!(host.next_frame().unwrap().0, sent[2]);
+        assert_eq!(host.sender.ring_drops(), 1);
+        let again = send_to_self(&host, 4, 65_400);
+        assert_eq!(host.next_frame().unwrap().0, again);
     });
 }
