@@ -18,6 +18,10 @@ const LOOK_AHEAD: u16 = 128;
 /// The filter is narrowed once this many ports have been given up.
 const STALE_PORTS: usize = 128;
 
+const TCP: u32 = libc::IPPROTO_TCP as u32;
+/// The first byte of such a header.
+const V4_WITHOUT_OPTIONS: u32 = 0x45;
+
 pub(super) const DROP: SockFilter = statement(BPF_RET, 0);
 const ACCEPT: SockFilter = statement(BPF_RET, u32::MAX);
 
@@ -128,22 +132,38 @@ fn classify(udp: [Option<u16>; 2]) -> Vec<SockFilter> {
     let half = |offset| statement(BPF_LD | BPF_H | BPF_ABS, offset);
 
     // The length of a hop-by-hop header, or zero, goes to the index register.
-    let mut v6 = vec![jump(BPF_JEQ, libc::ETH_P_IPV6 as u32, 1, 0), DROP];
-    v6.extend([statement(BPF_LDX | BPF_IMM, 0), byte(20), jump(BPF_JEQ, 0, 0, 5), byte(55)]);
+    let mut v6 = vec![statement(BPF_LDX | BPF_IMM, 0), byte(20), jump(BPF_JEQ, 0, 0, 5), byte(55)];
     v6.extend([statement(BPF_ALU | BPF_ADD, 1), statement(BPF_ALU | BPF_LSH, 3)]);
     v6.extend([statement(BPF_MISC | BPF_TAX, 0), byte(54)]);
     // Unreachable, too big, time exceeded, redirect.
     v6.extend(transport(54, libc::IPPROTO_ICMPV6, [1, 2, 3, 137], udp));
+    let is_v6 = [jump(BPF_JEQ, libc::ETH_P_IPV6 as u32, 1, 0), DROP];
+    let v6: Vec<_> = is_v6.into_iter().chain(shortcut(&[(20, TCP)], 56, v6)).collect();
 
-    // No fragments; then the header's length goes to the index register.
-    let mut v4 = vec![half(20), jump(BPF_JSET, 0x3fff, 0, 1), DROP];
-    v4.extend([statement(BPF_LDX | BPF_B | BPF_MSH, 14), byte(23)]);
+    // The header's length goes to the index register.
+    let mut v4 = vec![statement(BPF_LDX | BPF_B | BPF_MSH, 14), byte(23)];
     // Unreachable (with too big), redirect, time exceeded.
     v4.extend(transport(14, libc::IPPROTO_ICMP, [3, 5, 11, 11], udp));
-    v4.push(statement(BPF_JMP | libc::BPF_JA, v6.len() as u32));
+    let no_fragments = [half(20), jump(BPF_JSET, 0x3fff, 0, 1), DROP];
+    let v4 = shortcut(&[(14, V4_WITHOUT_OPTIONS), (23, TCP)], 36, v4);
+    let v4: Vec<_> = no_fragments.into_iter().chain(v4).chain([skip(v6.len())]).collect();
 
     let head = [half(12), jump(BPF_JEQ, libc::ETH_P_IP as u32, 0, v4.len() as u8)];
     head.into_iter().chain(v4).chain(v6).collect()
+}
+
+/// Skips `general` with the port at `port_offset` loaded, if the frame has these bytes at these
+/// offsets. The kernel compiles a load from a fixed place inline, and makes a call for any other.
+fn shortcut(bytes: &[(u32, u32)], port_offset: u32, general: Vec<SockFilter>) -> Vec<SockFilter> {
+    let mut program = Vec::new();
+    for (index, &(offset, value)) in bytes.iter().enumerate() {
+        let rest = 2 * (bytes.len() - index) as u8;
+        program
+            .extend([statement(BPF_LD | BPF_B | BPF_ABS, offset), jump(BPF_JEQ, value, 0, rest)]);
+    }
+    program.extend([statement(BPF_LD | BPF_H | BPF_ABS, port_offset), skip(general.len())]);
+    program.extend(general);
+    program
 }
 
 /// The part of [`classify`] that starts with the protocol's number loaded, and its header at
@@ -170,6 +190,10 @@ fn transport(
 
 const fn statement(code: u32, operand: u32) -> SockFilter {
     SockFilter::new(code as u16, 0, 0, operand)
+}
+
+const fn skip(instructions: usize) -> SockFilter {
+    statement(BPF_JMP | libc::BPF_JA, instructions as u32)
 }
 
 /// Skips `then` instructions if the test holds, and `otherwise` if not.
