@@ -1,5 +1,6 @@
 //! The checks and steps for an arriving segment (RFC 9293 §3.10.7.4, RFC 5961, RFC 7323 §5).
 
+use std::hint::cold_path;
 use std::time::Duration;
 
 use clock::Instant;
@@ -33,6 +34,7 @@ impl Connection {
             return;
         }
         if self.state == State::SynReceived {
+            cold_path();
             self.establish(segment, now);
         }
         self.note_heard(segment, now);
@@ -97,6 +99,7 @@ impl Connection {
             self.note_probe(segment, now);
         }
         if stale || ahead > self.receiver.promised() as i64 || (ahead < 0 && len == 0) {
+            cold_path();
             if len > 0 && self.state != State::SynReceived {
                 self.receiver.ack_at_once();
             } else {
@@ -105,6 +108,7 @@ impl Connection {
             return false;
         }
         if self.state == State::SynReceived && segment.ack != self.sender.seq(0) {
+            cold_path();
             self.reset_due = Some(segment.ack);
             return false;
         }
@@ -184,6 +188,7 @@ impl Connection {
         }
         self.keepalives = 0;
         if self.peer_mac.replace(segment.source_mac) != Some(segment.source_mac) {
+            cold_path();
             self.suspicion.raise(now);
         }
         // RFC 3168 §6.1.3.
@@ -228,6 +233,9 @@ impl Connection {
 
     fn advance_close(&mut self) {
         let (theirs, ours) = (self.receiver.fin_arrived(), self.sender.is_fin_acknowledged());
+        if theirs {
+            self.sender.note_peers_fin();
+        }
         self.state = match (self.state, theirs, ours) {
             (State::Established, true, _) => State::CloseWait,
             (State::FinWait1, false, true) => State::FinWait2,

@@ -49,6 +49,7 @@ pub(crate) struct Sender {
     /// SND.NXT.
     next: u64,
     fin: Option<u64>,
+    peer_has_closed: bool,
     /// The peer's window, from `unacknowledged`, and the largest that it has been.
     window: u64,
     max_window: u64,
@@ -105,6 +106,7 @@ impl Sender {
             unacknowledged: 0,
             next: 0,
             fin: None,
+            peer_has_closed: false,
             window: 0,
             max_window: 0,
             sack: terms.sack,
@@ -199,6 +201,7 @@ impl Sender {
         self.sizing.current()
     }
 
+    #[inline(always)]
     pub(crate) fn max_frame(&self) -> usize {
         self.limits.max_frame(self.segment_size())
     }
@@ -234,6 +237,10 @@ impl Sender {
 
     pub(crate) fn expect_prompt_acks(&mut self) {
         self.rtt.expect_prompt_acks();
+    }
+
+    pub(crate) fn note_peers_fin(&mut self) {
+        self.peer_has_closed = true;
     }
 
     /// Frees the memory that a burst needed.

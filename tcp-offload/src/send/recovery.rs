@@ -16,6 +16,9 @@ use super::prompt::Prompt;
 const MIN_PROBE_TIMEOUT: Nanos = Nanos::millis(1);
 /// Backoff stops here on a short path, so that a repair is noticed soon.
 const MAX_BACKOFF: Nanos = Nanos::millis(40);
+/// A peer that has closed may exit as soon as it has our FIN, and its kernel would answer a needless
+/// second one with RST. No data waits for that FIN.
+const LAST_FIN_WAIT: Nanos = Nanos::millis(100);
 /// Where only backoff can find a round trip that has grown.
 const MAX_SLOW_BACKOFF: Nanos = Nanos::millis(1000);
 /// Between probes of a shut window, which also find out that the peer has died.
@@ -79,7 +82,10 @@ impl Sender {
 
     fn interval(&self) -> Nanos {
         let floor = if self.sack { MIN_PROBE_TIMEOUT } else { self.limits.min_rto };
-        let base = self.rtt.timeout().max(floor);
+        let is_last_word =
+            self.peer_has_closed && self.fin == Some(self.unacknowledged) && self.backoff == 0;
+        let base =
+            self.rtt.timeout().max(if is_last_word { floor.max(LAST_FIN_WAIT) } else { floor });
         let blocked = self.outstanding() == 0 || self.window == 0;
         let cap = match (blocked, self.timestamps) {
             (true, _) => MAX_PERSIST,

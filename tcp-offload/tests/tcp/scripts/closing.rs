@@ -46,11 +46,36 @@ fn closes_second_and_may_send_until_then() {
         > F. 11 ack 2
         < . 2 ack 11
         state LAST-ACK
-        +1
+        +100
         > F. 11 ack 2
         < . 2 ack 12
         state CLOSED
         error none
+    ",
+    );
+}
+
+#[test]
+fn a_fin_is_slow_to_be_repeated_only_to_a_peer_that_has_closed_and_may_exit() {
+    established().run(
+        "
+        close
+        > F. 1 ack 1
+        +1
+        > F. 1 ack 1
+    ",
+    );
+    established().run(
+        "
+        < F. 1 ack 1
+        > . 1 ack 2
+        close
+        > F. 1 ack 2
+        +99
+        +1
+        > F. 1 ack 2
+        +2
+        > F. 1 ack 2
     ",
     );
 }
