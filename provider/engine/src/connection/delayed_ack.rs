@@ -7,6 +7,9 @@ use iwarp::Stream;
 pub(crate) const ACK_DELAY: Nanos = Nanos::micros(40);
 /// On a slow path or machine it waits two round trips, up to this.
 const LONGEST_ACK_DELAY: Nanos = Nanos::micros(200);
+/// Sending so many ACKs takes about as long as one of those delays.
+const ACKS_IN_A_DELAY: u16 = 8;
+const MOST_DISTRUST: u16 = 256;
 
 /// Whether the peer should not hold the ACK of what we send. Even unsignalled requests keep their
 /// places in the send queue until it comes, so only a few may wait.
@@ -22,11 +25,22 @@ pub(super) struct DelayedAck {
     unanswered_since: Option<Instant>,
     /// The program has been answering in time, so an ACK is worth delaying.
     interactive: bool,
+    /// The last ACK waited in vain.
+    expired: bool,
+    /// Grows when the peer was kept waiting for an ACK, and shrinks with each that an answer carries.
+    distrust: u16,
+    /// The answers in time that must still come before an ACK waits again.
+    probation: u16,
 }
 
 impl DelayedAck {
     #[inline]
     pub(super) fn data_arrived(&mut self, now: Instant) {
+        if std::mem::take(&mut self.expired) {
+            // The peer spoke before the program did, so it was most likely waiting for that ACK.
+            self.distrust = MOST_DISTRUST.min(2 * self.distrust + ACKS_IN_A_DELAY);
+            self.probation = self.distrust;
+        }
         if !self.interactive || self.unanswered_since.is_none() {
             self.unanswered_since = Some(now);
         }
@@ -41,10 +55,18 @@ impl DelayedAck {
     /// Learns from a frame that leaves, which is an answer if it has data.
     #[inline]
     pub(super) fn frame_sent(&mut self, has_data: bool, round_trip: Nanos, now: Instant) {
-        if self.unanswered_since.is_some() {
-            let in_time = self.is_in_time(round_trip, now);
-            self.interactive = in_time && (has_data || self.interactive);
-            self.unanswered_since.take_if(|_| has_data);
+        if self.unanswered_since.is_none() {
+            return;
+        }
+        if !self.is_in_time(round_trip, now) {
+            self.expired |= std::mem::take(&mut self.interactive);
+        } else if has_data {
+            self.distrust = self.distrust.saturating_sub(self.interactive.into());
+            self.probation = self.probation.saturating_sub(1);
+            self.interactive = self.probation == 0;
+        }
+        if has_data {
+            (self.unanswered_since, self.expired) = (None, false);
         }
     }
 
@@ -84,6 +106,33 @@ mod tests {
         };
         assert!(waits(30, LAN) && !waits(50, LAN));
         assert!(waits(150, Nanos::millis(1)) && !waits(250, Nanos::millis(1)));
+    }
+
+    /// How many ACKs waited in vain in 1,000 exchanges, of which the program answers `answered`
+    /// in a row and then not the next, and how many rode on an answer.
+    fn misses_and_rides(answered: usize) -> (usize, usize) {
+        let (mut acks, mut now) = after_an_answer_in(LAN, LAN);
+        let (mut misses, mut rides) = (0, 0);
+        for is_answered in (0..1000).map(|exchange| exchange % (answered + 1) < answered) {
+            let waits = acks.may_wait(LAN, now);
+            *(if is_answered { &mut rides } else { &mut misses }) += usize::from(waits);
+            now += if waits && !is_answered { ACK_DELAY } else { LAN };
+            acks.frame_sent(is_answered, LAN, now);
+            acks.data_arrived(now);
+        }
+        (misses, rides)
+    }
+
+    #[test]
+    fn the_last_message_of_each_rendezvous_seldom_waits_for_its_ack() {
+        for answered in 2..=4 {
+            assert!(misses_and_rides(answered).0 < 15, "{:?}", misses_and_rides(answered));
+        }
+    }
+
+    #[test]
+    fn a_rare_miss_costs_few_acks() {
+        assert!(misses_and_rides(199).1 > 950);
     }
 
     #[test]
