@@ -127,6 +127,7 @@ impl Connection {
         }
     }
 
+    #[inline(never)]
     fn bare_ack(&mut self, seq: SeqNumber, now: Instant) -> Header {
         let mut header = self.header(seq, now);
         header.flags |= self.hints.flags_of_bare_ack();
@@ -134,6 +135,7 @@ impl Connection {
         header
     }
 
+    #[inline(always)]
     fn header(&mut self, seq: SeqNumber, now: Instant) -> Header {
         let window = self.receiver.advertise();
         Header {

@@ -20,7 +20,7 @@ pub(super) struct SocketPriority {
 
 impl SocketPriority {
     /// Calls `send` while the socket has the `wanted` priority.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with(
         &self,
         socket: &Socket,
@@ -30,6 +30,16 @@ impl SocketPriority {
         if wanted == Priority::BestEffort && !self.used.load(Relaxed) {
             return send();
         }
+        self.with_lock(socket, wanted, send)
+    }
+
+    #[inline(never)]
+    fn with_lock(
+        &self,
+        socket: &Socket,
+        wanted: Priority,
+        send: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
         let current = self.current.read().unwrap_or_else(PoisonError::into_inner);
         if *current == wanted {
             return send();

@@ -266,6 +266,7 @@ impl Receiver {
     }
 
     /// Returns the window field for a segment that is about to acknowledge RCV.NXT.
+    #[inline(always)]
     pub(crate) fn advertise(&mut self) -> u16 {
         // Rounding down may pull the edge back a little (RFC 7323 §2.4), but `edge` remembers.
         let field = self.window() >> self.shift;

@@ -59,7 +59,6 @@ impl Sender {
 
         let lone = self.is_lone();
         self.unacknowledged += advance;
-        let duplicate = self.duplicate_block(ack);
         let delivery = self.deliver(ack, now);
         let may_have_been_held = advance > 0 && self.unacknowledged <= self.unhurried_until;
         match delivery.rtt.filter(|&rtt| !may_have_been_held && self.rtt.believes(rtt, now)) {
@@ -80,30 +79,46 @@ impl Sender {
             (self.probe_due, self.nudge_waits) = (false, false);
             self.prompt = Prompt::Unused;
         } else if window == 0 {
+            cold_path();
             // RFC 9293 §3.8.6.1: a peer that answers may keep its window shut for ever.
             self.progress_at = now;
         } else {
             self.nudge(now);
         }
 
-        self.review_retransmissions(&delivery, duplicate, ack.sent_before);
-        self.leave_recovery();
-        if self.sack {
-            self.detect_losses(now);
-        } else {
-            self.count_duplicates(advance, ack.bare && window == old_window && window > 0);
+        if !self.is_untroubled() || old_window == 0 {
+            cold_path();
+            self.review_retransmissions(&delivery, self.duplicate_block(ack), ack.sent_before);
+            self.leave_recovery();
+            if self.sack {
+                self.detect_losses(now);
+            } else {
+                self.count_duplicates(advance, ack.bare && window == old_window && window > 0);
+            }
+            if old_window == 0 && window > 0 && self.data_end() > self.unacknowledged {
+                // The window had shrunk, so the peer dropped what was beyond it.
+                self.resend_all();
+            }
+            self.review_size_probe(now);
         }
-        if old_window == 0 && window > 0 && self.data_end() > self.unacknowledged {
-            // The window had shrunk, so the peer dropped what was beyond it.
-            self.resend_all();
-        }
-        self.review_size_probe(now);
         if !ack.congestion_echo {
             self.grow_window(advance, delivery.bytes, now);
         } else if self.phase == Phase::Open && self.unacknowledged > self.reduced_at {
             self.reduce_window();
             self.undo = None;
         }
+    }
+
+    /// Whether there is no loss to find or to repair, and no retransmission or probe to judge.
+    #[inline]
+    fn is_untroubled(&self) -> bool {
+        self.sack
+            && self.phase == Phase::Open
+            && self.board.sacked() == 0
+            && self.rack.deadline().is_none()
+            && self.tail_probe.is_none()
+            && self.undo.is_none()
+            && self.sizing.probe().is_none()
     }
 
     fn deliver(&mut self, ack: &Ack, now: Instant) -> Delivery {
@@ -160,6 +175,7 @@ impl Sender {
     }
 
     /// RFC 2883 §5: a first block that the ACK or the second block covers reports a duplicate.
+    #[inline(never)]
     fn duplicate_block(&self, ack: &Ack) -> Option<Range<u64>> {
         let first = self.offsets(ack.sack[0]?)?;
         let second = ack.sack[1].and_then(|block| self.offsets(block));

@@ -122,6 +122,7 @@ impl Sender {
     }
 
     /// Notes that `len` new sequence numbers are leaving.
+    #[inline(always)]
     fn record(&mut self, len: u64, now: Instant) {
         let (was_idle, was_lone) = (self.outstanding() == 0, self.is_lone());
         self.board.sent(self.next..self.next + len, now);

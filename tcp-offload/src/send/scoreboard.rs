@@ -72,6 +72,7 @@ impl Scoreboard {
         self.runs.shrink_to(IDLE_RUNS);
     }
 
+    #[inline(always)]
     pub(super) fn sent(&mut self, Range { start, end }: Range<u64>, now: Instant) {
         self.frames += 1;
         let (serial, fate) = (self.frames, Fate::InFlight);

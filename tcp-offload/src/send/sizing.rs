@@ -54,6 +54,7 @@ impl Sizing {
     }
 
     /// The size to try next, if it is time for a probe and the `pending` bytes make a useful one.
+    #[inline(always)]
     pub(super) fn wanted_probe(&self, pending: u64, now: Instant) -> Option<usize> {
         if self.current == self.ceiling || self.probe.is_some() {
             return None;

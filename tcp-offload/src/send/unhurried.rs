@@ -28,6 +28,7 @@ impl Sender {
 
     /// Takes the new data that has just left from `start`, and says whether it is unhurried. Only a
     /// small flight can be, and only as a whole. Its first segment decides the `hold`.
+    #[inline(always)]
     pub(crate) fn classify(&mut self, start: u64, hold: Option<AckHold>, now: Instant) -> bool {
         let is_first = start == self.unacknowledged;
         let follows_unhurried = !is_first && start == self.unhurried_until && !self.has_resent();

@@ -8,7 +8,9 @@ use smoltcp::wire::{
     checksum,
 };
 
-use super::{Ecn, Flags, Notice, Options, SackBlock, Segment, SeqNumber, Timestamps, Tuple, icmp};
+use super::{
+    Ecn, Flags, Notice, Options, SackBlock, Segment, SeqNumber, TCP_LEN, Timestamps, Tuple, icmp,
+};
 
 /// Whether a frame's TCP or ICMP checksum has to be checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,41 +56,69 @@ pub(super) struct IpPacket<'a> {
     pub(super) destination: IpAddr,
     pub(super) hop_limit: u8,
     pub(super) payload: &'a [u8],
-    pub(super) protocol: IpProtocol,
+    protocol_number: u8,
     ecn: u8,
 }
 
 /// Parses a frame, from its Ethernet header on.
 #[inline]
 pub fn parse(frame: &[u8], checksum: Checksum) -> Result<Packet<'_>, ParseError> {
-    let (link, ip) = ip_packet(frame)?;
-    if ip.protocol == IpProtocol::Tcp {
-        ip.verify(checksum, "TCP")?;
-        tcp(&link, &ip).map(Packet::Tcp)
-    } else if ip.is_icmp() {
-        ip.verify(checksum, "ICMP")?;
-        icmp::parse(&ip).map(Packet::Icmp)
-    } else {
-        Err(ParseError::Unrelated)
+    let link = ethernet(frame)?;
+    // Code that serves both families at once takes their addresses apart byte by byte.
+    match link.ethertype() {
+        EthernetProtocol::Ipv4 => transport(frame, &ipv4(link.payload())?, checksum),
+        EthernetProtocol::Ipv6 => transport(frame, &ipv6(link.payload())?, checksum),
+        _ => Err(ParseError::Unrelated),
     }
 }
 
-#[inline]
+/// The rare cases parse the frame again, so that `ip` can stay in registers.
+#[inline(always)]
+fn transport<'a>(
+    frame: &[u8],
+    ip: &IpPacket<'a>,
+    checksum: Checksum,
+) -> Result<Packet<'a>, ParseError> {
+    if ip.protocol_number != u8::from(IpProtocol::Tcp) {
+        return notice(frame, checksum).map(Packet::Icmp);
+    }
+    if checksum == Checksum::Verify {
+        verify_tcp(frame)?;
+    }
+    tcp(&ethernet(frame)?, ip).map(Packet::Tcp)
+}
+
+#[inline(never)]
+fn verify_tcp(frame: &[u8]) -> Result<(), ParseError> {
+    ip_packet(frame)?.1.verify(Checksum::Verify, "TCP")
+}
+
+#[cold]
+fn notice(frame: &[u8], checksum: Checksum) -> Result<Notice, ParseError> {
+    let (_, ip) = ip_packet(frame)?;
+    if !ip.is_icmp() {
+        return Err(ParseError::Unrelated);
+    }
+    ip.verify(checksum, "ICMP")?;
+    icmp::parse(&ip)
+}
+
+#[inline(always)]
+fn ethernet(frame: &[u8]) -> Result<EthernetFrame<&[u8]>, ParseError> {
+    EthernetFrame::new_checked(frame).map_err(|_| ParseError::Malformed("Ethernet header"))
+}
+
 pub(super) fn ip_packet(frame: &[u8]) -> Result<(EthernetFrame<&[u8]>, IpPacket<'_>), ParseError> {
-    let link =
-        EthernetFrame::new_checked(frame).map_err(|_| ParseError::Malformed("Ethernet header"))?;
+    let link = ethernet(frame)?;
     let ip = match link.ethertype() {
         EthernetProtocol::Ipv4 => ipv4(link.payload())?,
         EthernetProtocol::Ipv6 => ipv6(link.payload())?,
         _ => return Err(ParseError::Unrelated),
     };
-    if !is_unicast(ip.source) || !is_unicast(ip.destination) {
-        return Err(ParseError::Address);
-    }
     Ok((link, ip))
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn is_unicast(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => !(v4.is_unspecified() || v4.is_multicast() || v4.is_broadcast()),
@@ -98,7 +128,7 @@ pub(super) fn is_unicast(address: IpAddr) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn ipv4(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("IPv4 header");
     let ip = Ipv4Packet::new_unchecked(bytes);
@@ -113,25 +143,28 @@ fn ipv4(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
     if ip.more_frags() || ip.frag_offset() != 0 {
         return Err(ParseError::Fragment);
     }
-    Ok(IpPacket {
+    IpPacket {
         source: ip.src_addr().into(),
         destination: ip.dst_addr().into(),
         hop_limit: ip.hop_limit(),
         payload,
-        protocol: ip.next_header(),
+        protocol_number: bytes[9],
         ecn: ip.ecn(),
-    })
+    }
+    .if_unicast()
 }
 
 /// Sums an IPv4 header a word at a time, in either byte order (RFC 1071 §2).
-#[inline]
+#[inline(always)]
 fn is_intact(header: &[u8]) -> bool {
     let add = |sum, word: &[u8; 4]| sum + u64::from(u32::from_ne_bytes(*word));
     let sum = |sum, bytes: &[u8]| bytes.as_chunks().0.iter().fold(sum, add);
     let (fixed, options) = header.split_at(20);
-    sum(sum(0, fixed), options).is_multiple_of(0xffff)
+    let fixed = sum(0, fixed);
+    if options.is_empty() { fixed } else { sum(fixed, options) }.is_multiple_of(0xffff)
 }
 
+#[inline(always)]
 fn ipv6(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("IPv6 header");
     let ip = Ipv6Packet::new_checked(bytes).map_err(|_| MALFORMED)?;
@@ -139,21 +172,22 @@ fn ipv6(bytes: &[u8]) -> Result<IpPacket<'_>, ParseError> {
         return Err(MALFORMED);
     }
     let mut payload = payload(bytes, ip.header_len(), ip.total_len()).ok_or(MALFORMED)?;
-    let mut protocol = ip.next_header();
+    let mut protocol_number = bytes[6];
     // Linux puts a hop-by-hop header in each BIG TCP packet, to hold its length (RFC 2675).
-    if protocol == IpProtocol::HopByHop {
+    if protocol_number == u8::from(IpProtocol::HopByHop) {
         let &[next, units] = payload.first_chunk().ok_or(MALFORMED)?;
         payload = payload.get((usize::from(units) + 1) * 8..).ok_or(MALFORMED)?;
-        protocol = next.into();
+        protocol_number = next;
     }
-    Ok(IpPacket {
+    IpPacket {
         source: ip.src_addr().into(),
         destination: ip.dst_addr().into(),
         hop_limit: ip.hop_limit(),
         payload,
-        protocol,
+        protocol_number,
         ecn: ip.traffic_class() & 3,
-    })
+    }
+    .if_unicast()
 }
 
 /// Linux leaves the length field zero in an offloaded packet that is too large for it.
@@ -163,12 +197,21 @@ fn payload(packet: &[u8], header_len: usize, total_len: usize) -> Option<&[u8]> 
 }
 
 impl IpPacket<'_> {
+    #[inline(always)]
+    fn if_unicast(self) -> Result<Self, ParseError> {
+        let is_valid = is_unicast(self.source) && is_unicast(self.destination);
+        if is_valid { Ok(self) } else { Err(ParseError::Address) }
+    }
+
+    pub(super) fn protocol(&self) -> IpProtocol {
+        self.protocol_number.into()
+    }
+
     pub(super) fn is_icmp(&self) -> bool {
-        self.protocol == if self.source.is_ipv4() { IpProtocol::Icmp } else { IpProtocol::Icmpv6 }
+        self.protocol() == if self.source.is_ipv4() { IpProtocol::Icmp } else { IpProtocol::Icmpv6 }
     }
 
     /// Checks the payload's checksum if need be. `name` is its protocol.
-    #[inline]
     pub(super) fn verify(&self, checksum: Checksum, name: &'static str) -> Result<(), ParseError> {
         let good = checksum == Checksum::Trusted || self.payload_is_intact();
         if good { Ok(()) } else { Err(ParseError::Checksum(name)) }
@@ -178,7 +221,7 @@ impl IpPacket<'_> {
         // Only an offload makes a larger packet, and then it vouches for it.
         let Ok(len) = u16::try_from(self.payload.len()) else { return false };
         let (source, destination) = (self.source.into(), self.destination.into());
-        let pseudo_header = match self.protocol {
+        let pseudo_header = match self.protocol() {
             IpProtocol::Icmp => 0,
             protocol => checksum::pseudo_header(&source, &destination, protocol, len.into()),
         };
@@ -186,10 +229,13 @@ impl IpPacket<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &IpPacket<'a>) -> Result<Segment<'a>, ParseError> {
     const MALFORMED: ParseError = ParseError::Malformed("TCP header");
-    let tcp = TcpPacket::new_checked(ip.payload).map_err(|_| MALFORMED)?;
+    let (fixed, rest) = ip.payload.split_first_chunk::<TCP_LEN>().ok_or(MALFORMED)?;
+    let tcp = TcpPacket::new_unchecked(fixed);
+    let options_len = usize::from(tcp.header_len()).checked_sub(TCP_LEN).ok_or(MALFORMED)?;
+    let (option_bytes, payload) = rest.split_at_checked(options_len).ok_or(MALFORMED)?;
     if tcp.src_port() == 0 || tcp.dst_port() == 0 {
         return Err(MALFORMED);
     }
@@ -202,19 +248,19 @@ fn tcp<'a>(link: &EthernetFrame<&[u8]>, ip: &IpPacket<'a>) -> Result<Segment<'a>
         destination_mac: Mac(link.dst_addr().0),
         seq: SeqNumber(tcp.seq_number().0 as u32),
         ack: SeqNumber(tcp.ack_number().0 as u32),
-        flags: Flags::from_bits_retain(*ip.payload.get(13).ok_or(MALFORMED)?),
+        flags: Flags::from_bits_retain(fixed[13]),
         window: tcp.window_len(),
-        options: options(tcp.options())?,
+        options: options(option_bytes)?,
         ecn: match ip.ecn {
             0 => Ecn::NotCapable,
             3 => Ecn::Congested,
             _ => Ecn::Capable,
         },
-        payload: tcp.payload(),
+        payload,
     })
 }
 
-#[inline]
+#[inline(always)]
 fn options(bytes: &[u8]) -> Result<Options, ParseError> {
     // Nearly every segment has just the layout of RFC 7323 appendix A.
     if let ([[1, 1, 8, 10], value, echo], []) = bytes.as_chunks() {

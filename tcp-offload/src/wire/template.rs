@@ -1,5 +1,6 @@
 //! The header bytes that all frames of a connection share, and the filling in of the rest.
 
+use std::hint::cold_path;
 use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Range;
 
@@ -104,8 +105,27 @@ impl Template {
 
     #[inline]
     pub(crate) fn fill(&self, header: Header) -> Transmit {
-        let mut bytes = self.bytes;
-        let (ip, tcp) = bytes[ETHERNET_LEN..].split_at_mut(self.family.header_len());
+        let mut transmit = Transmit {
+            payload: header.payload.clone(),
+            segment_size: header.segment_size,
+            interface: self.interface,
+            family: self.family,
+            priority: self.priority,
+            header: self.bytes,
+            header_len: 0,
+        };
+        // With the family known, every field is at a constant offset.
+        transmit.header_len = match self.family {
+            Family::V4 => self.write(Family::V4, &header, &mut transmit.header),
+            Family::V6 => self.write(Family::V6, &header, &mut transmit.header),
+        };
+        transmit
+    }
+
+    /// Writes what varies into a copy of the template, and returns the length of the headers.
+    #[inline(always)]
+    fn write(&self, family: Family, header: &Header, bytes: &mut [u8; MAX_HEADER_LEN]) -> u8 {
+        let (ip, tcp) = bytes[ETHERNET_LEN..].split_at_mut(family.header_len());
         let tcp_header_len = TCP_LEN + write_options(&header.options, &mut tcp[TCP_LEN..]);
         let tcp_len =
             tcp_header_len as u16 + (header.payload.end.0 - header.payload.start.0) as u16;
@@ -117,7 +137,7 @@ impl Template {
         tcp[16..18].copy_from_slice(&checksum::combine(&[self.pseudo_sum, tcp_len]).to_be_bytes());
 
         let ecn = if header.ecn_capable { ECT_0 } else { 0 };
-        match self.family {
+        match family {
             Family::V4 => {
                 let total_len = tcp_len + 20;
                 let sum = !checksum::combine(&[self.ip_sum, total_len, ecn.into()]);
@@ -130,15 +150,7 @@ impl Template {
                 ip[4..6].copy_from_slice(&tcp_len.to_be_bytes());
             }
         }
-        Transmit {
-            payload: header.payload,
-            segment_size: header.segment_size,
-            interface: self.interface,
-            family: self.family,
-            priority: self.priority,
-            header: bytes,
-            header_len: (self.family.tcp_start() + tcp_header_len) as u8,
-        }
+        (family.tcp_start() + tcp_header_len) as u8
     }
 }
 
@@ -150,7 +162,7 @@ fn as_v6(address: IpAddr) -> Ipv6Addr {
 }
 
 /// Writes each option padded to whole words, and returns the length.
-#[inline]
+#[inline(always)]
 fn write_options(options: &Options, out: &mut [u8]) -> usize {
     const NOP: u8 = 1;
     let mut len = 0;
@@ -159,13 +171,16 @@ fn write_options(options: &Options, out: &mut [u8]) -> usize {
         len += 4;
     };
     if let Some(mss) = options.mss {
+        cold_path();
         let [high, low] = mss.to_be_bytes();
         put([2, 4, high, low]);
     }
     if let Some(shift) = options.window_scale {
+        cold_path();
         put([NOP, 3, 3, shift]);
     }
     if options.sack_permitted {
+        cold_path();
         put([NOP, NOP, 4, 2]);
     }
     if let Some(timestamps) = options.timestamps {
@@ -174,6 +189,7 @@ fn write_options(options: &Options, out: &mut [u8]) -> usize {
         put(timestamps.echo.to_be_bytes());
     }
     if options.sack[0].is_some() {
+        cold_path();
         let blocks = options.sack.iter().flatten();
         put([NOP, NOP, 5, 2 + 8 * blocks.clone().count() as u8]);
         for block in blocks {

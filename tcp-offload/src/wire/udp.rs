@@ -49,7 +49,7 @@ pub fn parse_udp(frame: &[u8], checksum: Checksum) -> Result<Udp<'_>, ParseError
         }
         return Ok(Udp::Undelivered(Datagram { tuple: quote.tuple, payload: quote.rest }));
     }
-    if ip.protocol != IpProtocol::Udp {
+    if ip.protocol() != IpProtocol::Udp {
         return Err(ParseError::Unrelated);
     }
     let udp = UdpPacket::new_checked(ip.payload).map_err(|_| MALFORMED)?;
