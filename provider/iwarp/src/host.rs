@@ -147,7 +147,23 @@ pub(crate) fn failed_receive(receive: &Receive, status: Status) -> ReceiveComple
 }
 
 /// Places `bytes` at `offset` in a local buffer that is long enough.
+#[inline(always)]
 pub(crate) fn scatter(
+    host: &mut impl Host,
+    sges: &[Sge],
+    offset: u32,
+    bytes: &[u8],
+) -> Result<(), Fault> {
+    match sges {
+        [first, ..] if offset == 0 && (1..=first.length as usize).contains(&bytes.len()) => {
+            host.place(first.stag, first.address, bytes, Writer::Local)
+        }
+        _ => scatter_pieces(host, sges, offset, bytes),
+    }
+}
+
+#[inline(never)]
+fn scatter_pieces(
     host: &mut impl Host,
     sges: &[Sge],
     offset: u32,

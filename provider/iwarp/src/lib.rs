@@ -30,7 +30,7 @@ pub use mpa::responder::{Request, RequestParser};
 pub use mpa::{Agreement, MAX_READ_DEPTH, Policy, Role, Rtr};
 pub use outbox::{Offset, Outbox};
 pub use rdmap::Atomic;
-pub use stream::{Limits, Stream};
+pub use stream::{Batch, Limits, Stream};
 pub use terminate::{Cause, Class, Failure, Origin};
 pub use work::{
     Arrival, Kind, MAX_MESSAGE, Operation, Payload, Receive, ReceiveCompletion, Remote,

@@ -28,7 +28,10 @@ pub type Sges = SmallVec<[Sge; 2]>;
 /// The length of a list, or `u32::MAX` if it is longer.
 #[inline]
 pub(crate) fn total(sges: &[Sge]) -> u32 {
-    sges.iter().fold(0, |sum, sge| sum.saturating_add(sge.length))
+    match sges {
+        [only] => only.length,
+        _ => sges.iter().fold(0, |sum, sge| sum.saturating_add(sge.length)),
+    }
 }
 
 /// The nonempty pieces of `sges` that make up `length` bytes from `skip` on.

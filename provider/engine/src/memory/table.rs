@@ -259,6 +259,7 @@ impl Regions {
                 Ok((span, grant.check(key, address, length as u64, needs)?))
             }
             Object::Window(window) => {
+                std::hint::cold_path();
                 let remote = needs.intersects(Access::REMOTE_READ | Access::REMOTE_CHANGE);
                 let window = window.lock();
                 let window = window.as_ref().filter(|_| remote).ok_or(Fault::InvalidStag)?;

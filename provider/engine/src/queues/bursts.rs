@@ -51,7 +51,7 @@ struct Held {
 impl Bursts {
     /// Whether a post of `bytes` should wait for the next. `follows` says that earlier requests are
     /// unfinished, without which it starts a burst.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expects_more(
         &mut self,
         bytes: usize,

@@ -46,10 +46,11 @@ impl Cork {
         let ends_run = signalled && self.unsignalled >= UNSIGNALLED_RUN;
         self.unsignalled = if signalled { 0 } else { self.unsignalled + 1 };
         let streaming = earlier >= STREAMING || self.batching && (earlier > 0 || !signalled);
-        let holds = poller.is_some_and(|poller| match streaming {
-            true => !ends_run && self.held < BATCH,
-            false => self.bursts.expects_more(bytes, earlier > 0, poller),
-        });
+        let holds = match poller {
+            None => false,
+            Some(_) if streaming => !ends_run && self.held < BATCH,
+            Some(poller) => self.bursts.expects_more(bytes, earlier > 0, poller),
+        };
         self.held += usize::from(holds);
         holds
     }

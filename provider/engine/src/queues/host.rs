@@ -256,7 +256,7 @@ impl iwarp::Host for Host<'_> {
         self.queues()?.receives.queue.take(self.connection)
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete_receive(&mut self, done: ReceiveCompletion) {
         let ReceiveCompletion { id, arrival, length, solicited, status } = done;
         let status = self.count_message(status);

@@ -74,6 +74,7 @@ impl ReceiveQueue {
         Ok(Self { pd, serial, observer, state: Mutex::new(state) })
     }
 
+    #[inline(always)]
     pub(crate) fn post(&self, id: WorkId, sges: &[Sge]) -> Result<Posted> {
         let mut state = self.state.lock();
         require(sges.len() <= state.attributes.sges, "more scatter entries than max_recv_sge")?;
@@ -94,6 +95,7 @@ impl ReceiveQueue {
     }
 
     /// Takes the oldest receive, or notes that `connection` waits for one.
+    #[inline(always)]
     pub(super) fn take(&self, connection: ConnectionId) -> Option<iwarp::Receive> {
         let mut state = self.state.lock();
         let receive = self.pop(&mut state);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use clock::Instant;
 use control::faults::FailedRequest;
-use iwarp::{Status, WorkRequest};
+use iwarp::{Batch, Status, WorkRequest};
 
 use super::bursts::Poller;
 use super::cork::{Cork, Post};
@@ -45,7 +45,7 @@ pub(crate) struct Sends {
 struct State {
     mode: Mode,
     /// Requests that no connection has fetched.
-    waiting: Vec<WorkRequest>,
+    waiting: Batch,
     /// Requests that a connection has failed, and whose completions wait for `close`.
     held_back: Vec<(WorkId, Completed, Status)>,
     /// The peer has no Send with immediate data.
@@ -145,7 +145,7 @@ impl SendQueue<'_> {
     fn push_failing(&mut self, request: &SendRequest<'_>, fault: FailedRequest) {
         self.signalled = true;
         self.state.local.push_back(Local::Fail(fault));
-        self.state.waiting.push(translate::failing(request));
+        translate::enqueue_failing(request, &mut self.state.waiting);
         self.state.posted = self.state.posted.wrapping_add(1);
     }
 
@@ -230,7 +230,7 @@ impl Sends {
             let mut state = self.state.lock();
             self.has_waiting.store(false, Ordering::Relaxed);
             state.cork.fetched(now);
-            stream.post_all(state.waiting.drain(..));
+            stream.post_batch(&mut state.waiting);
         }
     }
 
@@ -253,7 +253,7 @@ impl Sends {
 
     /// Frees the memory that is not in use.
     pub(crate) fn trim(&self) {
-        self.state.lock().waiting.shrink_to_fit();
+        self.state.lock().waiting.trim();
     }
 
     /// Starts to take requests, which wait until a connection can carry them.
@@ -285,7 +285,7 @@ impl Sends {
         let State { held_back, waiting, .. } = self.restart(&mut state, Mode::Flush);
         let unsent =
             |it: WorkRequest| (WorkId(it.id), translate::unsent(it.operation), Status::Flushed);
-        for (id, kind, own) in held_back.into_iter().chain(waiting.into_iter().map(unsent)) {
+        for (id, kind, own) in held_back.into_iter().chain(waiting.into_requests().map(unsent)) {
             let given = std::mem::replace(&mut oldest, Status::Flushed);
             self.fail_one(id, kind, if own == Status::Flushed { given } else { own });
         }

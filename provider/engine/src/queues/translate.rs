@@ -1,8 +1,6 @@
 //! Turns the verbs' requests into the stream's, and its completions back.
 
-use std::iter::once_with;
-
-use iwarp::{Arrival, Atomic, Kind, Stag, WorkRequest};
+use iwarp::{Arrival, Atomic, Batch, Kind, Stag};
 
 use super::work::{
     Capacity, Completed, Operation, Payload, Remote, SendFlags, SendRequest, Sge, WorkId,
@@ -26,16 +24,13 @@ const KINDS: [Completed; 7] = [
     Completed::Invalidate,
 ];
 
-/// A request that takes the place of one that is to fail, and sends nothing.
-pub(super) fn failing(request: &SendRequest<'_>) -> WorkRequest {
+/// Adds a request that takes the place of one that is to fail, and sends nothing.
+pub(super) fn enqueue_failing(request: &SendRequest<'_>, queue: &mut Batch) {
     let kind = KINDS.iter().position(|&kind| kind == (&request.operation).into());
-    WorkRequest {
-        id: request.id.0,
-        operation: iwarp::Operation::Local(FAILING + kind.unwrap_or(0) as u64),
-        payload: iwarp::Payload::default(),
-        signalled: true,
-        fence: false,
-    }
+    queue.push_with(|queued| {
+        (queued.id, queued.signalled) = (request.id.0, true);
+        queued.operation = iwarp::Operation::Local(FAILING + kind.unwrap_or(0) as u64);
+    });
 }
 
 #[inline]
@@ -43,15 +38,19 @@ fn sge(sge: &Sge) -> iwarp::Sge {
     iwarp::Sge { stag: Stag(sge.key.0), address: sge.address, length: sge.length }
 }
 
-#[inline]
+#[inline(always)]
 fn sges(sges: &[Sge]) -> iwarp::Sges {
     match sges {
         // The usual case, built in place.
         [only] => iwarp::Sges::from_buf_and_len([sge(only); 2], 1),
-        _ => sges.iter().map(sge).collect(),
+        _ => {
+            std::hint::cold_path();
+            sges.iter().map(sge).collect()
+        }
     }
 }
 
+#[inline(always)]
 pub(super) fn receive(id: WorkId, list: &[Sge]) -> iwarp::Receive {
     iwarp::Receive { id: id.0, sges: sges(list) }
 }
@@ -76,10 +75,8 @@ pub(super) fn check(request: &SendRequest<'_>, capacity: &Capacity) -> Result<()
     )
 }
 
-/// Adds the request to `queue`. It is filled in there, since the processor stalls on moving one
-/// that has just been written.
 #[inline(always)]
-pub(super) fn enqueue(request: &SendRequest<'_>, signalled: bool, queue: &mut Vec<WorkRequest>) {
+pub(super) fn enqueue(request: &SendRequest<'_>, signalled: bool, queue: &mut Batch) {
     use iwarp::Operation as Wire;
     let remote = |Remote { address, key }| iwarp::Remote { stag: Stag(key.0), address };
     let solicited = request.flags.contains(SendFlags::SOLICITED);
@@ -106,25 +103,20 @@ pub(super) fn enqueue(request: &SendRequest<'_>, signalled: bool, queue: &mut Ve
         Operation::Bind(_) => Wire::Local(BIND),
         Operation::Invalidate(_) => Wire::Local(INVALIDATE),
     };
-    queue.extend(once_with(|| WorkRequest {
-        id: request.id.0,
-        operation: Wire::Local(0),
-        payload: iwarp::Payload::default(),
-        signalled,
-        fence: request.flags.contains(SendFlags::FENCE),
-    }));
-    let Some(queued) = queue.last_mut() else { return };
-    queued.operation = operation;
-    if let Payload::Inline(_) = request.payload {
-        queued.payload = iwarp::Payload::inline(&[]);
-    }
-    match (request.payload, &mut queued.payload) {
-        (Payload::Inline(bytes), iwarp::Payload::Inline(room)) => room.extend_from_slice(bytes),
-        (Payload::Registered(list), iwarp::Payload::Sges(room)) => {
-            list.iter().for_each(|entry| room.push(sge(entry)));
+    queue.push_with(|queued| {
+        (queued.id, queued.operation) = (request.id.0, operation);
+        (queued.signalled, queued.fence) = (signalled, request.flags.contains(SendFlags::FENCE));
+        if let Payload::Inline(_) = request.payload {
+            queued.payload = iwarp::Payload::inline(&[]);
         }
-        _ => {}
-    }
+        match (request.payload, &mut queued.payload) {
+            (Payload::Inline(bytes), iwarp::Payload::Inline(room)) => room.extend_from_slice(bytes),
+            (Payload::Registered(list), iwarp::Payload::Sges(room)) => {
+                list.iter().for_each(|entry| room.push(sge(entry)));
+            }
+            _ => {}
+        }
+    });
 }
 
 impl From<&Operation> for Completed {

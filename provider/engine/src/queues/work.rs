@@ -84,6 +84,7 @@ impl Payload<'_> {
     #[inline]
     pub(crate) fn length(&self) -> usize {
         match self {
+            Self::Registered([only]) => only.length as usize,
             Self::Registered(list) => list.iter().map(|sge| sge.length as usize).sum(),
             Self::Inline(bytes) => bytes.len(),
         }

@@ -56,6 +56,7 @@ impl Deframer {
         }
         let mut fpdu = wire;
         if let Some(markers) = self.markers {
+            std::hint::cold_path();
             self.unmarked.clear();
             markers.strip(wire, &mut self.unmarked)?;
             fpdu = &self.unmarked;
@@ -94,6 +95,7 @@ impl Deframer {
     }
 
     /// Adds to the cut FPDU, and gives its ULPDU length once it is whole.
+    #[inline(never)]
     fn assemble(&mut self, input: &mut &[u8]) -> Option<usize> {
         let prefix = self.lead() + LENGTH_FIELD;
         top_up(&mut self.partial, prefix, input);

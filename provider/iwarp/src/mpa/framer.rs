@@ -78,6 +78,7 @@ impl Framer {
             (LENGTH_FIELD + ulpdu + CRC_FIELD..size).for_each(|_| body.out.push(0));
             body.out.extend_from_slice(&[0; CRC_FIELD]);
             if let Some(markers) = &mut self.markers {
+                std::hint::cold_path();
                 self.unmarked.clear();
                 self.unmarked.extend(body.out.drain(start..));
                 markers.insert(&self.unmarked, body.out);

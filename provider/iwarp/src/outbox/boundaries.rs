@@ -45,8 +45,17 @@ impl Boundaries {
     }
 
     /// Where a frame from `start` should end, at `end` or before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn cut(&self, start: Offset, end: Offset, segment: usize) -> Offset {
+        let has_splits = self.trailer > 0 && end - start > segment;
+        if !has_splits && self.runs.back().is_none_or(|run| run.end <= end) {
+            return end;
+        }
+        self.cut_within(start, end, segment)
+    }
+
+    #[inline(never)]
+    fn cut_within(&self, start: Offset, end: Offset, segment: usize) -> Offset {
         let end = self.first_bad_split(start, end, segment).unwrap_or(end);
         let Some(run) = self.run_at(end) else { return end };
         let fpdu = run.fpdu_start(end);

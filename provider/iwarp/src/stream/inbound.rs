@@ -13,7 +13,7 @@ use crate::{Cause, Failure, Host, Origin, Rtr};
 /// What became of a valid segment.
 enum Outcome {
     Delivered(Delivery),
-    Terminated(Complaint),
+    Terminated(Box<Complaint>),
 }
 
 impl Stream {
@@ -26,8 +26,8 @@ impl Stream {
         self.stalled = false;
         while !self.ended && !self.stalled {
             match self.receive_one(&mut input, host) {
-                Ok(true) => {}
-                Ok(false) => break,
+                Ok(true) if !input.is_empty() => {}
+                Ok(_) => break,
                 Err(terminate) => self.fail(terminate),
             }
         }
@@ -153,7 +153,7 @@ impl Parts<'_> {
                 self.requester.atomic_response(untagged, host)?;
             }
             (Queue::Terminate, Opcode::Terminate) => {
-                return Ok(Outcome::Terminated(Complaint::parse(payload)));
+                return Ok(Outcome::Terminated(Box::new(Complaint::parse(payload))));
             }
             _ => return Err(Cause::UNEXPECTED_OPCODE),
         }

@@ -20,6 +20,7 @@ use extension::Extension;
 pub use outbound::Limits;
 use outbound::Turn;
 use receiver::Receiver;
+pub use requester::Batch;
 use requester::Requester;
 use responder::Responder;
 use startup::Startup;
@@ -97,13 +98,13 @@ impl Stream {
     /// ended, it waits for the next [`flush`](Self::flush).
     #[inline(always)]
     pub fn post(&mut self, request: WorkRequest) {
-        self.post_all([request]);
+        self.requester.post(request);
     }
 
-    /// Queues several requests, each as [`post`](Self::post) would.
-    #[inline(always)]
-    pub fn post_all(&mut self, requests: impl IntoIterator<Item = WorkRequest>) {
-        self.requester.post(requests.into_iter());
+    /// Empties `batch`, and queues each of its requests as [`post`](Self::post) would.
+    #[inline]
+    pub fn post_batch(&mut self, batch: &mut Batch) {
+        self.requester.post_batch(batch);
     }
 
     /// How many requests are posted and not completed.
@@ -190,9 +191,10 @@ impl Stream {
     }
 
     /// Reports the requests that are done, and fails the stream if one of them failed.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, host: &mut impl Host) {
-        if !self.ended && self.requester.complete(host).is_err() {
+        let has_news = !self.ended && self.requester.head_status().is_some();
+        if has_news && self.requester.complete(host).is_err() {
             self.abort();
         }
     }

@@ -1,5 +1,7 @@
 //! Decides what to frame next, and cuts messages into segments.
 
+use std::hint::cold_path;
+
 use super::{Requester, Responder, Stream};
 use crate::ddp::{Header, Target};
 use crate::host::read;
@@ -175,6 +177,7 @@ impl Stream {
         while !self.ended {
             let next = self.requester.next();
             if let Some(&Operation::Local(token)) = next {
+                cold_path();
                 self.requester.execute(token, host);
                 continue;
             }
@@ -186,13 +189,14 @@ impl Stream {
             // A large FPDU ends with its frame, so that the peer need not assemble it.
             let large = if self.large_fpdus { room.min(limits.max_frame) } else { 0 };
             match self.frame_one(outbox, host, large.max(limits.segment), next.is_some()) {
-                Ok(true) => {}
-                Ok(false) => break,
+                Ok(true) if self.has_work() => {}
+                Ok(_) => break,
                 Err(terminate) => self.fail(terminate),
             }
         }
         self.complete(host);
         if let Some(terminate) = self.terminate.take() {
+            cold_path();
             self.framer.put(outbox, Terminate::header(), &terminate.payload);
         }
     }
@@ -210,10 +214,12 @@ impl Stream {
         let wire = &mut Wire { framer: &mut self.framer, outbox, max_ulpdu, lent: false };
         let (requester, responder) = (&mut self.requester, &mut self.responder);
         if let Some(rtr) = self.startup.due.take_if(|_| between_messages(requester, responder)) {
+            cold_path();
             requester.frame_empty(rtr, wire);
             return Ok(true);
         }
         if requester.is_confirmation_due() && between_messages(requester, responder) {
+            cold_path();
             requester.ask_for_confirmation(wire);
             return Ok(true);
         }

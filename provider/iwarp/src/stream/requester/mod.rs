@@ -1,5 +1,6 @@
 //! The send queue: our requests, from posting to their completion in the same order.
 
+mod batch;
 mod issue;
 mod response;
 
@@ -11,6 +12,7 @@ use crate::ddp::{Msn, Queue, Target};
 use crate::rdmap::Opcode;
 use crate::terminate::Complaint;
 use crate::{Cause, Host, Offset, Operation, SendCompletion, Status, WorkRequest};
+pub use batch::Batch;
 use response::Awaited;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,13 +79,19 @@ impl Requester {
         Self { ord: ord.max(1).into(), extension, ..Self::default() }
     }
 
-    #[inline(always)]
-    pub(super) fn post(&mut self, requests: impl Iterator<Item = WorkRequest>) {
-        let first = self.entries.len();
-        let entry = |request| Entry { request, length: 0, progress: Progress::Pending, msn: None };
-        // Looking at a request on its way would make the compiler copy it twice.
-        self.entries.extend(requests.map(entry));
-        self.entries.range_mut(first..).for_each(|it| it.length = it.request.payload.length());
+    #[inline]
+    pub(super) fn post(&mut self, request: WorkRequest) {
+        let length = request.payload.length();
+        self.entries.push_back(Entry { request, length, progress: Progress::Pending, msn: None });
+    }
+
+    #[inline]
+    pub(super) fn post_batch(&mut self, Batch(entries): &mut Batch) {
+        if self.entries.is_empty() {
+            std::mem::swap(&mut self.entries, entries);
+        } else {
+            self.entries.append(entries);
+        }
     }
 
     #[inline]
@@ -151,8 +159,9 @@ impl Requester {
         self.awaited.clear();
     }
 
-    #[inline]
-    fn head_status(&self) -> Option<Status> {
+    /// How the oldest request has ended, if it has.
+    #[inline(always)]
+    pub(super) fn head_status(&self) -> Option<Status> {
         match self.entries.front()?.progress {
             Progress::Pending | Progress::Unconfirmed(_) => None,
             Progress::Sent(end) => (end <= self.acknowledged).then_some(Status::Success),
