@@ -36,7 +36,7 @@ enum Sending {
     Broken,
 }
 
-pub(super) struct KernelTcp {
+pub(crate) struct KernelTcp {
     /// It is given up when the connection is over.
     pub(super) socket: Option<Arc<dyn StreamSocket>>,
     pub(super) tuple: Tuple,

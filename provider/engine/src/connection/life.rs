@@ -2,25 +2,24 @@
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use clock::{Instant, Nanos};
+use clock::Instant;
 use control::Fallback;
-use iwarp::{Agreement, Host, Offer, Offset, Policy, Revision, Stream};
-use neigh::{Explanation, Feedback, Metrics, Path, Trial};
-use tcp_offload::port::Via;
-use tcp_offload::{Info, Segment, SeqNumber, State, Transmit, Tuple};
-use volatile::Volatile;
+use iwarp::{Agreement, Host, Offer, Policy, Revision, Stream};
+use neigh::{Explanation, Metrics, Path};
+use tcp_offload::{Segment, State, Transmit, Tuple};
 
 use super::carrier::Carrier;
 use super::cm::{CmEvent, Parameters};
-use super::delayed_ack::{DelayedAck, needs_prompt_ack};
+use super::delayed_ack::DelayedAck;
 use super::describe::mpa;
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
 use super::event::{Event, Rerouted};
+use super::frame_io;
 use super::kernel_tcp::KernelTcp;
+use super::output::Output;
 use super::own_tcp::OwnTcp;
 use super::path::Route;
 use super::profile::Profile;
@@ -31,9 +30,6 @@ use super::stalls::Stalls;
 use super::tcp::Tcp;
 use crate::error::{Error, Result};
 use crate::wire::Greeting;
-
-/// The ACK of data that is younger than this may have been lost on the old path.
-const RECENT: Nanos = Nanos::millis(1000);
 
 /// How a new connection reaches its peer.
 pub(crate) enum Way {
@@ -127,37 +123,20 @@ impl Connection {
         self.session.carrier.own().map(|own| &own.tcp)
     }
 
-    pub(crate) fn tuple(&self) -> Tuple {
-        self.session.carrier.tuple()
-    }
-
-    pub(crate) fn tcp_state(&self) -> State {
-        self.session.carrier.state()
-    }
-
-    pub(crate) fn tcp_info(&self) -> Info {
-        self.session.carrier.info()
-    }
-
-    /// Whether our own TCP has sent this number, and has had no ACK of it.
-    pub(crate) fn is_in_flight(&self, seq: SeqNumber) -> bool {
-        self.own_tcp().is_some_and(|tcp| tcp.is_in_flight(seq))
-    }
-
-    /// There is none on a kernel socket.
-    pub(crate) fn route(&self) -> Option<&Route> {
-        self.session.carrier.own().map(|own| &own.route)
-    }
-
-    /// Why it is on a kernel socket, if it is.
     #[inline]
-    pub(crate) fn fallback(&self) -> Option<Fallback> {
-        self.session.carrier.kernel().map(|kernel| kernel.reason)
+    pub(crate) fn tcp(&self) -> &Tcp {
+        &self.session.carrier
     }
 
-    /// Lets go of its socket, once it is over.
-    pub(crate) fn release_socket(&mut self) {
-        self.session.carrier.kernel_mut().into_iter().for_each(|kernel| kernel.socket = None);
+    /// For the changes to TCP that cannot move the stage on.
+    #[inline]
+    pub(crate) fn tcp_mut(&mut self) -> &mut Tcp {
+        &mut self.session.carrier
+    }
+
+    #[inline]
+    pub(crate) fn output(&self) -> Output<'_> {
+        Output { session: &self.session, acks: &self.acks, socket_acks: &self.socket_acks }
     }
 
     pub(crate) fn agreement(&self) -> Option<&Agreement> {
@@ -332,16 +311,7 @@ impl Connection {
 
     #[inline]
     pub(crate) fn handle_segment(&mut self, segment: &Segment, host: &mut impl Host, now: Instant) {
-        if !segment.payload.is_empty() {
-            self.acks.data_arrived(now);
-            self.session.data_moved(now);
-        }
-        self.session.receive(host, now, |tcp, input| {
-            // The frames of a kernel socket's connection may reach the frame port too.
-            if let Tcp::Own(own) = tcp {
-                own.tcp.handle_segment(segment, now, input);
-            }
-        });
+        frame_io::handle_segment(&mut self.session, &mut self.acks, segment, host, now);
         self.advance(now);
     }
 
@@ -349,12 +319,6 @@ impl Connection {
     pub(crate) fn handle_ready(&mut self, ready: Readiness, host: &mut impl Host, now: Instant) {
         socket_io::handle_ready(&mut self.session, self.stage.dialing_mut(), ready, host, now);
         self.advance(now);
-    }
-
-    /// Whether its kernel socket has bytes that it would take.
-    #[inline]
-    pub(crate) fn wants_input(&self) -> bool {
-        self.session.carrier.kernel().is_some_and(KernelTcp::wants_input)
     }
 
     /// Reads its kernel socket on the chance that it has bytes, and says whether it had.
@@ -366,7 +330,7 @@ impl Connection {
     ) -> bool {
         let before = self.session.carrier.received();
         self.session.carrier.kernel_mut().into_iter().for_each(KernelTcp::expect_input);
-        if self.wants_input() {
+        if self.tcp().wants_input() {
             self.read_socket(buffer, host, now);
         }
         self.session.carrier.received() > before
@@ -376,12 +340,6 @@ impl Connection {
     pub(crate) fn read_socket(&mut self, buffer: &mut [u8], host: &mut impl Host, now: Instant) {
         self.socket_acks.read(&mut self.session, &mut self.acks, buffer, host, now);
         self.advance(now);
-    }
-
-    /// Whether it has bytes for its kernel socket, framed or not.
-    pub(crate) fn has_output(&self) -> bool {
-        socket_io::has_unwritten(&self.session)
-            || self.session.stream().is_some_and(Stream::has_work)
     }
 
     /// Writes a batch to its kernel socket, and says whether it could write more.
@@ -403,23 +361,7 @@ impl Connection {
         if !own.path_changed((path, metrics), cause, now) {
             return Rerouted::Nowhere;
         }
-        let tcp = &own.tcp;
-        let idle = tcp.state() == State::Established
-            && tcp.sent() == tcp.acknowledged()
-            && !self.acks.is_unanswered_within(RECENT, now);
-        if idle { Rerouted::Idle } else { Rerouted::Busy }
-    }
-
-    /// Sends by the trial's dst until the next trial or change of path.
-    pub(crate) fn try_path(&mut self, trial: &Trial, now: Instant) {
-        log::debug!("{self}: trying {}", Path::Ready(trial.dst));
-        self.session.carrier.own_mut().into_iter().for_each(|own| own.try_path(trial, now));
-    }
-
-    /// The next thing that TCP has to say of whether our frames arrive.
-    #[inline]
-    pub(crate) fn take_feedback(&mut self) -> Option<Feedback> {
-        self.session.carrier.own_mut()?.tcp.take_feedback()
+        if frame_io::is_idle(&own.tcp, &self.acks, now) { Rerouted::Idle } else { Rerouted::Busy }
     }
 
     #[inline]
@@ -445,7 +387,7 @@ impl Connection {
         }
         self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.handle_timeout(now));
         if self.stage.dialing_mut().is_some_and(|dialing| dialing.take_unreachable(now))
-            && self.tcp_state() == State::SynSent
+            && self.tcp().state() == State::SynSent
         {
             self.session.abort(End::Unreachable, host, now);
         }
@@ -458,92 +400,28 @@ impl Connection {
         self.session.stream().is_some_and(Stream::awaits_ack)
     }
 
-    /// Whether it holds back an ACK, or the answer to an empty Read. If so, flush it again within
-    /// [`ACK_DELAY`](super::ACK_DELAY).
+    /// Turns as many requests and responses into FPDUs as the next frame holds.
     #[inline]
-    pub(crate) fn owes_ack(&self) -> bool {
-        self.own_tcp().map_or(self.socket_acks.is_owed(), |tcp| tcp.owes_ack())
-    }
-
-    /// Whether all that it has to send is an ACK, which may wait for the program's answer.
-    #[inline]
-    pub(crate) fn only_delays_an_ack(&self, now: Instant) -> bool {
-        match self.own_tcp() {
-            Some(tcp) => {
-                self.acks.may_wait(tcp.min_rtt(), now)
-                    && tcp.owes_ack()
-                    && self.session.is_drained()
-            }
-            None => self.socket_acks.may_wait(&self.session, &self.acks, now),
-        }
-    }
-
-    /// Whether our own TCP has nothing to send until a timer fires or the program posts.
-    #[inline]
-    pub(crate) fn is_quiet(&self) -> bool {
-        self.own_tcp().is_some_and(|tcp| !tcp.owes_ack() && !tcp.is_ack_due())
-            && self.session.is_drained()
-    }
-
-    /// Whether it has requests or responses left to frame, and no ACK to send.
-    #[inline]
-    pub(crate) fn only_has_a_backlog(&self) -> bool {
-        self.session.stream().is_some_and(|stream| stream.has_work())
-            && !self.owes_ack()
-            && !self.own_tcp().is_some_and(|tcp| tcp.is_ack_due())
-    }
-
-    /// The next frame to send.
-    #[inline]
-    pub(crate) fn poll_transmit(&mut self, host: &mut impl Host, now: Instant) -> Option<Transmit> {
+    pub(crate) fn frame(&mut self, host: &mut impl Host, now: Instant) {
         self.session.frame(host, now);
         self.advance(now);
-        if let Some(reset) = self.reset.take() {
-            return Some(*reset);
+    }
+
+    /// The next frame to send, of what has been [framed](Self::frame).
+    #[inline]
+    pub(crate) fn poll_transmit(&mut self, now: Instant) -> Option<Transmit> {
+        match self.reset.take() {
+            Some(reset) => Some(*reset),
+            None => frame_io::poll_transmit(&mut self.session, &self.acks, now),
         }
-        let waiting = self.session.stream().is_some_and(|stream| stream.outstanding() > 0);
-        let needs_ack = self.session.stream().is_none_or(needs_prompt_ack);
-        let has_more = needs_ack && self.session.stream().is_some_and(|stream| stream.has_work());
-        let Session { carrier: Tcp::Own(carrier), send_buffer, .. } = &mut self.session else {
-            return None;
-        };
-        carrier.tcp.set_awaits_ack(needs_ack);
-        let round_trip = carrier.tcp.min_rtt();
-        if carrier.tcp.owes_ack() && !self.acks.may_wait(round_trip, now) {
-            carrier.tcp.ack_now();
+    }
+
+    /// The port has taken the frame that [`poll_transmit`](Self::poll_transmit) gave.
+    #[inline]
+    pub(crate) fn frame_sent(&mut self, transmit: &Transmit, now: Instant) {
+        if let Some(round_trip) = self.own_tcp().map(tcp_offload::Connection::min_rtt) {
+            self.acks.frame_sent(transmit.payload_len() > 0, round_trip, now);
         }
-        carrier.tcp.expect_answer(waiting);
-        let transmit = carrier.poll_transmit(send_buffer, has_more, now)?;
-        self.acks.frame_sent(transmit.payload_len() > 0, round_trip, now);
-        Some(transmit)
-    }
-
-    /// Takes back the frame that it has just given, for which the port had no room.
-    pub(crate) fn take_back(&mut self, transmit: &Transmit) {
-        self.session.carrier.own_mut().into_iter().for_each(|own| own.tcp.take_back(transmit));
-    }
-
-    /// The ways that the next frame takes.
-    #[inline]
-    pub(crate) fn take_ways(&mut self) -> &'static [Via] {
-        self.session.carrier.own_mut().map_or(&[], OwnTcp::take_ways)
-    }
-
-    /// The payload of `transmit` in one piece, if it is at hand so.
-    #[inline]
-    pub(crate) fn whole_payload(&self, transmit: &Transmit) -> Option<&[u8]> {
-        self.session.send_buffer.latest(range_of(transmit))
-    }
-
-    #[inline]
-    pub(crate) fn payload<'a>(
-        &'a self,
-        transmit: &Transmit,
-        host: &'a impl Host,
-    ) -> impl Iterator<Item = Volatile<'a>> {
-        let held = self.session.send_buffer.views(range_of(transmit), host);
-        let probe = self.session.carrier.own().and_then(|own| own.probe_payload(transmit));
-        probe.map(Volatile::from).into_iter().chain(held)
     }
 
     #[inline]
@@ -567,7 +445,7 @@ impl Connection {
             (Report::Established(peer), _) => {
                 self.agreement()
                     .inspect(|terms| log::info!("{self}: connected with MPA {}", mpa(terms)));
-                match self.fallback() {
+                match self.tcp().fallback() {
                     Some(reason) => log::info!("{self}: on a kernel socket, since {reason}"),
                     None => log::info!("{self}: on our own TCP"),
                 }
@@ -620,14 +498,9 @@ impl Connection {
     }
 }
 
-#[inline]
-fn range_of(transmit: &Transmit) -> Range<Offset> {
-    Offset(transmit.payload.start.0)..Offset(transmit.payload.end.0)
-}
-
 impl fmt::Display for Connection {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Tuple { local, remote } = self.tuple();
+        let Tuple { local, remote } = self.tcp().tuple();
         write!(out, "{local} <-> {remote}")
     }
 }

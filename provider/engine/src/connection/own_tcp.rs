@@ -14,7 +14,7 @@ use super::carrier::{Carrier, PeerState};
 use super::path::Route;
 use super::profile::Profile;
 
-pub(super) struct OwnTcp {
+pub(crate) struct OwnTcp {
     pub(super) tcp: tcp_offload::Connection,
     pub(super) route: Route,
     /// Another uwarp acknowledges promptly, and on this host it reads frames from `lo`.

@@ -31,15 +31,13 @@ impl<H> Input<'_, H> {
     pub(super) fn awaits_ack(&self) -> bool {
         matches!(&*self.phase, Phase::Streaming(stream) if stream.awaits_ack())
     }
-}
 
-impl<H: Host> Reader for Input<'_, H> {
-    #[inline]
-    fn read(&mut self, bytes: &[u8]) -> usize {
+    /// Reads before the stream starts, or after it has ended.
+    #[cold]
+    fn read_outside_stream(&mut self, bytes: &[u8]) -> usize {
         let parsed = match self.phase {
-            Phase::Streaming(stream) => return stream.receive(bytes, self.host),
             Phase::Rejecting | Phase::Closing => return bytes.len(),
-            Phase::Deciding(_) => return 0,
+            Phase::Streaming(_) | Phase::Deciding(_) => return 0,
             _ if self.handshake.is_some() => return 0,
             Phase::AwaitingReply(offer, parser) => {
                 parser.feed(offer, bytes).map(|(taken, reply)| (taken, reply.map(Handshake::Reply)))
@@ -52,6 +50,16 @@ impl<H: Host> Reader for Input<'_, H> {
         (taken, self.handshake) =
             parsed.unwrap_or_else(|error| (bytes.len(), Some(Handshake::Bad(error))));
         taken
+    }
+}
+
+impl<H: Host> Reader for Input<'_, H> {
+    #[inline]
+    fn read(&mut self, bytes: &[u8]) -> usize {
+        match self.phase {
+            Phase::Streaming(stream) => stream.receive(bytes, self.host),
+            _ => self.read_outside_stream(bytes),
+        }
     }
 
     /// A Send completes before the receive of its answer, as on a NIC. perftest's `-e` counts on

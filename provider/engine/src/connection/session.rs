@@ -243,7 +243,7 @@ impl<C: Carrier> Session<C> {
     }
 
     /// Frames as much as the carrier sends next, so that it is sent while still in the cache.
-    #[inline]
+    #[inline(always)]
     pub(super) fn frame(&mut self, host: &mut impl Host, now: Instant) {
         if let Phase::Streaming(stream) = &mut self.phase
             && stream.has_work()
@@ -337,6 +337,7 @@ impl<C: Carrier> Session<C> {
     }
 
     /// Flushes the stream, and closes the carrier behind what is already framed.
+    #[cold]
     pub(super) fn end(&mut self, why: End, host: &mut impl Host, now: Instant) {
         self.copy_out(host);
         if matches!(self.phase, Phase::Rejecting | Phase::Closing) {
@@ -352,6 +353,7 @@ impl<C: Carrier> Session<C> {
         self.close(now);
     }
 
+    #[cold]
     fn close(&mut self, now: Instant) {
         self.phase = Phase::Closing;
         self.stalls.update(false, now);

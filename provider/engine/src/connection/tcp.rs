@@ -1,14 +1,19 @@
 //! Either TCP as a session's carrier.
 
+use clock::Instant;
+use control::Fallback;
 use iwarp::{Agreement, Host, Limits, Offset, Outbox};
-use tcp_offload::{Error, Info, Reader, State, Tuple};
+use neigh::{Feedback, Trial};
+use tcp_offload::port::Via;
+use tcp_offload::{Error, Info, Reader, SeqNumber, State, Transmit, Tuple};
 
 use super::carrier::{Carrier, PeerState};
 use super::kernel_tcp::KernelTcp;
 use super::own_tcp::OwnTcp;
+use super::path::Route;
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the fast path")]
-pub(super) enum Tcp {
+pub(crate) enum Tcp {
     Own(OwnTcp),
     Kernel(KernelTcp),
 }
@@ -43,25 +48,74 @@ impl Tcp {
         if let Self::Kernel(kernel) = self { Some(kernel) } else { None }
     }
 
-    pub(super) fn tuple(&self) -> Tuple {
+    pub(crate) fn tuple(&self) -> Tuple {
         match self {
             Self::Own(own) => own.tcp.tuple(),
             Self::Kernel(kernel) => kernel.tuple,
         }
     }
 
-    pub(super) fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         match self {
             Self::Own(own) => own.tcp.state(),
             Self::Kernel(kernel) => kernel.state(),
         }
     }
 
-    pub(super) fn info(&self) -> Info {
+    pub(crate) fn info(&self) -> Info {
         match self {
             Self::Own(own) => own.tcp.info(),
             Self::Kernel(kernel) => kernel.info(),
         }
+    }
+
+    /// Whether our own TCP has sent this number, and has had no ACK of it.
+    pub(crate) fn is_in_flight(&self, seq: SeqNumber) -> bool {
+        self.own().is_some_and(|own| own.tcp.is_in_flight(seq))
+    }
+
+    /// There is none on a kernel socket.
+    pub(crate) fn route(&self) -> Option<&Route> {
+        self.own().map(|own| &own.route)
+    }
+
+    /// Sends by the trial's dst until the next trial or change of path.
+    pub(crate) fn try_path(&mut self, trial: &Trial, now: Instant) {
+        self.own_mut().into_iter().for_each(|own| own.try_path(trial, now));
+    }
+
+    /// The next thing that our own TCP has to say of whether its frames arrive.
+    #[inline]
+    pub(crate) fn take_feedback(&mut self) -> Option<Feedback> {
+        self.own_mut()?.tcp.take_feedback()
+    }
+
+    /// The ways that the next frame takes.
+    #[inline]
+    pub(crate) fn take_ways(&mut self) -> &'static [Via] {
+        self.own_mut().map_or(&[], OwnTcp::take_ways)
+    }
+
+    /// Takes back the frame that it has just given, for which the port had no room.
+    pub(crate) fn take_back(&mut self, transmit: &Transmit) {
+        self.own_mut().into_iter().for_each(|own| own.tcp.take_back(transmit));
+    }
+
+    /// Why it is a kernel socket, if it is.
+    #[inline]
+    pub(crate) fn fallback(&self) -> Option<Fallback> {
+        self.kernel().map(|kernel| kernel.reason)
+    }
+
+    /// Whether it is a kernel socket with bytes that we would take.
+    #[inline]
+    pub(crate) fn wants_input(&self) -> bool {
+        self.kernel().is_some_and(KernelTcp::wants_input)
+    }
+
+    /// Lets go of its socket, once the connection is over.
+    pub(crate) fn release_socket(&mut self) {
+        self.kernel_mut().into_iter().for_each(|kernel| kernel.socket = None);
     }
 }
 

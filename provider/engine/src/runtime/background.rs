@@ -31,15 +31,12 @@ pub(crate) struct Background {
     role: Role,
     remaining: Remaining,
     timers_left: bool,
-    /// The last round left the timers alone.
-    spared_timers: bool,
 }
 
 impl Background {
     pub(crate) fn new(network: Arc<Network>) -> Self {
         let (role, remaining) = (Role::Active, Remaining::Nothing);
-        let (parking, timers_left, spared_timers) = Default::default();
-        Self { network, parking, role, remaining, timers_left, spared_timers }
+        Self { network, parking: Parking::default(), role, remaining, timers_left: false }
     }
 
     /// The work after a sleep. `path_news` says that the kernel has announced something.
@@ -52,18 +49,10 @@ impl Background {
             Role::Parked | Role::Standby => network.progress(),
             Role::Active => network.progress_in_turn(),
         };
-        // After the frames, whose ACKs may make a timeout needless.
-        let now = network.scheduler().now();
         if path_news {
             network.follow_paths();
         }
-        // A caller that has lost its core may have yet to read those ACKs. It gets one more round,
-        // and no more, so that steady traffic starves no timer.
-        self.spared_timers = !self.spared_timers
-            && !self.timers_left
-            && self.role == Role::Parked
-            && network.connections.data.port.has_frame();
-        self.timers_left = !self.spared_timers && (0..TIMER_BATCH).all(|_| network.fire_timer(now));
+        self.timers_left = network.timeouts().fire(TIMER_BATCH);
     }
 
     fn choose_role(&mut self) {

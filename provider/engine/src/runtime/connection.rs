@@ -116,7 +116,7 @@ impl SharedConnection {
         self.enqueue(data);
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(self: &Arc<Self>, data: &Data) {
         if !self.scheduled.load(SeqCst) && !self.scheduled.swap(true, SeqCst) {
             data.scheduler.enqueue(Arc::clone(self), self.pollers.get());
@@ -134,11 +134,8 @@ impl SharedConnection {
         #[cfg(test)]
         data.scheduler.platform.preempt();
         let state = self.state.try_lock().unwrap_or_else(|| self.wait_for_lock(data));
-        let mut locked = Locked { shared: self, data, state };
-        if self.state.take_poison() {
-            locked.abandon();
-        }
-        locked
+        let locked = Locked { shared: self, data, state };
+        if self.state.take_poison() { locked.abandon() } else { locked }
     }
 
     /// Between threads that poll, the holder soon lets go, and falling asleep takes longer. The
@@ -202,12 +199,12 @@ impl Locked<'_> {
             Event::Ended { for_queue_pair, for_id, own_fault } => {
                 if let Some(Notification::Event(CmEvent::Unreachable { errno: libc::ETIMEDOUT })) =
                     for_id
-                    && self.state.connection.fallback().is_none()
+                    && self.state.connection.tcp().fallback().is_none()
                 {
                     explain!(
                         "{} does not answer: if NAT on either host leads there, which our own TCP \
                          bypasses, set UWARP_TRANSPORT=kernel on that host",
-                        self.state.connection.tuple().remote
+                        self.state.connection.tcp().tuple().remote
                     );
                 }
                 let stalled = self.state.connection.stalls().total(self.data.scheduler.now());
@@ -223,10 +220,11 @@ impl Locked<'_> {
 
     /// Fails a connection that a panic has left half-updated.
     #[cold]
-    fn abandon(&mut self) {
+    fn abandon(mut self) -> Self {
         let now = self.data.scheduler.now();
         self.step(now, |connection, host| connection.abandon(host, now));
         self.shared.schedule(self.data);
+        self
     }
 
     /// Takes in the frames of its inbox, until they have brought `enough` bytes.
@@ -260,7 +258,7 @@ impl Locked<'_> {
     /// Reads its kernel socket once, if that has input.
     #[inline]
     pub(super) fn read_socket(&mut self, now: Instant) {
-        if self.state.connection.wants_input() {
+        if self.state.connection.tcp().wants_input() {
             self.data.read_buffers.lend(|buffer| {
                 self.step(now, |connection, host| connection.read_socket(buffer, host, now));
             });
@@ -269,8 +267,6 @@ impl Locked<'_> {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         self.data.scheduler.cancel_timer(&mut self.state.timer);
-        // The ACKs in the inbox may make the timeout needless.
-        self.read_inbox(usize::MAX, now);
         self.step(now, |connection, host| connection.handle_timeout(host, now));
         if self.state.connection.is_trimmed() {
             self.state.attachment.as_ref().inspect(|attachment| attachment.queues.sends.trim());
@@ -278,27 +274,23 @@ impl Locked<'_> {
     }
 
     /// Fetches new requests and sends what is due. Says whether it stopped at the end of a burst.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transmit(&mut self, now: Instant) -> bool {
         let State { connection, attachment, .. } = &mut *self.state;
         if let Some((stream, attachment)) = connection.stream().zip(attachment.as_ref()) {
             attachment.fetch(stream, now);
         }
-        if connection.fallback().is_some() {
+        if connection.tcp().fallback().is_some() {
             return self.write_socket(now);
         }
         for _ in 0..BURST {
-            let ended = self.state.connection.has_ended();
-            match self.step(now, |connection, host| connection.poll_transmit(host, now)) {
-                Some(transmit) if self.send(&transmit) => {}
-                Some(transmit) => {
-                    self.wait_for_room(&transmit);
-                    return false;
-                }
-                // A completion queue overran, which leaves a Terminate to send.
-                None if self.state.connection.has_ended() != ended => {}
-                None => return false,
+            self.step(now, |connection, host| connection.frame(host, now));
+            let Some(ref transmit) = self.state.connection.poll_transmit(now) else { return false };
+            if !self.send(transmit) {
+                self.wait_for_room(transmit);
+                return false;
             }
+            self.state.connection.frame_sent(transmit, now);
         }
         true
     }
@@ -329,7 +321,10 @@ impl Locked<'_> {
         impairment::takes(data, plan, || {
             let mut payload = Vec::new();
             self.with_host(|connection, host| {
-                connection.payload(transmit, host).for_each(|piece| piece.append_to(&mut payload));
+                connection
+                    .output()
+                    .payload(transmit, host)
+                    .for_each(|piece| piece.append_to(&mut payload));
             });
             let (port, transmit) = (Arc::clone(&data.port), transmit.clone());
             Box::new(move || _ = port.send(&transmit, &[payload[..].into()], via))
@@ -339,7 +334,7 @@ impl Locked<'_> {
     /// Says whether the port had room.
     #[inline]
     fn send(&mut self, transmit: &Transmit) -> bool {
-        self.state.connection.take_ways().iter().all(|&via| self.send_via(transmit, via))
+        self.state.connection.tcp_mut().take_ways().iter().all(|&via| self.send_via(transmit, via))
     }
 
     /// Says whether the port had room. A frame that cannot leave for another reason is lost like
@@ -353,10 +348,11 @@ impl Locked<'_> {
             return true;
         }
         let port = &*self.data.port;
-        let sent = match self.state.connection.whole_payload(transmit) {
+        let sent = match self.state.connection.output().whole_payload(transmit) {
             Some(bytes) => port.send(transmit, &[bytes.into()], via),
             None => self.with_host(|connection, host| {
-                let pieces = SmallVec::<[_; 6]>::from_iter(connection.payload(transmit, host));
+                let pieces =
+                    SmallVec::<[_; 6]>::from_iter(connection.output().payload(transmit, host));
                 port.send(transmit, &pieces, via)
             }),
         };
@@ -367,7 +363,7 @@ impl Locked<'_> {
 
     #[cold]
     fn wait_for_room(&mut self, transmit: &Transmit) {
-        self.state.connection.take_back(transmit);
+        self.state.connection.tcp_mut().take_back(transmit);
         let was_blocked = std::mem::replace(&mut self.state.blocked, true);
         if self.data.back_pressure.wait((!was_blocked).then(|| Arc::clone(self.shared))) {
             self.data.scheduler.platform.wake();
@@ -381,18 +377,18 @@ impl Locked<'_> {
         let (shared, data) = (self.shared, self.data);
         let State { connection, timer, request, blocked, .. } = &mut *self.state;
         shared.backlogged.store(more, Relaxed);
-        let more = more || connection.wants_input();
-        if more || (connection.owes_ack() && !*blocked) {
+        let more = more || connection.tcp().wants_input();
+        if more || (connection.output().owes_ack() && !*blocked) {
             shared.schedule(data);
         }
-        let over = connection.is_over().then(|| connection.tcp_state());
+        let over = connection.is_over().then(|| connection.tcp().state());
         if over == Some(tcp_offload::State::Closed) {
             data.scheduler.cancel_timer(timer);
         } else {
             let whose = Timeout::Connection(shared.id);
             data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);
         }
-        let feedback = connection.take_feedback();
+        let feedback = connection.tcp_mut().take_feedback();
         let question = connection.take_question();
         let has_news =
             question.is_some() || request.is_some() || feedback.is_some() || over.is_some();

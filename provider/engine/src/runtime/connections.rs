@@ -7,7 +7,7 @@ use tcp_offload::{Notice, NoticeKind, Segment};
 
 use super::connection::{Data, Flushed, Locked, SharedConnection};
 use super::control::{ControlPlane, Dial};
-use crate::connection::{Connection, Parameters, Readiness};
+use crate::connection::{Connection, Parameters, Pending, Readiness};
 use crate::error::Result;
 use crate::ids::ConnectionId;
 use crate::queues::{Attachment, Host};
@@ -16,6 +16,14 @@ use crate::queues::{Attachment, Host};
 pub(super) const RUN: usize = 128 << 10;
 
 type Shared = Arc<SharedConnection>;
+
+/// When a connection answers its input.
+#[derive(Clone, Copy)]
+pub(super) enum Answer {
+    Now,
+    /// In a later turn, so that the program gets its completion first.
+    Later,
+}
 
 pub(crate) struct Connections {
     pub(super) data: Arc<Data>,
@@ -36,10 +44,10 @@ impl Connections {
 
     /// Like [`settle`](Self::settle), but a backlog waits for its turn while any are queued. A burst
     /// for each ACK or timer would draw ACKs faster than they are read, and overflow the ring.
-    #[inline]
+    #[inline(never)]
     fn settle_fairly(&self, locked: Locked<'_>, now: Instant) {
         let others_wait = || !self.data.scheduler.run_queues.is_empty();
-        if locked.state.connection.only_has_a_backlog() && others_wait() {
+        if locked.state.connection.output().is_only_a_backlog() && others_wait() {
             locked.shared.schedule(&self.data);
         } else {
             self.settle(locked, now);
@@ -115,7 +123,7 @@ impl Connections {
             locked.step(now, |connection, host| connection.copy_out(host));
             (locked.state.attachment, locked.state.owner) = (None, None);
             locked.step(now, |connection, host| connection.close(host, now));
-            let state = locked.state.connection.tcp_state();
+            let state = locked.state.connection.tcp().state();
             self.settle(locked, now);
             !matches!(state, FinWait2 | TimeWait | Closed)
         };
@@ -158,38 +166,39 @@ impl Connections {
         }
     }
 
-    /// Takes in a segment, and says whether all that it leaves is an ACK which may wait. The caller
-    /// ends each run of segments with [`answer`](Self::answer).
-    #[inline]
-    pub(super) fn handle_segment(&self, shared: &Shared, segment: &Segment, now: Instant) -> bool {
+    /// Takes in a segment. The caller ends each run of them with [`answer`](Self::answer).
+    #[inline(always)]
+    pub(super) fn handle_segment(
+        &self,
+        shared: &Shared,
+        segment: &Segment,
+        now: Instant,
+    ) -> Answer {
         let mut locked = shared.lock(&self.data);
         locked.read_inbox(usize::MAX, now);
         locked.step(now, |connection, host| connection.handle_segment(segment, host, now));
-        let connection = &locked.state.connection;
-        // Unless the background thread is parked, a later turn would have to wake it.
-        connection.only_delays_an_ack(now)
-            || !segment.payload.is_empty()
-                && connection.is_quiet()
-                && self.data.scheduler.ownership.is_parked()
+        self.answer_to(locked, !segment.payload.is_empty(), now)
     }
 
-    /// Sends what a run of segments has made due. If that is only an ACK which may wait, the
-    /// program gets its completion first.
-    #[inline]
-    pub(super) fn answer(&self, shared: &Shared, may_wait: bool, now: Instant) {
-        if may_wait {
-            shared.schedule_ack(&self.data);
-        } else {
-            self.settle_fairly(shared.lock(&self.data), now);
+    /// Unlocks a connection that has had input. Asking now spares a second lock if it can wait.
+    #[inline(always)]
+    fn answer_to(&self, locked: Locked<'_>, had_data: bool, now: Instant) -> Answer {
+        match locked.state.connection.output().pending(now) {
+            Pending::DelayedAck => Answer::Later,
+            // Unless the background thread is parked, a later turn would have to wake it.
+            Pending::Nothing if had_data && self.data.scheduler.ownership.is_parked() => {
+                Answer::Later
+            }
+            _ => Answer::Now,
         }
     }
 
-    #[inline]
-    fn answer_locked(&self, locked: Locked<'_>, now: Instant) {
-        if locked.state.connection.only_delays_an_ack(now) {
-            locked.shared.schedule_ack(&self.data);
-        } else {
-            self.settle_fairly(locked, now);
+    /// Sends what input has made due.
+    #[inline(always)]
+    pub(super) fn answer(&self, shared: &Shared, answer: Answer, now: Instant) {
+        match answer {
+            Answer::Now => self.settle_fairly(shared.lock(&self.data), now),
+            Answer::Later => shared.schedule_ack(&self.data),
         }
     }
 
@@ -199,7 +208,7 @@ impl Connections {
             let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
             locked.step(now, |connection, host| connection.handle_ready(ready, host, now));
             locked.read_socket(now);
-            self.answer_locked(locked, now);
+            self.answer(&shared, self.answer_to(locked, false, now), now);
         }
     }
 
@@ -211,7 +220,7 @@ impl Connections {
             locked.step(now, |connection, host| connection.poll_socket(buffer, host, now))
         });
         if has_read {
-            self.answer_locked(locked, now);
+            self.answer(&shared, self.answer_to(locked, true, now), now);
         }
         has_read
     }
@@ -231,22 +240,26 @@ impl Connections {
         more
     }
 
-    pub(super) fn handle_timeout(&self, id: ConnectionId, now: Instant) {
+    /// Acts on the deadlines up to `read_at`, by when all frames had been read from the port.
+    pub(super) fn handle_timeout(&self, id: ConnectionId, read_at: Instant) {
         if let Some(shared) = self.data.table.get(id) {
-            let mut locked = shared.lock(&self.data);
-            locked.handle_timeout(now);
+            let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
+            locked.read_inbox(usize::MAX, now);
+            locked.handle_timeout(read_at);
             self.settle_fairly(locked, now);
         }
     }
 
     /// Acts on an ICMP message, if it quotes a segment that is in flight (RFC 5927 §4.1).
+    #[cold]
     pub(super) fn handle_notice(&self, notice: &Notice) {
-        let in_flight =
-            |shared: &Shared| shared.lock(&self.data).state.connection.is_in_flight(notice.seq);
+        let in_flight = |shared: &Shared| {
+            shared.lock(&self.data).state.connection.tcp().is_in_flight(notice.seq)
+        };
         let Some(shared) = self.data.table.find(&notice.tuple).filter(in_flight) else { return };
         if notice.kind == NoticeKind::Unreachable {
-            let connecting =
-                shared.lock(&self.data).state.connection.tcp_state() == tcp_offload::State::SynSent;
+            let connecting = shared.lock(&self.data).state.connection.tcp().state()
+                == tcp_offload::State::SynSent;
             let others = connecting
                 && self.control.step(|endpoint, _| endpoint.has_other_gateways(shared.id));
             self.drive(&shared, |connection, host, now| {

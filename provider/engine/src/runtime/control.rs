@@ -236,7 +236,7 @@ impl ControlPlane {
         attachment: Option<Attachment>,
         owner: Option<Owner>,
     ) -> Arc<SharedConnection> {
-        let tuple = connection.tuple();
+        let tuple = connection.tcp().tuple();
         let make = |id| Arc::new(SharedConnection::new(id, connection, attachment, owner));
         let shared = self.data.table.insert(tuple, Box::new(make)); // Spares the stack its copies.
         endpoint.register(shared.id, opening);
@@ -272,7 +272,8 @@ impl ControlPlane {
             }),
             Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, (path, cause), now),
             Event::TryPath(id, trial) => self.drive(endpoint, id, now, |locked| {
-                locked.state.connection.try_path(&trial, now);
+                log::debug!("{}: trying {}", locked.state.connection, Path::Ready(trial.dst));
+                locked.state.connection.tcp_mut().try_path(&trial, now);
             }),
             Event::AskMapper(id, request) => self.drive(endpoint, id, now, |locked| {
                 port_mapper::ask(&self.data, &locked.state.connection, &request);
@@ -296,7 +297,7 @@ impl ControlPlane {
     /// Has a connection that is still dialling try another of its peer's ports.
     fn move_to_port(&self, endpoint: &mut Endpoint, id: ConnectionId, port: u16, now: Instant) {
         let Some(shared) = self.data.table.get(id) else { return };
-        let old = shared.lock(&self.data).state.connection.tuple();
+        let old = shared.lock(&self.data).state.connection.tcp().tuple();
         let mut tuple = old;
         tuple.remote.set_port(port);
         if self.is_taken(&tuple) {
@@ -367,8 +368,8 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     {
         let connection = &mut shared.lock(data).state.connection;
         // A fork takes that lock too, so its child knows each socket that it has to close.
-        connection.release_socket();
-        data.table.remove(id, &connection.tuple());
+        connection.tcp_mut().release_socket();
+        data.table.remove(id, &connection.tcp().tuple());
     }
     if let Some(parameters) = news.request {
         endpoint.request(id, parameters);

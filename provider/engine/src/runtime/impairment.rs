@@ -64,7 +64,8 @@ impl WriteDelay {
         if plan.faults.has_loss() {
             explain!("{NO_LOSS_ON_KERNEL_SOCKETS}");
         }
-        let due = connection.has_output().then(|| *self.0.get_or_insert(now + plan.faults.delay));
+        let due =
+            connection.output().has_bytes().then(|| *self.0.get_or_insert(now + plan.faults.delay));
         due.filter(|&due| now < due)
     }
 }

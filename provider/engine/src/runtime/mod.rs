@@ -38,6 +38,7 @@ mod slot;
 mod state;
 mod status;
 mod surroundings;
+mod timeouts;
 
 #[cfg(test)]
 pub(crate) use background::{Background, Sleep};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use clock::{Instant, Nanos};
+use clock::Nanos;
 use control::Settings;
 use crossbeam::queue::SegQueue;
 use crossbeam::utils::CachePadded;
@@ -14,14 +14,14 @@ use super::connection::{Data, Owner, SharedConnection};
 use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
-use super::impairment;
 use super::link::Link;
 use super::progress::Caller;
 use super::progress::{Answer, BUSY_POLL, BusyPoll, PerThread, PingPong, WatcherPoll};
 use super::queue_pair::QueuePair;
 use super::queue_pairs::QueuePairs;
 use super::receiver::{Arrival, Receiver};
-use super::scheduler::{Platform, Scheduler, Timeout};
+use super::scheduler::{Platform, Scheduler};
+use super::timeouts::Timeouts;
 use crate::address::AddressVector;
 use crate::connection::Profile;
 use crate::endpoint::{Endpoint, Lease};
@@ -221,7 +221,10 @@ impl Network {
         let scheduler = self.scheduler();
         let now = scheduler.now();
         scheduler.run_queues.note_poll(slot, now);
-        if idle > 0 && !self.fire_timer(now) && idle.is_multiple_of(POLLS_PER_YIELD) {
+        if idle > 0
+            && !self.timeouts().fire_one_if_idle(now)
+            && idle.is_multiple_of(POLLS_PER_YIELD)
+        {
             // With more pollers than cores, the one that we wait for may be waiting for this core.
             scheduler.platform.yield_now();
         }
@@ -375,14 +378,14 @@ impl Network {
     }
 
     /// Takes in what has arrived, by either transport.
-    #[inline]
+    #[inline(never)]
     fn try_read(&self) -> Arrival {
         let has_news = self.sockets().is_some_and(|sockets| self.read_sockets(sockets));
         let frames = self.try_read_frames();
         if has_news { Arrival::Data } else { frames }
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_read_frames(&self) -> Arrival {
         let has_frame = self.connections.data.port.has_frame();
         let Some(mut receiver) = has_frame.then(|| self.receiver.try_lock()).flatten() else {
@@ -422,19 +425,9 @@ impl Network {
         }
     }
 
-    /// Fires the earliest timer if it is due, and says whether it was.
-    pub(super) fn fire_timer(&self, now: Instant) -> bool {
-        match self.scheduler().pop_due_timer(now) {
-            Some(Timeout::Connection(id)) => self.connections.handle_timeout(id, now),
-            Some(Timeout::Endpoint) => self.control().handle_timeout(),
-            Some(Timeout::QueuePair(number)) => {
-                self.queue_pairs.get(number).inspect(|pair| pair.handle_timeout(&self.connections));
-            }
-            Some(Timeout::DelayLine) => impairment::release(&self.connections.data, now),
-            Some(Timeout::Task(task)) => self.scheduler().run_task(task),
-            None => return false,
-        }
-        true
+    pub(super) fn timeouts(&self) -> Timeouts<'_> {
+        let Self { connections, queue_pairs, receiver, .. } = self;
+        Timeouts { connections, queue_pairs, receiver }
     }
 
     /// Reads what the kernel has announced, and tells those whose path it changes.

@@ -47,8 +47,8 @@ pub(super) fn handle_udp(
 /// Sends a request by a connection's path. It goes from the mappers' own port, which is the one
 /// that the frame filter lets through.
 pub(super) fn ask(data: &Data, connection: &Connection, request: &Message) {
-    let Some(dst) = connection.route().and_then(Route::usable) else { return };
-    let Tuple { local, remote } = connection.tuple();
+    let Some(dst) = connection.tcp().route().and_then(Route::usable) else { return };
+    let Tuple { local, remote } = connection.tcp().tuple();
     let [local, remote] = [local, remote].map(|end| SocketAddr::new(end.ip(), PORT));
     send(data, request, Tuple { local, remote }, dst.interface, [dst.source_mac, dst.next_hop_mac]);
 }

@@ -8,6 +8,7 @@ use super::connection::SharedConnection;
 use super::connections::Connections;
 use super::datagrams::Datagrams;
 use super::link::{Caller, Link};
+use super::progress;
 use crate::address::Destination;
 use crate::error::{Error, Result, require};
 use crate::ids::ThreadSlot;
@@ -160,10 +161,11 @@ impl QueuePair {
         connections: &Connections,
         fill: impl FnOnce(&mut SendQueue<'_>) -> T,
     ) -> T {
-        let poller = connections.data.scheduler.poller();
-        let (outcome, doorbell) = self.queues.sends.post(poller, fill);
+        let scheduler = &connections.data.scheduler;
+        let thread = scheduler.callers.get(ThreadSlot::current());
+        let (outcome, doorbell) = self.queues.sends.post(scheduler.poller(thread), fill);
         if doorbell != Doorbell::Silent {
-            self.ring(connections, doorbell);
+            self.ring(connections, doorbell, thread);
         }
         outcome
     }
@@ -185,7 +187,7 @@ impl QueuePair {
         self.datagrams()?.send(&connections.data, &self.queues, request, to)
     }
 
-    fn ring(&self, connections: &Connections, doorbell: Doorbell) {
+    fn ring(&self, connections: &Connections, doorbell: Doorbell, thread: &progress::Caller) {
         let mut peer = self.peer.lock();
         if peer.link.as_ref().is_some_and(|link| link.starts_to_wait(&self.queues)) {
             self.review(&mut peer, connections);
@@ -193,7 +195,7 @@ impl QueuePair {
         let Some(connection) = &peer.connection else { return };
         // A request behind a backlog could not leave now, and the backlog has its turns.
         if doorbell == Doorbell::Now && !connection.is_backlogged() {
-            let _posting = connections.data.scheduler.callers.get(ThreadSlot::current()).posts();
+            let _posting = thread.posts();
             connections.flush(connection);
         } else {
             connection.schedule(&connections.data);

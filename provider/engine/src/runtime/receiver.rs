@@ -7,7 +7,7 @@ use neigh::IfIndex;
 use tcp_offload::{Checksum, Datagram, Packet, ParseError, Segment, Tuple, Udp, parse, parse_udp};
 
 use super::connection::SharedConnection;
-use super::connections::{Connections, RUN};
+use super::connections::{Answer, Connections, RUN};
 use super::data_path::Version;
 use super::port_mapper;
 use super::queue_pairs::QueuePairs;
@@ -38,18 +38,18 @@ struct Run {
     queue_pairs: Arc<QueuePairs>,
     /// Where the last segment went, which spares the next one its lookup.
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
-    /// The payload since the last answer, if there has been a segment.
-    unanswered: Option<usize>,
-    /// The answer is only an ACK, which may wait.
-    may_wait: bool,
+    /// The answer that is due, if there has been a segment since the last.
+    answer: Option<Answer>,
+    /// The payload that it is for.
+    unanswered: usize,
     /// A segment has had payload since the port was last read.
     has_data: bool,
 }
 
 impl Receiver {
     pub(super) fn new(reader: Box<dyn FrameReader>, queue_pairs: Arc<QueuePairs>) -> Self {
-        let (last, unanswered, may_wait, has_data) = Default::default();
-        Self { reader, run: Run { queue_pairs, last, unanswered, may_wait, has_data } }
+        let (last, answer, unanswered, has_data) = Default::default();
+        Self { reader, run: Run { queue_pairs, last, answer, unanswered, has_data } }
     }
 
     /// Has the connections take in their frames here and now.
@@ -62,6 +62,7 @@ impl Receiver {
 
     /// Leaves the frames of established connections in their inboxes, so that the port is soon free
     /// for the next thread.
+    #[inline(never)]
     pub(super) fn sort(&mut self, connections: &Connections) {
         let data = &*connections.data;
         for held in std::iter::from_fn(|| self.reader.hold_next()).take(FRAMES) {
@@ -106,8 +107,9 @@ impl Receiver {
 impl Run {
     #[inline]
     fn answer(&mut self, connections: &Connections, now: Instant) {
-        if let (Some(_), Some((shared, _))) = (self.unanswered.take(), &self.last) {
-            connections.answer(shared, self.may_wait, now);
+        if let (Some(answer), Some((shared, _))) = (self.answer.take(), &self.last) {
+            self.unanswered = 0;
+            connections.answer(shared, answer, now);
         }
     }
 
@@ -144,7 +146,7 @@ impl Run {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         connections: &Connections,
@@ -153,9 +155,10 @@ impl Run {
         now: &mut Instant,
     ) {
         let data = &*connections.data;
-        let key = (segment.tuple, data.table.version());
-        let same = !segment.is_syn() && self.last.as_ref().is_some_and(|(_, last)| *last == key);
-        if self.unanswered.is_some_and(|bytes| !same || bytes >= RUN) {
+        let version = data.table.version();
+        let is_last = |(_, last): &(_, (Tuple, _))| last.0 == segment.tuple && last.1 == version;
+        let same = !segment.is_syn() && self.last.as_ref().is_some_and(is_last);
+        if self.answer.is_some() && (!same || self.unanswered >= RUN) {
             *now = data.scheduler.now();
             self.answer(connections, *now);
         }
@@ -164,16 +167,24 @@ impl Run {
                 segment.is_syn() && old.lock(data).state.connection.gives_way(Some(segment))
             };
             let found = data.table.find(&segment.tuple).filter(|old| !gives_way(old));
-            self.last = found.map(|shared| (shared, key));
+            self.last = found.map(|shared| (shared, (segment.tuple, version)));
         }
         if let Some((shared, _)) = &self.last {
-            *self.unanswered.get_or_insert(0) += segment.payload.len();
+            self.unanswered += segment.payload.len();
             self.has_data |= !segment.payload.is_empty();
-            self.may_wait = connections.handle_segment(shared, segment, *now);
-        } else if let Some(new) = connections.control.admit(segment, interface, *now) {
-            connections.flush(&new);
-            *now = data.scheduler.now();
+            self.answer = Some(connections.handle_segment(shared, segment, *now));
+        } else {
+            admit(connections, segment, interface, now);
         }
+    }
+}
+
+/// Takes a segment that is for no connection, and may open one.
+#[cold]
+fn admit(connections: &Connections, segment: &Segment, interface: IfIndex, now: &mut Instant) {
+    if let Some(new) = connections.control.admit(segment, interface, *now) {
+        connections.flush(&new);
+        *now = connections.data.scheduler.now();
     }
 }
 

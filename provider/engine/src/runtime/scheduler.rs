@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clock::Instant;
 
-use super::progress::{Callers, Ownership, RunQueues, Wake};
+use super::progress::{Caller, Callers, Ownership, RunQueues, Wake};
 use crate::endpoint::{Timer, Timers};
 use crate::ids::{AtomicSlot, ConnectionId, QpNumber, ThreadSlot};
 use crate::queues::Poller;
@@ -32,6 +32,10 @@ pub(crate) trait Platform: Send + Sync {
     /// A connection is about to be locked, so another thread could get there first.
     #[cfg(test)]
     fn preempt(&self) {}
+
+    /// A timer is about to fire.
+    #[cfg(test)]
+    fn check_timer(&self) {}
 }
 
 /// Whose deadline a timer is.
@@ -75,11 +79,12 @@ impl<C> Scheduler<C> {
         self.platform.now()
     }
 
-    /// The calling thread, if callers are polling.
+    /// The calling thread as a poller, if callers are polling.
     #[inline]
-    pub(super) fn poller(&self) -> Option<Poller<impl FnOnce() -> Instant>> {
-        let polls = || self.callers.get(ThreadSlot::current()).poll_count();
-        self.ownership.is_parked().then(|| Poller { polls: polls(), clock: || self.now() })
+    pub(super) fn poller(&self, caller: &Caller) -> Option<Poller<impl FnOnce() -> Instant>> {
+        self.ownership
+            .is_parked()
+            .then(|| Poller { polls: caller.poll_count(), clock: || self.now() })
     }
 
     #[inline]
@@ -113,10 +118,15 @@ impl<C> Scheduler<C> {
         whose: Timeout,
     ) {
         if let Some(at) = deadline.filter(|&at| timer.is_none_or(|timer| at < timer.at)) {
-            self.cancel_timer(timer);
-            *timer = Some(self.timers.lock().set(at, whose, self.now()));
-            self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
+            self.set_timer(timer, at, whose);
         }
+    }
+
+    #[inline(never)]
+    fn set_timer(&self, timer: &mut Option<Timer>, at: Instant, whose: Timeout) {
+        self.cancel_timer(timer);
+        *timer = Some(self.timers.lock().set(at, whose, self.now()));
+        self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
     }
 
     /// Has a queue pair's link looked at soon, by a thread that holds no lock.
@@ -145,6 +155,10 @@ impl<C> Scheduler<C> {
 
     pub(super) fn next_timer(&self) -> Option<Instant> {
         self.timers.lock().next()
+    }
+
+    pub(super) fn is_timer_due(&self, now: Instant) -> bool {
+        self.next_timer().is_some_and(|at| at <= now)
     }
 
     pub(super) fn pop_due_timer(&self, now: Instant) -> Option<Timeout> {

@@ -44,8 +44,9 @@ pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
 /// A connection's line, and the interface whose name that still lacks.
 fn describe(state: &State, now: Instant) -> (Connection, Option<IfIndex>) {
     let connection = &state.connection;
-    let (tuple, tcp, route) = (connection.tuple(), connection.tcp_info(), connection.route());
-    let (dst, fallback) = (route.and_then(Route::usable), connection.fallback());
+    let (tuple, tcp, route) =
+        (connection.tcp().tuple(), connection.tcp().info(), connection.tcp().route());
+    let (dst, fallback) = (route.and_then(Route::usable), connection.tcp().fallback());
     let queues = state.attachment.as_ref().map(|attachment| &attachment.queues);
     let line = Connection {
         local: tuple.local,

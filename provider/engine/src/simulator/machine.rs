@@ -23,6 +23,9 @@ use crate::runtime::Platform;
 use crate::sync::Mutex;
 use crate::transport::{Frame, FramePort, FrameReader, HeldFrame};
 
+/// The most frames that can wait for a real device.
+const RING_SLOTS: usize = 448;
+
 thread_local! {
     /// What another thread does just before the running one locks a connection.
     static RIVAL: RefCell<Option<Rc<dyn Fn()>>> = const { RefCell::new(None) };
@@ -45,6 +48,8 @@ pub(super) struct State {
     /// The background thread has been woken, and has not run since.
     pub(super) woken: bool,
     pub(super) arrived: VecDeque<Arrival>,
+    /// The frames that were read since time last moved.
+    read_in_step: usize,
     pub(super) sent: Vec<(Transmit, Vec<u8>)>,
     pub(super) reserved: HashMap<PortId, u16>,
     /// The port numbers whose frames reach the device.
@@ -60,7 +65,15 @@ impl Machine {
     pub(super) fn new(first_hop: FirstHop, now: Instant) -> Arc<Self> {
         let (arrived, sent, reserved, filter) = Default::default();
         Arc::new(Self {
-            state: Mutex::new(State { now, woken: false, arrived, sent, reserved, filter }),
+            state: Mutex::new(State {
+                now,
+                woken: false,
+                arrived,
+                read_in_step: 0,
+                sent,
+                reserved,
+                filter,
+            }),
             cache: Mutex::new(Cache::new(first_hop, now).unwrap()),
         })
     }
@@ -75,6 +88,7 @@ impl Machine {
 
     pub(super) fn set_time(&self, now: Instant) {
         self.state().now = now;
+        self.state().read_in_step = 0;
         self.cache().kernel_mut().now = now;
     }
 
@@ -107,6 +121,11 @@ impl Platform for Machine {
             RIVAL.set(Some(rival));
         }
     }
+
+    fn check_timer(&self) {
+        let State { ref arrived, read_in_step, .. } = *self.state();
+        assert!(arrived.is_empty() || read_in_step >= RING_SLOTS, "a timer ignores unread ACKs");
+    }
 }
 
 impl FramePort for Machine {
@@ -136,7 +155,10 @@ impl FrameReader for Arc<Machine> {
     }
 
     fn hold_next(&mut self) -> Option<Box<dyn HeldFrame>> {
-        Some(Box::new(self.state().arrived.pop_front()?))
+        let mut state = self.state();
+        let frame = state.arrived.pop_front()?;
+        state.read_in_step += 1;
+        Some(Box::new(frame))
     }
 }
 

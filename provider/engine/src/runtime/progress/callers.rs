@@ -143,3 +143,20 @@ impl Callers {
         flags.filter(|flag| flag.load(Relaxed) && flag.swap(false, Relaxed)).count() > 0
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_ack_is_left_alone_for_only_a_few_polls_and_other_work_for_none() {
+        let caller = Caller::default();
+        let deferred = || (0..100).take_while(|_| caller.take_deferral()).count();
+        assert_eq!(deferred(), 0);
+        caller.defer_turns();
+        assert_eq!((deferred(), deferred()), (8, 0));
+        caller.defer_turns();
+        caller.stop_deferring();
+        assert_eq!(deferred(), 0);
+    }
+}
