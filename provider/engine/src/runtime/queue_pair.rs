@@ -98,6 +98,15 @@ impl QueuePair {
         Ok(())
     }
 
+    /// Waits for the steps that other threads are in. One step both completes a request with an
+    /// error and fails the queue pair.
+    pub(crate) fn await_steps(&self, connections: &Connections) {
+        let peer = self.peer.lock();
+        let far_end = peer.link.iter().flat_map(|link| &link.far_end);
+        far_end.chain(&peer.connection).for_each(|it| drop(it.lock(&connections.data)));
+        drop(self.datagrams.as_ref().map(Mutex::lock));
+    }
+
     /// The inbound and outbound Read depths that its connection has agreed on.
     pub(crate) fn read_depths(&self, connections: &Connections) -> Option<(u8, u8)> {
         let peer = self.peer.lock();

@@ -106,7 +106,9 @@ impl Qp {
         self.pair.queues.capacity()
     }
 
+    /// It is the error state by the time that the program can have seen an error completion.
     pub fn state(&self) -> QpState {
+        self.runtime.started_network().inspect(|it| self.pair.await_steps(&it.connections));
         self.pair.queues.state()
     }
 
