@@ -10,8 +10,11 @@ use std::io;
 const BLOCK: usize = 64 << 10;
 /// So many slots in a block still hold a jumbo frame each, or a message of 8 KiB.
 const SMALL_SLOTS_IN_BLOCK: usize = 7;
+/// The blocks of a ring of small slots, and of one of large slots.
+const SMALL_BLOCKS: usize = 64;
+const LARGE_BLOCKS: usize = 256;
 const CACHE_LINE: usize = 64;
-/// The frames of one full window.
+/// Small slots need a queue that holds the large frames of one full window.
 const LEAST_QUEUE: usize = 8 << 20;
 
 /// The distance of a slot from the start of its ring.
@@ -37,9 +40,12 @@ impl Layout {
     /// `net.core.rmem_max` may leave room for only a few large frames.
     pub(super) fn beside_queue(bytes: usize) -> Self {
         if bytes < LEAST_QUEUE {
-            return Self { blocks: 256, slot_size: BLOCK };
+            return Self { blocks: LARGE_BLOCKS, slot_size: BLOCK };
         }
-        Self { blocks: 64, slot_size: BLOCK / SMALL_SLOTS_IN_BLOCK / CACHE_LINE * CACHE_LINE }
+        Self {
+            blocks: SMALL_BLOCKS,
+            slot_size: BLOCK / SMALL_SLOTS_IN_BLOCK / CACHE_LINE * CACHE_LINE,
+        }
     }
 
     pub(super) fn bytes(self) -> usize {

@@ -11,8 +11,8 @@ use super::VNET_HEADER_LEN;
 
 /// The buffers that are used again. More are needed only while that many frames are kept.
 const MOST_BUFFERS: usize = 32;
-/// A frame is read to the start of a page. Some processors copy at a tenth of their speed to an
-/// address that is a few bytes past the source's place in its page, and the payload is not.
+/// A frame is read to the start of a page, so its payload lands at least 64 bytes in. Zen 3 copies
+/// at a tenth of its speed from the start of one page to the first 32 bytes of another.
 const PAGE: usize = 4096;
 
 /// Memory that a kept frame shares, until it is dropped.

@@ -58,9 +58,10 @@ impl Stage {
     }
 }
 
-/// After any call that changes it, drain [`poll_transmit`](Self::poll_transmit), or on a kernel
-/// socket [`write_socket`](Self::write_socket), and [`poll_event`](Self::poll_event). Then read
-/// [`poll_timeout`](Self::poll_timeout) again.
+/// After any call that changes it, repeat [`frame`](Self::frame) and
+/// [`poll_transmit`](Self::poll_transmit), or on a kernel socket
+/// [`write_socket`](Self::write_socket), until nothing is left. Then drain
+/// [`poll_event`](Self::poll_event), and read [`poll_timeout`](Self::poll_timeout) again.
 pub(crate) struct Connection {
     session: Session<Tcp>,
     stage: Stage,

@@ -19,7 +19,7 @@ type Shared = Arc<SharedConnection>;
 
 /// When a connection answers its input.
 #[derive(Clone, Copy)]
-pub(super) enum Answer {
+pub(super) enum Urgency {
     Now,
     /// In a later turn, so that the program gets its completion first.
     Later,
@@ -173,32 +173,32 @@ impl Connections {
         shared: &Shared,
         segment: &Segment,
         now: Instant,
-    ) -> Answer {
+    ) -> Urgency {
         let mut locked = shared.lock(&self.data);
         locked.read_inbox(usize::MAX, now);
         locked.step(now, |connection, host| connection.handle_segment(segment, host, now));
-        self.answer_to(locked, !segment.payload.is_empty(), now)
+        self.urgency(locked, !segment.payload.is_empty(), now)
     }
 
-    /// Unlocks a connection that has had input. Asking now spares a second lock if it can wait.
+    /// Says when a connection must answer its input, and unlocks it.
     #[inline(always)]
-    fn answer_to(&self, locked: Locked<'_>, had_data: bool, now: Instant) -> Answer {
+    fn urgency(&self, locked: Locked<'_>, had_data: bool, now: Instant) -> Urgency {
         match locked.state.connection.output().pending(now) {
-            Pending::DelayedAck => Answer::Later,
+            Pending::DelayedAck => Urgency::Later,
             // Unless the background thread is parked, a later turn would have to wake it.
             Pending::Nothing if had_data && self.data.scheduler.ownership.is_parked() => {
-                Answer::Later
+                Urgency::Later
             }
-            _ => Answer::Now,
+            _ => Urgency::Now,
         }
     }
 
     /// Sends what input has made due.
     #[inline(always)]
-    pub(super) fn answer(&self, shared: &Shared, answer: Answer, now: Instant) {
-        match answer {
-            Answer::Now => self.settle_fairly(shared.lock(&self.data), now),
-            Answer::Later => shared.schedule_ack(&self.data),
+    pub(super) fn answer(&self, shared: &Shared, urgency: Urgency, now: Instant) {
+        match urgency {
+            Urgency::Now => self.settle_fairly(shared.lock(&self.data), now),
+            Urgency::Later => shared.schedule_ack(&self.data),
         }
     }
 
@@ -208,7 +208,7 @@ impl Connections {
             let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
             locked.step(now, |connection, host| connection.handle_ready(ready, host, now));
             locked.read_socket(now);
-            self.answer(&shared, self.answer_to(locked, false, now), now);
+            self.answer(&shared, self.urgency(locked, false, now), now);
         }
     }
 
@@ -220,7 +220,7 @@ impl Connections {
             locked.step(now, |connection, host| connection.poll_socket(buffer, host, now))
         });
         if has_read {
-            self.answer(&shared, self.answer_to(locked, true, now), now);
+            self.answer(&shared, self.urgency(locked, true, now), now);
         }
         has_read
     }

@@ -7,7 +7,7 @@ use neigh::IfIndex;
 use tcp_offload::{Checksum, Datagram, Packet, ParseError, Segment, Tuple, Udp, parse, parse_udp};
 
 use super::connection::SharedConnection;
-use super::connections::{Answer, Connections, RUN};
+use super::connections::{Connections, RUN, Urgency};
 use super::data_path::Version;
 use super::port_mapper;
 use super::queue_pairs::QueuePairs;
@@ -38,9 +38,9 @@ struct Run {
     queue_pairs: Arc<QueuePairs>,
     /// Where the last segment went, which spares the next one its lookup.
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
-    /// The answer that is due, if there has been a segment since the last.
-    answer: Option<Answer>,
-    /// The payload that it is for.
+    /// When to answer, if there has been a segment since the last answer.
+    answer: Option<Urgency>,
+    /// The payload since then.
     unanswered: usize,
     /// A segment has had payload since the port was last read.
     has_data: bool,
@@ -107,9 +107,9 @@ impl Receiver {
 impl Run {
     #[inline]
     fn answer(&mut self, connections: &Connections, now: Instant) {
-        if let (Some(answer), Some((shared, _))) = (self.answer.take(), &self.last) {
+        if let (Some(urgency), Some((shared, _))) = (self.answer.take(), &self.last) {
             self.unanswered = 0;
-            connections.answer(shared, answer, now);
+            connections.answer(shared, urgency, now);
         }
     }
 
