@@ -18,7 +18,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 pub(crate) fn measure() -> Result<Vec<Table>> {
     let net = Pair { client: Host::new("client")?, server: Host::new("server")? };
-    let course = Course::across(&net)?;
+    let course = Course::new(&net.client, &net.server, Pair::SERVER.v4)?;
     let write = format!("ib_write_bw -s 1048576 -D {SECONDS} -f 0");
     let [ours, kernel] = link::with_delay(&net, ROUND_TRIP / 2, || {
         interleave(
