@@ -11,7 +11,14 @@ mod ids {
 
 use wire::{DatagramHeader, Greeting, Receipt};
 
+/// The fuzzer does not find these by itself, and nothing is parsed without one.
+const OPENINGS: [&[u8]; 4] = [b"", b"uwC\x01", b"uwD\x01", b"uwR\x01"];
+
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    OPENINGS.iter().for_each(|opening| check(&[opening, bytes].concat()));
+});
+
+fn check(bytes: &[u8]) {
     if let Some(greeting) = Greeting::parse(bytes) {
         assert!(bytes.starts_with(&greeting.to_bytes()));
         assert!(greeting.to.0 | greeting.from.0 < 1 << 24);
@@ -26,4 +33,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Some(receipt) = Receipt::parse(bytes) {
         assert!(bytes.starts_with(&receipt.to_bytes()));
     }
-});
+}
