@@ -265,7 +265,13 @@ impl Locked<'_> {
         }
     }
 
+    pub(super) fn is_due(&self, now: Instant) -> bool {
+        self.state.connection.poll_timeout().is_some_and(|at| at <= now)
+    }
+
     pub(super) fn handle_timeout(&mut self, now: Instant) {
+        #[cfg(test)]
+        self.is_due(now).then(|| self.data.scheduler.platform.check_timer());
         self.data.scheduler.cancel_timer(&mut self.state.timer);
         self.step(now, |connection, host| connection.handle_timeout(host, now));
         if self.state.connection.is_trimmed() {

@@ -240,6 +240,12 @@ impl Connections {
         more
     }
 
+    /// Whether one of a connection's deadlines has passed.
+    pub(super) fn is_due(&self, id: ConnectionId, now: Instant) -> bool {
+        let is_due = |shared: Shared| shared.lock(&self.data).is_due(now);
+        self.data.table.get(id).is_some_and(is_due)
+    }
+
     /// Acts on the deadlines up to `read_at`, by when all frames had been read from the port.
     pub(super) fn handle_timeout(&self, id: ConnectionId, read_at: Instant) {
         if let Some(shared) = self.data.table.get(id) {

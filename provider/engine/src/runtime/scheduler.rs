@@ -33,7 +33,7 @@ pub(crate) trait Platform: Send + Sync {
     #[cfg(test)]
     fn preempt(&self) {}
 
-    /// A timer is about to fire.
+    /// A connection's deadline is about to be acted on.
     #[cfg(test)]
     fn check_timer(&self) {}
 }
