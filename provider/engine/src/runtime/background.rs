@@ -64,24 +64,25 @@ impl Background {
         if self.parking.parked_until().is_some_and(|until| now < until) {
             return;
         }
-        let survey = self.survey();
+        let survey = self.survey(now);
         if !survey.callers_came && !survey.watched && ownership.callers_spin() {
             ownership.callers_left();
         }
         self.role = ownership.take_role(self.parking.choose(survey, now));
     }
 
-    fn survey(&self) -> Survey {
+    fn survey(&self, now: Instant) -> Survey {
         let scheduler = self.network.scheduler();
         let (callers, watched) = (&scheduler.callers, scheduler.ownership.is_watched());
         if !scheduler.ownership.callers_spin() {
             return Survey { watched, ..Survey::default() };
         }
         // An event loop comes back to its wait by itself, however long it has been away.
-        let (polling, loops) = (callers.any_polling(), callers.take_returning());
-        let unattended = !(polling || loops || watched) && self.network.has_work();
+        let returns = callers.take_returning() || callers.any_streaming(now);
+        let polling = callers.any_polling();
+        let unattended = !(polling || returns || watched) && self.network.has_work();
         Survey {
-            callers_came: callers.take_polled() || polling || loops,
+            callers_came: callers.take_polled() || polling || returns,
             watched,
             unattended_since: scheduler.run_queues.last_poll().filter(|_| unattended),
         }

@@ -172,9 +172,15 @@ impl QueuePair {
     ) -> T {
         let scheduler = &connections.data.scheduler;
         let thread = scheduler.callers.get(ThreadSlot::current());
-        let (outcome, doorbell) = self.queues.sends.post(scheduler.poller(thread), fill);
-        if doorbell != Doorbell::Silent {
-            self.ring(connections, doorbell, thread);
+        let (poller, has_heard) = (scheduler.poller(thread), self.queues.heard.anything());
+        let may_cork = poller.is_some();
+        let (outcome, doorbell) = self.queues.sends.post(poller, fill);
+        match doorbell {
+            Doorbell::Silent => {}
+            _ if may_cork => self.ring(connections, doorbell, thread),
+            _ => {
+                scheduler.time_post(thread, has_heard, || self.ring(connections, doorbell, thread))
+            }
         }
         outcome
     }

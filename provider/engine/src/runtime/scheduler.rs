@@ -87,6 +87,17 @@ impl<C> Scheduler<C> {
             .then(|| Poller { polls: caller.poll_count(), clock: || self.now() })
     }
 
+    /// Runs a post that nothing could cork, and has the thread park if it is part of a stream.
+    #[inline(never)]
+    pub(super) fn time_post(&self, caller: &Caller, has_heard: bool, post: impl FnOnce()) {
+        let start = self.now();
+        post();
+        if let Some(until) = caller.post_run.lock().sent(start..self.now(), has_heard) {
+            caller.streams_until.store(Some(until));
+            self.wake_if(self.ownership.caller_streams());
+        }
+    }
+
     #[inline]
     pub(super) fn wake_if(&self, Wake(needed): Wake) {
         if needed {

@@ -4,10 +4,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
+use clock::Instant;
+use crossbeam::atomic::AtomicCell;
 use slotmap::{Key, KeyData};
 
 use super::PerThread;
+use super::post_run::PostRun;
 use crate::ids::{ConnectionId, PollCount, ThreadSlot};
+use crate::sync::Mutex;
 
 /// A thread that finds queues empty so many times with no wait in between is not an event loop.
 const STEADY_POLLS: u32 = 1024;
@@ -33,6 +37,9 @@ pub(crate) struct Caller {
     pub(crate) idle_polls: AtomicU32,
     /// How many more of its polls may leave the run queue alone.
     deferrals: AtomicU32,
+    pub(crate) post_run: Mutex<PostRun>,
+    /// It posts a stream, and so is expected to poll by this time.
+    pub(crate) streams_until: AtomicCell<Option<Instant>>,
     /// The connection on a kernel socket that it served last.
     last_socket: AtomicU64,
 }
@@ -121,6 +128,10 @@ impl Callers {
 
     pub(crate) fn any_polling(&self) -> bool {
         self.0.iter().any(|caller| caller.polling.load(Relaxed))
+    }
+
+    pub(crate) fn any_streaming(&self, now: Instant) -> bool {
+        self.0.iter().any(|caller| caller.streams_until.load() > Some(now))
     }
 
     /// Whether a thread that joined in now would only take a caller's core or its locks.

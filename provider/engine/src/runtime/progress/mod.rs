@@ -8,6 +8,7 @@ mod callers;
 mod ownership;
 mod parking;
 mod ping_pong;
+mod post_run;
 mod run_queues;
 mod watcher_poll;
 

@@ -60,6 +60,12 @@ impl Ownership {
         self.empty_polls.load(Relaxed) >= SPINNING
     }
 
+    /// A caller posts a stream, which counts as spinning.
+    pub(crate) fn caller_streams(&self) -> Wake {
+        self.empty_polls.store(SPINNING, Relaxed);
+        Wake(!self.is_parked())
+    }
+
     pub(crate) fn is_watched(&self) -> bool {
         self.watchers.load(Relaxed) > 0
     }
