@@ -91,6 +91,20 @@ fn the_thread_never_stays_parked_under_a_caller_that_sleeps() {
 }
 
 #[test]
+fn a_stream_lets_the_thread_park_until_its_caller_sleeps() {
+    loom::model(|| {
+        let model = Model::new(Role::Active);
+        model.ownership.callers_left();
+        assert_eq!(model.turn(Role::Parked).role, Role::Active);
+        assert_eq!(model.ownership.caller_streams(), Wake(true));
+        assert_eq!(model.turn(Role::Parked).role, Role::Parked);
+        let caller = spawn(&model, |it| it.ownership.caller_will_sleep());
+        let asleep = model.turn(Role::Parked);
+        assert!(caller.join().unwrap().0 || asleep.role == Role::Active);
+    });
+}
+
+#[test]
 fn work_that_was_left_for_a_poll_is_not_lost_when_the_park_ends() {
     let endings: [fn(&Ownership); 2] =
         [Ownership::callers_left, |it| assert_eq!(it.caller_will_sleep(), Wake(true))];
