@@ -1,13 +1,14 @@
 //! The classic BPF program that keeps other traffic out of the ring.
 
-use std::ops::RangeInclusive;
-
 use libc::{
-    BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP,
-    BPF_JSET, BPF_LD, BPF_LDX, BPF_LSH, BPF_MISC, BPF_MSH, BPF_RET, BPF_TAX, BPF_W,
+    BPF_ABS, BPF_ADD, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JGE, BPF_JSET, BPF_LD,
+    BPF_LDX, BPF_LSH, BPF_MISC, BPF_MSH, BPF_TAX,
 };
 use neigh::IfIndex;
 use socket2::SockFilter;
+
+use super::bpf::{ACCEPT, DROP, WHOLE_FRAME, jump, metadata, skip, statement};
+use super::ranges::PortRanges;
 
 /// Every TCP frame of the host is compared with each range, and a long program is slow to attach.
 const MAX_RANGES: usize = 32;
@@ -22,15 +23,11 @@ const TCP: u32 = libc::IPPROTO_TCP as u32;
 /// The first byte of such a header.
 const V4_WITHOUT_OPTIONS: u32 = 0x45;
 
-pub(super) const DROP: SockFilter = statement(BPF_RET, 0);
-const ACCEPT: SockFilter = statement(BPF_RET, u32::MAX);
-
 /// What the attached program lets through.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Filter {
-    /// In order, and apart.
-    ranges: Vec<RangeInclusive<u16>>,
-    ignored: Vec<IfIndex>,
+    ranges: PortRanges,
+    pub(super) ignored: Vec<IfIndex>,
     /// How many ports were asked for.
     wanted: usize,
     /// The one UDP port.
@@ -41,33 +38,23 @@ pub(super) struct Filter {
 
 impl Filter {
     /// The filter to attach, unless this one will do.
-    pub(super) fn revised(
-        &self,
-        ports: impl IntoIterator<Item = u16>,
-        ignored: &[IfIndex],
-    ) -> Option<Self> {
-        let mut ports: Vec<u16> = ports.into_iter().collect();
-        if ports.iter().all(|&port| self.covers(port))
+    pub(super) fn revised(&self, ports: &[u16], ignored: &[IfIndex]) -> Option<Self> {
+        let covers = |port| self.ranges.covers(port);
+        if ports.iter().copied().all(covers)
             && ports.len() + STALE_PORTS > self.wanted
             && ignored == self.ignored
         {
             return None;
         }
+        let mut ports = ports.to_vec();
         ports.sort_unstable();
-        let mut ranges: Vec<RangeInclusive<u16>> = Vec::new();
-        for &port in &ports {
-            let in_sequence = !self.covers(port)
-                && (1..=SEQUENCE_GAP).any(|gap| self.covers(port.saturating_sub(gap)));
-            let end = if in_sequence { port.saturating_add(LOOK_AHEAD) } else { port };
-            match ranges.last_mut() {
-                Some(last) if port <= last.end().saturating_add(1) => {
-                    *last = *last.start()..=end.max(*last.end());
-                }
-                _ => ranges.push(port..=end),
-            }
-        }
+        let ranges = ports.iter().map(|&port| {
+            let in_sequence =
+                !covers(port) && (1..=SEQUENCE_GAP).any(|gap| covers(port.saturating_sub(gap)));
+            port..=if in_sequence { port.saturating_add(LOOK_AHEAD) } else { port }
+        });
         Some(Self {
-            ranges: widen(ranges),
+            ranges: PortRanges::covering(ranges, MAX_RANGES),
             ignored: ignored.to_vec(),
             wanted: ports.len(),
             udp: self.udp,
@@ -75,14 +62,12 @@ impl Filter {
         })
     }
 
-    fn covers(&self, port: u16) -> bool {
-        let index = self.ranges.partition_point(|range| *range.end() < port);
-        self.ranges.get(index).is_some_and(|range| range.contains(&port))
+    pub(super) fn program(&self) -> Vec<SockFilter> {
+        self.program_for(&self.ranges)
     }
 
-    pub(super) fn program(&self) -> Vec<SockFilter> {
-        let metadata =
-            |field: i32| statement(BPF_LD | BPF_W | BPF_ABS, (libc::SKF_AD_OFF + field) as u32);
+    /// The program with other TCP ports.
+    pub(super) fn program_for(&self, ports: &PortRanges) -> Vec<SockFilter> {
         let mut program = vec![
             metadata(libc::SKF_AD_PKTTYPE),
             jump(BPF_JEQ, libc::PACKET_HOST.into(), 1, 0),
@@ -99,30 +84,10 @@ impl Filter {
             program.extend([jump(BPF_JEQ, interface.0, 0, 1), DROP]);
         }
         program.extend(classify([self.udp, self.udp_from]));
-        for range in &self.ranges {
-            let (first, last) = (u32::from(*range.start()), u32::from(*range.end()));
-            program.extend([jump(BPF_JGE, first, 0, 2), jump(BPF_JGT, last, 1, 0), ACCEPT]);
-        }
+        program.extend(ports.test(WHOLE_FRAME));
         program.push(DROP);
         program
     }
-}
-
-/// Joins ranges across all but the widest gaps.
-fn widen(mut ranges: Vec<RangeInclusive<u16>>) -> Vec<RangeInclusive<u16>> {
-    let mut gaps: Vec<u16> =
-        ranges.windows(2).map(|pair| pair[1].start() - pair[0].end()).collect();
-    gaps.sort_unstable_by(|a, b| b.cmp(a));
-    if let Some(&widest_closed) = gaps.get(MAX_RANGES - 1) {
-        ranges.dedup_by(|next, last| {
-            let join = next.start() - last.end() <= widest_closed;
-            if join {
-                *last = *last.start()..=*next.end();
-            }
-            join
-        });
-    }
-    ranges
 }
 
 /// Accepts ICMP errors and UDP to `udp`, drops all else but TCP and the higher UDP ports, and falls
@@ -188,19 +153,6 @@ fn transport(
     program
 }
 
-const fn statement(code: u32, operand: u32) -> SockFilter {
-    SockFilter::new(code as u16, 0, 0, operand)
-}
-
-const fn skip(instructions: usize) -> SockFilter {
-    statement(BPF_JMP | libc::BPF_JA, instructions as u32)
-}
-
-/// Skips `then` instructions if the test holds, and `otherwise` if not.
-const fn jump(test: u32, operand: u32, then: u8, otherwise: u8) -> SockFilter {
-    SockFilter::new((BPF_JMP | test) as u16, then, otherwise, operand)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -210,10 +162,11 @@ mod tests {
         for live in [1, 1000] {
             let (mut filter, mut attached) = (Filter::default(), 0);
             for newest in 20_000..22_000 {
-                if let Some(new) = filter.revised((newest + 1 - live).max(20_000)..=newest, &[]) {
+                let ports = Vec::from_iter((newest + 1 - live).max(20_000)..=newest);
+                if let Some(new) = filter.revised(&ports, &[]) {
                     (filter, attached) = (new, attached + 1);
                 }
-                assert!(filter.covers(newest));
+                assert!(filter.ranges.covers(newest));
             }
             assert!(attached < 20, "{attached} programs");
         }

@@ -10,7 +10,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use rustix::rand::{GetRandomFlags, getrandom};
 use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
-use super::{filter, set_option};
+use super::bpf::DROP;
+use super::socket::set_option;
 
 /// The socket options that decide which other sockets may share the port.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,7 +54,7 @@ impl Guard {
         let keyed = demand_signatures(&socket, address);
         if let Err(error) = &keyed {
             log::debug!("no TCP MD5 on {address} ({error}), so a filter guards it");
-            socket.attach_filter(&[filter::DROP])?;
+            socket.attach_filter(&[DROP])?;
         }
         socket.listen(1)?;
         let address = socket.local_addr()?.as_socket().unwrap_or(address);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
-use super::VNET_HEADER_LEN;
+use super::socket::VNET_HEADER_LEN;
 
 /// The buffers that are used again. More are needed only while that many frames are kept.
 const MOST_BUFFERS: usize = 32;

@@ -8,7 +8,7 @@ use std::sync::{PoisonError, RwLock};
 
 use socket2::Socket;
 
-use super::set_option;
+use super::socket::set_option;
 use crate::wire::Priority;
 
 #[derive(Debug, Default)]

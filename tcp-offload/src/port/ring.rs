@@ -4,16 +4,18 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use libc::{sockaddr_ll, tpacket2_hdr};
 use neigh::IfIndex;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use socket2::Socket;
 
+use super::hook::Hook;
+use super::inbox::{Forwarded, Inbox};
 use super::layout::{Layout, SlotOffset};
 use super::overflow::{Buffer, Overflow};
-use super::set_option;
+use super::socket::set_option;
 use crate::Checksum;
 
 const ADDRESS_OFFSET: usize = size_of::<tpacket2_hdr>().next_multiple_of(libc::TPACKET_ALIGNMENT);
@@ -27,11 +29,13 @@ pub struct Receiver {
     socket: Arc<Socket>,
     ring: Arc<Ring>,
     overflow: Overflow,
-    drops: Arc<AtomicU64>,
+    /// The latest frame from the inbox.
+    forwarded: Option<Forwarded>,
+    hook: Arc<Hook>,
 }
 
 /// Lets any thread see whether the [`Receiver`] has a frame.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lookout(Arc<Ring>);
 
 #[derive(Debug)]
@@ -40,6 +44,7 @@ struct Ring {
     layout: Layout,
     /// The offset of the slot to read next. Only the receiver moves it.
     next: AtomicUsize,
+    inbox: Inbox,
 }
 
 // SAFETY: status words are accessed atomically, and the rest of a slot only by its one holder.
@@ -88,7 +93,13 @@ impl KeptFrame {
     }
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
+    fn forwarded(frame: &'a Forwarded) -> Self {
+        static NO_SLOT: AtomicU32 = AtomicU32::new(0);
+        let Forwarded { ref bytes, checksum, interface } = *frame;
+        Self { bytes, checksum, interface, slot: Slot(&NO_SLOT), ring: None, buffer: Some(bytes) }
+    }
+
     /// The frame, from its Ethernet header on.
     pub fn bytes(&self) -> &[u8] {
         self.bytes
@@ -151,22 +162,21 @@ impl Lookout {
     pub fn sees_frame(&self) -> bool {
         // Another core writes the frame before its status, so a poller can have it on its way by
         // then. The following slot's status is read straight afterwards, from a page of its own.
-        let Ring { start, layout, next } = &*self.0;
+        let Ring { start, layout, next, inbox } = &*self.0;
         let slot = next.load(Ordering::Relaxed);
         for offset in [slot + 64, slot + 128, slot + 192, slot + 256, layout.after(slot)] {
             volatile::prefetch(start.as_ptr().wrapping_add(offset));
         }
-        self.0.full_slot(slot).is_some()
+        self.0.full_slot(slot).is_some() || inbox.has_frame()
+    }
+
+    pub(super) fn inbox(&self) -> &Inbox {
+        &self.0.inbox
     }
 }
 
 impl Receiver {
-    /// `drops` counts the frames that were cut short.
-    pub(super) fn new(
-        socket: Arc<Socket>,
-        layout: Layout,
-        drops: Arc<AtomicU64>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(socket: Arc<Socket>, layout: Layout, hook: Arc<Hook>) -> io::Result<Self> {
         let version = libc::tpacket_versions::TPACKET_V2 as libc::c_int;
         set_option(&socket, libc::SOL_PACKET, libc::PACKET_VERSION, &version)?;
         // A frame that overflows its slot is also queued whole on the socket.
@@ -177,10 +187,11 @@ impl Receiver {
         let ring =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, &*socket, 0)? };
         let start = NonNull::new(ring.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        let mapping = Arc::new(Ring { start, layout, next: AtomicUsize::new(0) });
+        let mapping =
+            Arc::new(Ring { start, layout, next: AtomicUsize::new(0), inbox: Inbox::default() });
         // SAFETY: the range is the mapping just made, and the advice changes none of its bytes.
         unsafe { mm::madvise(ring, len, Advice::LinuxDontFork)? };
-        Ok(Self { socket, ring: mapping, overflow: Overflow::default(), drops })
+        Ok(Self { socket, ring: mapping, overflow: Overflow::default(), forwarded: None, hook })
     }
 
     /// For threads that would have to lock the receiver to ask it.
@@ -191,7 +202,11 @@ impl Receiver {
     /// The next frame, if there is one. Only a frame too large for a slot costs a system call.
     #[inline(always)]
     pub fn next_frame(&mut self) -> Option<Frame<'_>> {
-        let Self { socket, ring, overflow, drops } = self;
+        let Self { socket, ring, overflow, forwarded, hook } = self;
+        if ring.inbox.has_frame() {
+            *forwarded = ring.inbox.pop();
+            return forwarded.as_ref().map(Frame::forwarded);
+        }
         loop {
             let start = ring.take_slot()?;
             // SAFETY: the slot is ours until its status is reset, and the kernel has written both
@@ -214,7 +229,7 @@ impl Receiver {
                 (bytes, Some(buffer))
             } else {
                 // The socket's queue was full too. That passes, so a resent copy gets through.
-                drops.fetch_add(1, Ordering::Relaxed);
+                hook.count_drop();
                 continue;
             };
             let vouched = libc::TP_STATUS_CSUMNOTREADY | libc::TP_STATUS_CSUM_VALID;

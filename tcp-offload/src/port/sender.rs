@@ -4,8 +4,7 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use neigh::IfIndex;
 use rustix::net::{SendFlags, sendmsg_addr, sendto};
@@ -14,9 +13,9 @@ use smoltcp::wire::{EthernetFrame, Ipv4Packet, Ipv6Packet};
 use socket2::{Domain, Protocol, Socket, Type};
 use volatile::Volatile;
 
-use super::filter::Filter;
+use super::hook::Hook;
 use super::priority::SocketPriority;
-use super::{LinkAddress, VNET_HEADER_LEN};
+use super::socket::{LinkAddress, VNET_HEADER_LEN};
 use crate::wire::{ETHERNET_LEN, Family, MAX_HEADER_LEN, Priority};
 use crate::{Flags, Transmit};
 
@@ -41,14 +40,12 @@ pub struct Sender {
     raw_v4: Socket,
     /// The host may have no IPv6.
     raw_v6: Option<Socket>,
-    filter: Mutex<Filter>,
+    hook: Arc<Hook>,
     priority: SocketPriority,
-    /// The receiver adds to it, and so do we, since reading the kernel's count resets that.
-    ring_drops: Arc<AtomicU64>,
 }
 
 impl Sender {
-    pub(super) fn new(socket: Arc<Socket>, ring_drops: Arc<AtomicU64>) -> io::Result<Self> {
+    pub(super) fn new(socket: Arc<Socket>, hook: Arc<Hook>) -> io::Result<Self> {
         let raw = |domain| {
             Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::from(libc::IPPROTO_RAW)))
                 .map(descriptors::set_aside)
@@ -57,16 +54,18 @@ impl Sender {
             Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => None,
             other => Some(other?),
         };
-        let filter = Filter::default();
-        socket.attach_filter(&filter.program())?;
+        hook.edit_filter(socket.as_fd(), |_| ())?;
         Ok(Self {
             socket,
             raw_v4: raw(Domain::IPV4)?,
             raw_v6,
-            filter: Mutex::new(filter),
+            hook,
             priority: SocketPriority::default(),
-            ring_drops,
         })
+    }
+
+    pub(super) fn hook(&self) -> Arc<Hook> {
+        Arc::clone(&self.hook)
     }
 
     /// Sends a frame whose payload is the given pieces, at most 1,022 of them. It never blocks.
@@ -104,14 +103,15 @@ impl Sender {
 
     /// How many frames have found no room in the receive ring, or in the queue behind it.
     pub fn ring_drops(&self) -> u64 {
-        let new = super::take_drops(&self.socket).map_or(0, u64::from);
-        self.ring_drops.fetch_add(new, Ordering::Relaxed) + new
+        self.hook.counts(self.as_fd()).drops
     }
 
     /// Sends a whole frame that needs no offload, such as a [`Datagram`](crate::Datagram)'s.
     pub fn send_frame(&self, interface: IfIndex, frame: &[u8]) -> io::Result<()> {
         let link = EthernetFrame::new_checked(frame).map_err(|_| io::ErrorKind::InvalidInput)?;
         let address = LinkAddress::new(interface, u16::from(link.ethertype()).into());
+        // No answer to it would be forwarded.
+        self.hook.resume(self.as_fd())?;
         let bytes = [&[0; VNET_HEADER_LEN], frame].concat();
         self.priority.with(&self.socket, Priority::BestEffort, || {
             Ok(sendto(&self.socket, &bytes, SendFlags::empty(), &address).map(drop)?)
@@ -175,26 +175,17 @@ impl Sender {
         ports: impl IntoIterator<Item = u16>,
         ignored: &[IfIndex],
     ) -> io::Result<()> {
-        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(new) = filter.revised(ports, ignored) {
-            self.socket.attach_filter(&new.program())?;
-            *filter = new;
-        }
-        Ok(())
+        self.hook.set_ports(self.as_fd(), ports.into_iter().collect(), ignored)
     }
 
     /// Also lets through UDP to one port, from now on. The kernel still gets it too.
     pub fn admit_udp(&self, port: u16) -> io::Result<()> {
-        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
-        filter.udp = Some(port);
-        self.socket.attach_filter(&filter.program())
+        self.hook.edit_filter(self.as_fd(), |filter| filter.udp = Some(port))
     }
 
     /// Also lets through UDP to those of the [ports](Self::set_filter) that are `first` or higher.
     pub fn admit_udp_from(&self, first: u16) -> io::Result<()> {
-        let mut filter = self.filter.lock().unwrap_or_else(PoisonError::into_inner);
-        filter.udp_from = Some(first);
-        self.socket.attach_filter(&filter.program())
+        self.hook.edit_filter(self.as_fd(), |filter| filter.udp_from = Some(first))
     }
 
     /// All descriptors of the port, the receiver's included, for a forked child to close.

@@ -13,12 +13,12 @@ const NOTICE: &str = "uwarp: the program closed uwarp's descriptors";
 const TIMERS: Duration = Duration::from_millis(1200);
 
 /// Closes the descriptors from `first` on, and opens files in their place.
-fn daemonise(first: u32) -> Result<Vec<File>> {
+pub(crate) fn daemonise(first: u32) -> Result<Vec<File>> {
     check(ffi!(libc::close_range(first, u32::MAX, 0)))?;
     Ok((0..40).map(|_| ffi!(File::from_raw_fd(libc::memfd_create(c"data".as_ptr(), 0)))).collect())
 }
 
-fn are_untouched(files: &[File]) -> Result<()> {
+pub(crate) fn are_untouched(files: &[File]) -> Result<()> {
     files.iter().try_for_each(|file| {
         let (number, status) = (file.as_raw_fd(), file.metadata()?);
         ensure!(status.is_file() && status.len() == 0, "descriptor {number} was touched");
@@ -26,7 +26,7 @@ fn are_untouched(files: &[File]) -> Result<()> {
     })
 }
 
-fn engine_threads() -> Result<usize> {
+pub(crate) fn engine_threads() -> Result<usize> {
     let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
     Ok(fs::read_dir("/proc/self/task")?
         .flatten()

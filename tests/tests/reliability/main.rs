@@ -6,6 +6,7 @@ mod crowds;
 mod daemons;
 mod dead_peers;
 mod exhaustion;
+mod fanout;
 mod floods;
 mod forger;
 mod outages;

@@ -41,6 +41,8 @@ pub struct Settings {
     pub large_fpdus: bool,
     /// Poll for a moment before sleeping on a completion channel, and in a ping-pong of Writes.
     pub spin: bool,
+    /// Share a fanout group with other processes while idle, where there are many.
+    pub fanout: bool,
     /// Raise `RDMA_CM_EVENT_ADDR_CHANGE` for every dst change.
     pub notify_dst: bool,
     /// How long a silent peer or a dead path is survived.
@@ -66,6 +68,7 @@ impl Default for Settings {
             markers: false,
             large_fpdus: true,
             spin: true,
+            fanout: true,
             notify_dst: false,
             timeout: Duration::from_secs(75),
             allow: Vec::new(),
@@ -148,6 +151,13 @@ pub const SETTINGS: &[Setting] = &[
         default: "on",
         help: "Poll briefly for a completion event or a peer's Write, while they come quickly",
         apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.spin = on)),
+    },
+    Setting {
+        name: "UWARP_FANOUT",
+        values: "on or off",
+        default: "on",
+        help: "While idle among many processes, share a fanout group, which spares the host's other traffic",
+        apply: Apply::Word(|settings, text| values::switch(text).map(|on| settings.fanout = on)),
     },
     Setting {
         name: "UWARP_NOTIFY",

@@ -11,7 +11,7 @@ use super::frames::{Frame, FramePort, FrameReader, HeldFrame};
 
 pub(crate) struct PacketPort {
     pub(crate) sender: Sender,
-    ring: Lookout,
+    pub(crate) ring: Lookout,
 }
 
 impl PacketPort {

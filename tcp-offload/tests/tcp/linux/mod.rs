@@ -1,5 +1,6 @@
 //! The real port, and transfers against Linux's TCP, in private network namespaces.
 
+mod fanout;
 mod network;
 mod port;
 

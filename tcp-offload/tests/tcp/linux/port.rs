@@ -18,15 +18,15 @@ use crate::forge::{self, Tcp};
 use crate::frames::{icmp, redirect_v6};
 
 /// Our port, and a way to put any frame on the link to it.
-struct Bench {
-    host: Host,
+pub(super) struct Bench {
+    pub(super) host: Host,
     far: Socket,
 }
 
 impl Bench {
     const MARKER: u16 = 9;
 
-    fn new() -> Self {
+    pub(super) fn new() -> Self {
         stay_on_this_processor();
         let far = far_host(|| {
             let socket = Socket::new(Domain::PACKET, Type::RAW, Some(Protocol::from(0))).unwrap();
@@ -43,12 +43,12 @@ impl Bench {
         Self { host: Host::new(VETH, Via::Link), far }
     }
 
-    fn allow(&self, ports: impl IntoIterator<Item = u16>) {
+    pub(super) fn allow(&self, ports: impl IntoIterator<Item = u16>) {
         self.host.sender.set_filter(ports.into_iter().chain([Self::MARKER]), &[]).unwrap();
     }
 
     /// Sends the frame and then one that is sure to pass, so that no answer needs a timeout.
-    fn passes(&mut self, frame: &[u8]) -> bool {
+    pub(super) fn passes(&mut self, frame: &[u8]) -> bool {
         let marker = to_port(v4(), Self::MARKER);
         self.far.send(frame).unwrap();
         self.far.send(&marker).unwrap();
@@ -71,7 +71,7 @@ fn stay_on_this_processor() {
     sched_setaffinity(None, &processor).unwrap();
 }
 
-fn to_port(mut tuple: Tuple, port: u16) -> Vec<u8> {
+pub(super) fn to_port(mut tuple: Tuple, port: u16) -> Vec<u8> {
     tuple.local.set_port(port);
     Tcp::default().frame(tuple)
 }

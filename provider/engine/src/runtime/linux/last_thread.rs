@@ -1,4 +1,4 @@
-//! Ends the process when only our thread is left, as libc would if that thread were not there.
+//! Ends the process when only our threads are left, as libc would if those were not there.
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -55,9 +55,9 @@ impl Lookout {
         Self { has_cause, pause: Duration::ZERO, next_look: None }
     }
 
-    pub(super) fn look(&mut self, now: Instant) {
+    pub(super) fn look(&mut self, now: Instant, has_forwarder: impl Fn() -> bool) {
         if self.has_cause.load(Ordering::Acquire) && self.next_look.is_none_or(|at| at <= now) {
-            if are_we_alone() {
+            if are_we_alone(has_forwarder) {
                 // The exit's handlers may use their connections, and so need this thread.
                 let _ = std::thread::Builder::new().spawn(exit);
             }
@@ -69,12 +69,15 @@ impl Lookout {
 
 /// A main thread that has ended stays in the list, but has no executable. Neither question takes a
 /// descriptor, whose number the program might be counting on.
-fn are_we_alone() -> bool {
+fn are_we_alone(has_forwarder: impl Fn() -> bool) -> bool {
     /// The directory's own two, the main thread and ours.
     const LINKS: usize = 4;
+    let had_forwarder = has_forwarder();
+    // The forwarder is sure to be in the count only if it ran both before and after.
+    let ours = || LINKS + usize::from(had_forwarder && has_forwarder());
     // In this order, since a main thread that still ran could start another after the count.
     rustix::fs::readlink("/proc/self/exe", []) == Err(Errno::NOENT)
-        && rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink as usize == LINKS)
+        && rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink as usize == ours())
 }
 
 fn exit() {

@@ -3,6 +3,8 @@
 mod diversion;
 #[allow(unsafe_code)]
 mod epoll;
+#[allow(unsafe_code)]
+mod fanout;
 mod kernel;
 #[allow(unsafe_code)]
 mod last_thread;
@@ -61,7 +63,10 @@ pub(super) fn start(
     let (port, reader) = frames.map(|(port, reader)| (Arc::new(port), reader)).unzip();
     let tracker = Tracker::new()?;
     let sets = Sets { data: Arc::new(Epoll::new()?), listeners: Arc::new(Epoll::new()?) };
-    let sources = (port.clone(), sets.clone());
+    // The forwarder closes all descriptors but its own, which valgrind's would not survive.
+    let may_share = port.is_some() && settings.fanout && !*waiter::UNDER_VALGRIND;
+    let census = may_share.then(port::Census::open).and_then(Result::ok);
+    let sources = (port.clone(), census, sets.clone());
     let resources = Resources::open(tripwire, sources, &tracker, Arc::clone(disowned))?;
     let resources = Arc::new(resources);
 

@@ -10,6 +10,7 @@ use control::status;
 use descriptors::{Inode, Tripwire, set_aside};
 use neigh::Tracker;
 use rustix::event::{EventfdFlags, eventfd};
+use tcp_offload::port::Census;
 
 use super::sockets::Sets;
 use super::spawn;
@@ -24,7 +25,9 @@ pub(crate) struct Resources {
     stderr: Option<Inode>,
     pub(crate) started_in: Surroundings,
     disowned: Arc<AtomicBool>,
-    port: Option<Arc<PacketPort>>,
+    pub(super) port: Option<Arc<PacketPort>>,
+    /// There is one if the port may share a fanout group.
+    pub(super) census: Option<Census>,
     pub(super) sets: Sets,
     /// The tracker's descriptor, to wait on without the endpoint's lock.
     pub(super) paths: OwnedFd,
@@ -41,7 +44,7 @@ pub(crate) struct Resources {
 impl Resources {
     pub(super) fn open(
         tripwire: Tripwire,
-        (port, sets): (Option<Arc<PacketPort>>, Sets),
+        (port, census, sets): (Option<Arc<PacketPort>>, Option<Census>, Sets),
         tracker: &Tracker,
         disowned: Arc<AtomicBool>,
     ) -> io::Result<Self> {
@@ -51,6 +54,7 @@ impl Resources {
             started_in: Surroundings::of_caller(),
             disowned,
             port,
+            census,
             sets,
             paths: set_aside(tracker.as_fd().try_clone_to_owned()?),
             wake: set_aside(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
@@ -90,6 +94,7 @@ impl Resources {
         let sets = [self.sets.data.as_fd(), self.sets.listeners.as_fd()];
         (own.into_iter()
             .chain(sets)
+            .chain(self.census.as_ref().map(AsFd::as_fd))
             .chain(self.status.descriptors())
             .map(|descriptor| descriptor.as_raw_fd()))
         .chain(self.tripwire.descriptors())

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clock::Instant;
 
+use super::fanout::Fanout;
 use super::last_thread::Lookout;
 use super::resources::Resources;
 use super::retirement::{self, Retired, Verdict};
@@ -58,6 +59,7 @@ struct Thread<'a> {
     inventory: &'a Inventory,
     background: Background,
     waiter: Waiter<'a>,
+    fanout: Fanout,
     lookout: Lookout,
     slot: Option<&'static Slot>,
     retired: Option<Box<Retired>>,
@@ -89,6 +91,7 @@ fn serve(Job { network, resources, inventory, lookout, slot }: Job) -> Option<Bo
         inventory: &inventory,
         background: Background::new(Arc::clone(&network)),
         waiter,
+        fanout: Fanout::new(Instant::now()),
         lookout,
         slot,
         retired: None,
@@ -141,14 +144,16 @@ impl Thread<'_> {
     fn sleep(&mut self) {
         let now = Instant::now();
         self.paused_until.take_if(|until| *until <= now);
-        self.lookout.look(now);
+        self.lookout.look(now, || self.fanout.is_running());
         let verdict =
             self.slot.map(|slot| retirement::consider(slot, self.network, self.resources, now));
         let review = match verdict.unwrap_or(Verdict::Stay(None)) {
             Verdict::Stay(until) => until,
             Verdict::End(retired) => return self.retired = Some(retired),
         };
-        let limit = [self.paused_until, self.lookout.next_look, review].into_iter().flatten().min();
+        let census = self.fanout.look(self.resources, now);
+        let limits = [self.paused_until, self.lookout.next_look, review, census];
+        let limit = limits.into_iter().flatten().min();
         let sleep = self.background.plan_sleep(limit);
         clock::skip_any_stop_after(Some(sleep.until));
         let mut wanted = Sources::all();

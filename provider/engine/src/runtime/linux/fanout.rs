@@ -1,0 +1,82 @@
+//! Starts the forwarder, with which an idle process spares the frames of a crowded namespace.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use clock::Instant;
+use tcp_offload::port::Forwarder;
+
+use super::resources::Resources;
+use super::spawn::spawn;
+
+/// The time between two looks doubles from the first of these to the second.
+const PAUSES: [Duration; 2] = [Duration::from_millis(125), Duration::from_secs(16)];
+
+/// The background thread's looks at how crowded the namespace is.
+pub(super) struct Fanout {
+    pause: Duration,
+    next_look: Instant,
+    /// Gives the outcome of a forwarder that has been started.
+    forwarder: Option<mpsc::Receiver<io::Result<()>>>,
+    is_running: Arc<AtomicBool>,
+}
+
+impl Fanout {
+    pub(super) fn new(now: Instant) -> Self {
+        let (pause, is_running) = (PAUSES[0], Arc::default());
+        Self { pause, next_look: now + pause, forwarder: None, is_running }
+    }
+
+    /// Whether the forwarder's thread is sure to exist. It sets and clears this itself.
+    pub(super) fn is_running(&self) -> bool {
+        self.is_running.load(Ordering::SeqCst)
+    }
+
+    /// Starts a forwarder if that is due, and says when to look again.
+    pub(super) fn look(&mut self, resources: &Resources, now: Instant) -> Option<Instant> {
+        let (port, census) = resources.port.as_ref().zip(resources.census.as_ref())?;
+        if now < self.next_look {
+            return Some(self.next_look);
+        }
+        let outcome = match self.forwarder.as_ref().map(mpsc::Receiver::try_recv) {
+            Some(Err(mpsc::TryRecvError::Empty)) => Ok(()),
+            Some(ended) => {
+                self.forwarder = None;
+                ended.unwrap_or(Ok(()))
+            }
+            None if census.is_crowded() => {
+                let (wake, end) = (resources.wake.as_fd(), resources.tripwire.as_fd());
+                Forwarder::new((&port.sender, &port.ring), census, wake, end)
+                    .and_then(|forwarder| self.start(forwarder))
+            }
+            None => Ok(()),
+        };
+        if let Err(error) = outcome {
+            log::debug!("cannot share a fanout group: {error}");
+        }
+        self.pause = PAUSES[1].min(2 * self.pause);
+        self.next_look = now + self.pause;
+        Some(self.next_look)
+    }
+
+    fn start(&mut self, forwarder: Forwarder) -> io::Result<()> {
+        let (report, outcome) = mpsc::channel();
+        let _ = spawn(run)?.send((forwarder, Arc::clone(&self.is_running), report));
+        self.forwarder = Some(outcome);
+        Ok(())
+    }
+}
+
+type Job = (Forwarder, Arc<AtomicBool>, mpsc::Sender<io::Result<()>>);
+
+fn run((forwarder, is_running, report): Job) {
+    is_running.store(true, Ordering::SeqCst);
+    // SAFETY: this thread owns no descriptor, and ends without using one.
+    let run = std::panic::AssertUnwindSafe(|| unsafe { forwarder.run() });
+    let outcome = std::panic::catch_unwind(run);
+    is_running.store(false, Ordering::SeqCst);
+    let _ = report.send(outcome.unwrap_or_else(|_| Err(io::Error::other("its thread panicked"))));
+}

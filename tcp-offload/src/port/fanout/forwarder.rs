@@ -1,0 +1,225 @@
+//! The thread that suspends a ring's hook while frames are few, and brings it those that come.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use descriptors::Inode;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::census::{self, Census};
+use super::member::Member;
+use super::private::{self, Private};
+use super::roster::{MOST_RANGES, Membership};
+use crate::port::bpf::DROP;
+use crate::port::hook::Hook;
+use crate::port::{Lookout, Sender};
+
+/// The time over which frames are counted.
+const PERIOD: Duration = Duration::from_millis(500);
+/// A period is quiet with no more frames than the first, and busy with more than the second.
+const QUIET: u64 = 16;
+const BUSY: u64 = 32;
+/// The most quiet periods in a row that are waited for.
+const MOST_PATIENCE: u32 = 64;
+/// Between two looks at something that no descriptor announces.
+const MOMENT: Duration = Duration::from_millis(1);
+
+/// The work of a thread that has a port share a hook with other processes while it is idle.
+#[derive(Debug)]
+pub struct Forwarder {
+    hook: Arc<Hook>,
+    ring: Lookout,
+    descriptors: [(RawFd, Inode); 4],
+}
+
+struct Running {
+    hook: Arc<Hook>,
+    ring: Lookout,
+    socket: Private,
+    census: Private,
+    wake: Private,
+    end: Private,
+}
+
+enum Interruption {
+    PlaceLost,
+    Ended,
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Interruption {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+type Outcome<T> = Result<T, Interruption>;
+
+impl Forwarder {
+    /// A forwarded frame does not make the port readable, so the forwarder adds to the eventfd
+    /// `wake` for as long as one waits. It stops when `end` is readable or hangs up.
+    pub fn new(
+        (sender, ring): (&Sender, &Lookout),
+        census: &Census,
+        wake: BorrowedFd,
+        end: BorrowedFd,
+    ) -> io::Result<Self> {
+        let name = |it: BorrowedFd| Inode::of(it).map(|inode| (it.as_raw_fd(), inode));
+        let descriptors = [name(sender.as_fd())?, name(census.as_fd())?, name(wake)?, name(end)?];
+        Ok(Self { hook: sender.hook(), ring: ring.clone(), descriptors })
+    }
+
+    /// Runs until its end, or until it is of no more use.
+    ///
+    /// # Safety
+    ///
+    /// The calling thread loses all its descriptors, and must never again use or drop one.
+    pub unsafe fn run(self) -> io::Result<()> {
+        let Self { hook, ring, descriptors } = self;
+        // SAFETY: the caller gives the others up.
+        let kept = unsafe { private::keep_only(descriptors.map(|(number, _)| number)) }?;
+        // The program may have closed them meanwhile.
+        if !kept.iter().zip(descriptors).all(|(kept, (_, inode))| inode.is_at(kept)) {
+            return Ok(());
+        }
+        let [socket, census, wake, end] = kept;
+        match (Running { hook, ring, socket, census, wake, end }).serve() {
+            Err(Interruption::Failed(error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Running {
+    fn serve(&self) -> Outcome<()> {
+        let mut patience = 1;
+        loop {
+            self.await_quiet(patience, None)?;
+            let is_crowded = census::is_crowded(self.census.as_fd());
+            let ports = self.hook.ports_to_forward(MOST_RANGES).filter(|_| is_crowded);
+            let Some(ports) = ports else { return Ok(()) };
+            let Some(membership) = Membership::join(&ports)? else { continue };
+            match self.stay(&membership, &mut patience) {
+                Ok(()) | Err(Interruption::PlaceLost) => {}
+                other => return other,
+            }
+        }
+    }
+
+    /// Keeps its place through busy times, since leaving costs the later members theirs. It returns
+    /// when the process has ports that the group does not know.
+    fn stay(&self, membership: &Membership, patience: &mut u32) -> Outcome<()> {
+        let (Membership { member, ports, .. }, ring) = (membership, self.socket.as_fd());
+        let suspend = || self.hook.suspend(ring, ports, |filter| member.take(filter));
+        while self.forward_during(member, &suspend)? {
+            let (since, outcome) = (Instant::now(), self.forward_while_idle(membership));
+            self.forward_during(member, &|| self.hook.resume(ring))?;
+            member.take(&[DROP])?;
+            self.forward(Some(member));
+            outcome?;
+            // Each change costs the program some speed, so one that works in bursts gets few.
+            let was_brief = since.elapsed() < PERIOD * MOST_PATIENCE;
+            *patience = if was_brief { MOST_PATIENCE.min(2 * *patience) } else { 1 };
+            self.await_quiet(*patience, Some(membership))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for so many quiet periods in a row.
+    fn await_quiet(&self, periods: u32, membership: Option<&Membership>) -> Outcome<()> {
+        let frames = || self.hook.counts(self.socket.as_fd()).frames;
+        let (mut before, mut quiet) = (frames(), 0);
+        while quiet < periods {
+            self.spend_period(membership, |_| true)?;
+            let last = std::mem::replace(&mut before, frames());
+            quiet = if before - last <= QUIET { quiet + 1 } else { 0 };
+        }
+        Ok(())
+    }
+
+    fn forward_while_idle(&self, membership: &Membership) -> Outcome<()> {
+        let is_idle = |frames| frames <= BUSY && self.hook.is_suspended();
+        while self.spend_period(Some(membership), is_idle)? {}
+        Ok(())
+    }
+
+    /// Forwards for a period, and says whether `may_go_on` let it, given the frames so far.
+    fn spend_period(
+        &self,
+        membership: Option<&Membership>,
+        may_go_on: impl Fn(u64) -> bool,
+    ) -> Outcome<bool> {
+        let member = membership.map(|it| &it.member);
+        let earlier = membership.into_iter().flat_map(Membership::earlier);
+        let alarms: Vec<_> = [self.end.as_fd()].into_iter().chain(earlier).collect();
+        let (end, mut frames) = (Instant::now() + PERIOD, 0);
+        while let Some(left) = end.checked_duration_since(Instant::now()) {
+            match self.wait(&alarms, member, left) {
+                Some(0) => return Err(Interruption::Ended),
+                Some(_) => return Err(Interruption::PlaceLost),
+                None => frames += self.forward(member),
+            }
+            if !may_go_on(frames) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Goes on forwarding while another thread makes a call that takes milliseconds.
+    fn forward_during<T: Send>(&self, member: &Member, call: &(impl Fn() -> T + Sync)) -> T {
+        thread::scope(|scope| {
+            let Ok(caller) = thread::Builder::new().spawn_scoped(scope, call) else {
+                return call();
+            };
+            while !caller.is_finished() {
+                self.wait(&[], Some(member), MOMENT);
+                self.forward(Some(member));
+            }
+            caller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// Sleeps until a frame comes or the time is up, and gives the first of `alarms` that has rung.
+    fn wait(
+        &self,
+        alarms: &[BorrowedFd],
+        member: Option<&Member>,
+        time: Duration,
+    ) -> Option<usize> {
+        let is_unread = self.ring.inbox().has_frame();
+        let all = alarms.iter().copied().chain(member.map(AsFd::as_fd));
+        let mut all: Vec<_> = all.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        let time = Timespec::try_from(if is_unread { MOMENT } else { time }).ok();
+        // An interrupted wait reports nothing, and the caller waits again.
+        let _ = poll(&mut all, time.as_ref());
+        all[..alarms.len()].iter().position(|alarm| !alarm.revents().is_empty())
+    }
+
+    /// Moves waiting frames to the ring's inbox, and counts them. A flood does not keep it here.
+    fn forward(&self, member: Option<&Member>) -> u64 {
+        let mut count = 0;
+        while count <= BUSY
+            && let Some(frame) = member.and_then(Member::receive)
+        {
+            if !self.ring.inbox().push(frame) {
+                self.hook.count_drop();
+            }
+            count += 1;
+        }
+        if self.ring.inbox().has_frame() {
+            let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
+        }
+        count
+    }
+}
+
+/// Whatever ends the forwarder, the ring gets its frames again.
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.hook.resume(self.socket.as_fd());
+    }
+}
