@@ -155,7 +155,18 @@ impl Connection {
 
     #[cold]
     fn note_probe(&mut self, segment: &Segment, now: Instant) {
-        self.reachability.probed(self.echoed(segment, now), self.answer_timeout(), now);
+        let echoed = self.echoed(segment, now);
+        let is_path_sound = self.reachability.probed(echoed, self.answer_timeout(), now);
+        let is_keepalive =
+            segment.sequence_len() == 0 && segment.ack == self.sender.unacknowledged_seq();
+        let is_idle = self.state == State::Established && self.sender.outstanding() == 0;
+        // The peer's keepalive tells all that ours would, so one exchange serves both ends.
+        if is_path_sound && is_keepalive && is_idle && self.keepalives == 0 {
+            self.note_heard(segment, now);
+            self.sender.shrink();
+            // Nothing else may come for so long that TS.Recent would wrap (RFC 7323 §5.5).
+            segment.options.timestamps.inspect(|stamps| self.peer_timestamp = stamps.value);
+        }
     }
 
     #[cold]

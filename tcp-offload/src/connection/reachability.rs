@@ -70,15 +70,18 @@ impl Reachability {
 
     /// Takes in a segment that we must answer. Its echo shows whether our last such answer arrived.
     /// Nothing else may tell an idle connection, which does not probe while it hears the peer.
-    pub(super) fn probed(&mut self, echoed: Option<Instant>, timeout: Nanos, now: Instant) {
+    /// Says whether it leaves no doubt about the path, in either direction.
+    pub(super) fn probed(&mut self, echoed: Option<Instant>, timeout: Nanos, now: Instant) -> bool {
         if self.probed_at.is_some_and(|last| now < last + timeout.max(FIRST_PAUSE)) {
-            return;
+            return false;
         }
         // An empty probe goes unanswered if we have just answered another.
         let last = self.probed_at.replace(now);
-        if last.zip(echoed).is_some_and(|(last, echoed)| echoed + FIRST_PAUSE <= last) {
+        let missed = last.zip(echoed).is_some_and(|(last, echoed)| echoed + FIRST_PAUSE <= last);
+        if missed {
             self.stall(now);
         }
+        echoed.is_some() && !missed && !self.is_in_doubt()
     }
 
     pub(super) fn is_trying(&self) -> bool {

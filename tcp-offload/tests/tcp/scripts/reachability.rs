@@ -166,6 +166,50 @@ fn a_probe_that_does_not_echo_our_last_answer_is_a_stall() {
 }
 
 #[test]
+fn the_peers_keepalives_stand_in_for_ours_until_they_stop() {
+    idle().run(
+        "
+        +2900
+        < . 0 ack 9 ts 3000/0
+        > . 9 ack 1
+        +2900
+        < . 0 ack 9 ts 5900/2900
+        > . 9 ack 1 echo 5900
+        +2999
+        +1
+        > . 8 ack 1",
+    );
+}
+
+#[test]
+fn a_keepalive_that_has_missed_our_last_answer_does_not_put_ours_off() {
+    idle().run(
+        "
+        +1000
+        < . 0 ack 9 ts 1100/0
+        > . 9 ack 1
+        +500
+        < . 0 ack 9 ts 1600/0
+        > . 9 ack 1
+        +2499
+        +1
+        > . 8 ack 1",
+    );
+}
+
+#[test]
+fn a_keepalive_without_timestamps_does_not_put_ours_off() {
+    established().run(
+        "
+        +2000
+        < . 0 ack 1
+        > . 1 ack 1
+        +1000
+        > . 0 ack 1",
+    );
+}
+
+#[test]
 fn a_repeat_that_shuts_the_window_is_no_answer() {
     let mut script = idle().run(
         "
