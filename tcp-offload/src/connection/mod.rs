@@ -8,8 +8,6 @@ mod reachability;
 mod status;
 mod timers;
 
-use std::time::Duration;
-
 use clock::{Instant, Nanos};
 use handshake::{Agreed, Handshake};
 use hints::AckHints;
@@ -56,9 +54,9 @@ pub struct Connection {
     hints: AckHints,
 
     send_window: u32,
-    timeout: Duration,
-    keepalive: Duration,
-    time_wait: Duration,
+    timeout: Nanos,
+    keepalive: Nanos,
+    time_wait: Nanos,
     /// When the last acceptable segment came.
     heard_at: Instant,
     /// Keepalive probes since then.

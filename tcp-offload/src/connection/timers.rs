@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 
 use super::{Connection, Error, State};
 
 /// Longer settings are cut to this. It keeps time arithmetic in range, and keepalives keep the
 /// peer's timestamp younger than its wrap (RFC 7323 §5.5).
 pub(super) const LONGEST: Duration = Duration::from_secs(10 * 24 * 3600);
-const KEEPALIVE_RETRY: Duration = Duration::from_millis(500);
+const KEEPALIVE_RETRY: Nanos = Nanos::millis(500);
 const SUSPICION_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A flag that can be raised only so often.
@@ -83,8 +83,8 @@ impl Connection {
                 self.suspicion.raise(now);
                 self.reachability.stall(now);
             }
-            let overdue = now - self.first_keepalive();
-            self.keepalives = (overdue.as_millis() / KEEPALIVE_RETRY.as_millis()) as u32 + 1;
+            let overdue = now.since(self.first_keepalive());
+            self.keepalives = (overdue.0 / KEEPALIVE_RETRY.0) as u32 + 1;
             self.keepalive_due = true;
             self.sender.shrink();
         }

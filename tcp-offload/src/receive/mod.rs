@@ -64,7 +64,8 @@ pub(crate) struct Receiver {
     /// Bytes in order were dropped for lack of memory, so the window is shut until the reader resumes.
     starved: bool,
     held: Held,
-    islands: Islands,
+    /// There are none while everything arrives once and in order.
+    islands: Option<Box<Islands>>,
     /// ACKs to send at once. Only a peer without SACK needs more than one, to count them.
     acks_due: u8,
     ack_deadline: Option<Instant>,
@@ -90,7 +91,7 @@ impl Receiver {
             stalled: false,
             starved: false,
             held: Held::new(capacity, config.budget.clone()),
-            islands: Islands::default(),
+            islands: None,
             acks_due: 0,
             ack_deadline: None,
             is_unhurried: false,
@@ -173,13 +174,15 @@ impl Receiver {
             return self.ack_at_once();
         };
         if old > 0 && self.sack {
-            self.islands.note_duplicate(start.saturating_sub(old as u64)..start);
+            self.islands
+                .get_or_insert_default()
+                .note_duplicate(start.saturating_sub(old as u64)..start);
         }
         let fresh = &payload[old..];
         let room = self.fin.unwrap_or(self.edge).saturating_sub(start);
         let bytes = &fresh[..fresh.len().min(room as usize)];
         let end = start + bytes.len() as u64;
-        let usual = ahead == 0 && bytes.len() == payload.len() && self.islands.is_empty();
+        let usual = ahead == 0 && bytes.len() == payload.len() && !self.has_gap();
 
         if start > self.next && !bytes.is_empty() {
             self.receive_ahead(start, bytes);
@@ -188,7 +191,7 @@ impl Receiver {
         }
         if fin && bytes.len() == fresh.len() && (self.next..=self.edge).contains(&end) {
             // A FIN beyond a gap counts only if no data contradicts it.
-            if self.fin.is_none() && !self.islands.reaches_past(end) {
+            if self.fin.is_none() && !self.islands.as_ref().is_some_and(|it| it.reaches_past(end)) {
                 self.fin = Some(end);
             }
         }
@@ -210,7 +213,7 @@ impl Receiver {
         let need = if self.stalled { Need::Stall } else { Need::Reordering };
         let end = self.held.insert(start, bytes, need);
         if end > start {
-            self.islands.insert(start..end);
+            self.islands.get_or_insert_default().insert(start..end);
         }
     }
 
@@ -227,8 +230,8 @@ impl Receiver {
             self.next = self.held.insert(self.next, bytes, Need::Stall);
             self.starved |= self.next < end;
         }
-        if !self.islands.is_empty() {
-            self.next = self.islands.absorb(self.next);
+        if let Some(islands) = &mut self.islands {
+            self.next = islands.absorb(self.next);
         }
         if !self.stalled && !self.held.is_empty() {
             self.stalled = !self.held.drain(&mut self.read, reader);
@@ -248,7 +251,7 @@ impl Receiver {
     /// Forgets what the reader has not taken.
     pub(crate) fn discard(&mut self) {
         self.held.clear();
-        self.islands = Islands::default();
+        self.islands = None;
         self.stalled = false;
     }
 
@@ -278,11 +281,10 @@ impl Receiver {
     }
 
     pub(crate) fn sack_blocks(&mut self) -> [Option<SackBlock>; 3] {
-        if !self.sack || (self.islands.is_empty() && !self.islands.has_news()) {
-            return [None; 3];
-        }
+        self.islands.take_if(|islands| islands.is_empty() && !islands.has_news());
+        let Some(islands) = self.islands.as_mut().filter(|_| self.sack) else { return [None; 3] };
         let seq = |at| self.origin.plus(at);
-        let blocks = self.islands.report();
+        let blocks = islands.report();
         blocks.map(|run| run.map(|run| SackBlock { start: seq(run.start), end: seq(run.end) }))
     }
 
@@ -290,10 +292,14 @@ impl Receiver {
     /// shrink it, or a duplicate ACK, which counts only without data.
     pub(crate) fn needs_bare_ack(&self) -> bool {
         if self.sack {
-            self.islands.has_news()
+            self.islands.as_ref().is_some_and(|islands| islands.has_news())
         } else {
-            self.acks_due > 0 && !self.islands.is_empty()
+            self.acks_due > 0 && self.has_gap()
         }
+    }
+
+    fn has_gap(&self) -> bool {
+        self.islands.as_ref().is_some_and(|islands| !islands.is_empty())
     }
 
     pub(crate) fn ack_at_once(&mut self) {

@@ -64,7 +64,7 @@ pub(crate) struct Sender {
     limits: Limits,
 
     phase: Phase,
-    undo: Option<Undo>,
+    undo: Option<Box<Undo>>,
     tail_probe: Option<TailProbe>,
     /// Only a peer without SACK has them counted.
     duplicate_acks: u64,

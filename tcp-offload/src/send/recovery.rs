@@ -242,13 +242,13 @@ impl Sender {
 
     #[cold]
     pub(super) fn reduce_window(&mut self) {
-        self.undo = Some(Undo {
+        self.undo = Some(Box::new(Undo {
             congestion: self.congestion,
             flight: self.unacknowledged..self.next,
             unexplained: 0,
             first_resent: None,
             judged: false,
-        });
+        }));
         self.congestion.reduce(self.segment());
         self.phase = Phase::Reduced { until: self.next };
         self.announce_reduction = true;
