@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 
 /// Deadlines at least this far off are put back to the next tick. The probes of thousands of idle
 /// connections then share their wake-ups, which cost more than the probes do.
@@ -17,6 +17,15 @@ pub(crate) struct Timer {
     serial: u64,
     /// The deadline that was asked for.
     pub(crate) at: Instant,
+}
+
+impl Timer {
+    /// Whether it is worth keeping for `deadline`. Firing early is mostly cheaper than being moved,
+    /// but not long after its owner has left the cache.
+    #[inline]
+    pub(crate) fn serves(&self, deadline: Instant) -> bool {
+        deadline >= self.at && deadline.since(self.at) < Nanos::from(DISTANT)
+    }
 }
 
 /// Each deadline has a `T`, which says whose it is.
@@ -73,5 +82,14 @@ mod tests {
         }
         let fired = std::iter::from_fn(|| timers.next().filter(|&at| timers.pop_due(at).is_some()));
         assert_eq!(fired.collect::<Vec<_>>(), [7, 3025, 3025, 3050].map(after));
+    }
+
+    #[test]
+    fn a_timer_serves_a_slightly_later_deadline_but_not_the_next_keepalive() {
+        let start = Instant::now();
+        let after = |ms| start + Duration::from_millis(ms);
+        let timer = Timers::new(start).set(after(500), (), start);
+        let served = [499, 500, 520, 3000].map(|ms| timer.serves(after(ms)));
+        assert_eq!(served, [false, true, true, false]);
     }
 }

@@ -381,7 +381,7 @@ impl Locked<'_> {
     pub(super) fn flush(mut self, now: Instant) -> Flushed {
         let more = self.transmit(now);
         let (shared, data) = (self.shared, self.data);
-        let State { connection, timer, request, blocked, .. } = &mut *self.state;
+        let State { connection, timer, request, blocked, write_delay, .. } = &mut *self.state;
         shared.backlogged.store(more, Relaxed);
         let more = more || connection.tcp().wants_input();
         if more || (connection.output().owes_ack() && !*blocked) {
@@ -390,9 +390,11 @@ impl Locked<'_> {
         let over = connection.is_over().then(|| connection.tcp().state());
         if over == Some(tcp_offload::State::Closed) {
             data.scheduler.cancel_timer(timer);
-        } else {
-            let whose = Timeout::Connection(shared.id);
-            data.scheduler.advance_timer(timer, connection.poll_timeout(), whose);
+        } else if let Some(deadline) = connection.poll_timeout()
+            && timer.is_none_or(|timer| !timer.serves(deadline))
+        {
+            let at = write_delay.held_until(now).map_or(deadline, |until| until.min(deadline));
+            data.scheduler.set_timer(timer, at, Timeout::Connection(shared.id));
         }
         let feedback = connection.tcp_mut().take_feedback();
         let question = connection.take_question();

@@ -68,4 +68,9 @@ impl WriteDelay {
             connection.output().has_bytes().then(|| *self.0.get_or_insert(now + plan.faults.delay));
         due.filter(|&due| now < due)
     }
+
+    /// The end of the present [`hold`](Self::hold), if there is one.
+    pub(super) fn held_until(&self, now: Instant) -> Option<Instant> {
+        self.0.filter(|&due| now < due)
+    }
 }

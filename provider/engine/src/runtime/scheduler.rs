@@ -134,7 +134,7 @@ impl<C> Scheduler<C> {
     }
 
     #[inline(never)]
-    fn set_timer(&self, timer: &mut Option<Timer>, at: Instant, whose: Timeout) {
+    pub(super) fn set_timer(&self, timer: &mut Option<Timer>, at: Instant, whose: Timeout) {
         self.cancel_timer(timer);
         *timer = Some(self.timers.lock().set(at, whose, self.now()));
         self.wake_if(self.ownership.work_due(Some(at + TIMER_SLACK)));
