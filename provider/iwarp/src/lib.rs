@@ -17,6 +17,7 @@ mod ddp;
 mod host;
 mod mpa;
 mod outbox;
+mod pool;
 pub mod port_mapper;
 mod rdmap;
 mod stream;

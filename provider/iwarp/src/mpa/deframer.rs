@@ -2,6 +2,7 @@
 
 use super::layout::{LENGTH_FIELD, Markers, fpdu_size};
 use crate::crc::Crc32c;
+use crate::pool::{self, CHUNK};
 use crate::{Agreement, Cause};
 
 /// Moves bytes from `input` to `buffer` until that has `length`, and says whether it does.
@@ -16,7 +17,8 @@ pub(super) fn top_up(buffer: &mut Vec<u8>, length: usize, input: &mut &[u8]) -> 
 pub(crate) struct Deframer {
     crc: bool,
     markers: Option<Markers>,
-    /// As much as has arrived of an FPDU that was cut.
+    /// As much as has arrived of an FPDU that was cut. The buffer is only borrowed, or
+    /// connections that are used in turn would each keep one until they are idle.
     partial: Vec<u8>,
     /// The current FPDU, less its markers.
     unmarked: Vec<u8>,
@@ -70,11 +72,18 @@ impl Deframer {
     pub(crate) fn consume(&mut self, size: usize, input: &mut &[u8]) {
         if self.partial.is_empty() {
             *input = &input[size..];
+        } else {
+            self.clear_partial();
         }
-        self.partial.clear();
         if let Some(markers) = &mut self.markers {
             markers.advance(size);
         }
+    }
+
+    #[inline(never)]
+    fn clear_partial(&mut self) {
+        self.partial.clear();
+        self.partial = pool::give(std::mem::take(&mut self.partial)).unwrap_or_default();
     }
 
     pub(crate) fn trim(&mut self) {
@@ -97,6 +106,12 @@ impl Deframer {
     /// Adds to the cut FPDU, and gives its ULPDU length once it is whole.
     #[inline(never)]
     fn assemble(&mut self, input: &mut &[u8]) -> Option<usize> {
+        if self.partial.capacity() == 0 {
+            if input.is_empty() {
+                return None;
+            }
+            self.partial = pool::take().unwrap_or_else(|| Vec::with_capacity(CHUNK));
+        }
         let prefix = self.lead() + LENGTH_FIELD;
         top_up(&mut self.partial, prefix, input);
         let (length, size) = self.measure(&self.partial)?;

@@ -2,7 +2,6 @@
 
 mod boundaries;
 mod chunk;
-mod pool;
 
 use std::collections::VecDeque;
 use std::ops::{Add, AddAssign, Range, Sub};
@@ -10,10 +9,10 @@ use std::ops::{Add, AddAssign, Range, Sub};
 use boundaries::Boundaries;
 use chunk::Chunk;
 pub(crate) use chunk::Loan;
-use pool::CHUNK;
 use volatile::Volatile;
 
 use crate::host::read;
+use crate::pool::{self, CHUNK};
 use crate::{Fault, Host};
 
 /// A position in the outgoing stream, counted from the first byte of the handshake.
@@ -48,6 +47,8 @@ impl Sub for Offset {
 
 /// Enough for a connection that only ever has a few small messages in flight.
 const SMALL_CHUNK: usize = 2 << 10;
+/// The handshake's buffer goes on to hold the ready-to-receive message, or the answer to it.
+const READY_TO_RECEIVE: usize = 64;
 
 /// The bytes that TCP sends and resends: the handshake, then FPDUs.
 #[derive(Debug, Default)]
@@ -68,6 +69,15 @@ impl Outbox {
 
     /// Appends handshake bytes.
     pub fn push(&mut self, bytes: &[u8]) {
+        if self.end == Offset(0) && self.chunks.is_empty() {
+            // Thousands may shake hands at once, and the heap would stay as large as they made it.
+            let bytes = Vec::with_capacity(bytes.len().max(READY_TO_RECEIVE));
+            self.chunks = [Chunk { start: self.end, bytes, loan: None }].into();
+        }
+        self.append(bytes);
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
         self.tail(bytes.len()).bytes.extend_from_slice(bytes);
         self.end += bytes.len();
     }
@@ -212,7 +222,7 @@ impl Outbox {
         head(&mut chunk.bytes);
         chunk.loan = Some(loan);
         self.end = chunk.end();
-        self.push(&[0; 7][..start + length - self.end]);
+        self.append(&[0; 7][..start + length - self.end]);
         self.boundaries.record(start, length);
     }
 
@@ -228,8 +238,11 @@ impl Outbox {
 
     fn add_chunk(&mut self, length: usize) {
         self.rest();
-        let small = self.chunks.is_empty() && length <= SMALL_CHUNK;
-        let fresh = || Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) });
+        let fresh = || {
+            let has_grown = |last: &Chunk| last.bytes.capacity() >= SMALL_CHUNK;
+            let small = length <= SMALL_CHUNK && !self.chunks.back().is_some_and(has_grown);
+            Vec::with_capacity(if small { SMALL_CHUNK } else { CHUNK.max(length) })
+        };
         let used = pool::take().or_else(|| self.spare.pop());
         let bytes = used.filter(|bytes| bytes.capacity() >= length).unwrap_or_else(fresh);
         self.chunks.push_back(Chunk { start: self.end, bytes, loan: None });

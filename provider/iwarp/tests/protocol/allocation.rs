@@ -49,6 +49,29 @@ fn carry(from: &mut End, to: &mut End) {
 }
 
 #[test]
+fn a_handshake_holds_little_more_than_its_bytes() {
+    let (held, mut outbox) = (HELD.get(), Outbox::new());
+    outbox.push(&[0; 24]);
+    assert!(HELD.get() - held <= 256, "{} bytes are held", HELD.get() - held);
+}
+
+#[test]
+fn streams_that_take_turns_share_the_buffer_for_a_cut_fpdu() {
+    let mut pairs = [(); 9].map(|()| End::pair(Agreement { large_fpdus: true, ..TERMS }));
+    let mut held = 0;
+    for (turn, (a, b)) in pairs.iter_mut().enumerate() {
+        a.post(Operation::Write(at(OPEN, 0)), &[sge(PRIVATE, 0, 60_000)]);
+        carry(a, b);
+        a.outbox.rest();
+        assert_eq!(a.stream.outstanding(), 0);
+        if turn == 0 {
+            held = HELD.get();
+        }
+    }
+    assert!(HELD.get() - held < 60_000, "{} bytes are held", HELD.get() - held);
+}
+
+#[test]
 fn a_warm_stream_allocates_nothing_and_a_trimmed_one_holds_nothing() {
     // The first pair fills the pool that the thread keeps.
     for (large_fpdus, is_first) in [(false, true), (false, false), (true, false)] {

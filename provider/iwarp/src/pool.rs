@@ -1,11 +1,11 @@
-//! Empty full-size buffers, shared by the outboxes that one thread serves.
+//! Empty full-size buffers, shared by the outboxes and deframers that one thread serves.
 //!
 //! With many connections in turn, each then fills memory that the last one left in the cache.
 
 use std::cell::RefCell;
 
 /// Holds the largest FPDU, so that none is split, and stays below malloc's threshold for `mmap`.
-pub(super) const CHUNK: usize = 65 << 10;
+pub(crate) const CHUNK: usize = 65 << 10;
 const MOST: usize = 16;
 
 thread_local! {
@@ -13,12 +13,12 @@ thread_local! {
     static POOL: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-pub(super) fn take() -> Option<Vec<u8>> {
+pub(crate) fn take() -> Option<Vec<u8>> {
     POOL.try_with(|pool| pool.borrow_mut().pop()).ok()?
 }
 
 /// Returns the buffer if there is no room for it.
-pub(super) fn give(buffer: Vec<u8>) -> Option<Vec<u8>> {
+pub(crate) fn give(buffer: Vec<u8>) -> Option<Vec<u8>> {
     let mut buffer = Some(buffer);
     let _ = POOL.try_with(|pool| {
         let pool = &mut *pool.borrow_mut();
