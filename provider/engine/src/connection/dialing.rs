@@ -4,6 +4,8 @@
 //! Only a NIC's listener is on another port than its program named. So the named port is tried
 //! first, and the mapper is asked only if no MPA reply comes from there.
 
+use std::sync::Arc;
+
 use clock::{Instant, Nanos};
 use iwarp::{HandshakeError, Offer, Revision};
 use tcp_offload::{Error as TcpError, Tuple};
@@ -32,7 +34,7 @@ pub(crate) enum Occasion {
 }
 
 pub(super) struct Dialing {
-    profile: Profile,
+    profile: Arc<Profile>,
     offer: Offer,
     /// The peer is on another host, and has not yet sent us to another port.
     may_move: bool,
@@ -43,7 +45,7 @@ pub(super) struct Dialing {
 }
 
 impl Dialing {
-    pub(super) fn new(profile: Profile, offer: Offer, may_move: bool, now: Instant) -> Self {
+    pub(super) fn new(profile: Arc<Profile>, offer: Offer, may_move: bool, now: Instant) -> Self {
         let silent_at = may_move.then_some(now + SILENCE);
         Self {
             profile,

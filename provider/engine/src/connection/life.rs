@@ -1,6 +1,5 @@
 //! A connection's life, from its SYN to the end of TIME-WAIT.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
@@ -17,6 +16,7 @@ use super::describe::mpa;
 use super::dialing::{Dialing, Occasion};
 use super::end::End;
 use super::event::{Event, Rerouted};
+use super::event_queue::EventQueue;
 use super::frame_io;
 use super::kernel_tcp::KernelTcp;
 use super::output::Output;
@@ -69,13 +69,13 @@ pub(crate) struct Connection {
     socket_acks: SocketAcks,
     /// The RST that ends a first attempt, which must leave before the second one's SYN.
     reset: Option<Box<Transmit>>,
-    events: VecDeque<Event>,
+    events: EventQueue<Event>,
 }
 
 impl Connection {
     /// Starts to connect.
     pub(crate) fn dial(
-        profile: Profile,
+        profile: Arc<Profile>,
         tuple: Tuple,
         way: Way,
         ours: &Parameters,
@@ -427,7 +427,7 @@ impl Connection {
 
     #[inline]
     pub(crate) fn poll_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        self.events.pop()
     }
 
     /// Moves the stage on. Each call that changes the session ends with this, so that no later call
@@ -442,7 +442,7 @@ impl Connection {
     #[cold]
     fn handle_report(&mut self, report: Report, now: Instant) {
         match (report, &mut self.stage) {
-            (Report::Request(peer), _) => self.events.push_back(Event::Request(peer)),
+            (Report::Request(peer), _) => self.events.push(Event::Request(peer)),
             (Report::Established(peer), _) => {
                 self.agreement()
                     .inspect(|terms| log::info!("{self}: connected with MPA {}", mpa(terms)));
@@ -451,7 +451,7 @@ impl Connection {
                     None => log::info!("{self}: on our own TCP"),
                 }
                 self.stage = Stage::Connected;
-                self.events.push_back(Event::Established(peer));
+                self.events.push(Event::Established(peer));
             }
             (Report::Ended(End::NoReply(offer)), Stage::Dialing(dialing))
                 if offer.revision == Revision::Two && self.session.greeting.is_none() =>
@@ -495,7 +495,7 @@ impl Connection {
             Stage::Answering => (None, None),
             Stage::Over => return,
         };
-        self.events.push_back(Event::Ended { for_queue_pair, for_id, own_fault });
+        self.events.push(Event::Ended { for_queue_pair, for_id, own_fault });
     }
 }
 

@@ -13,6 +13,7 @@ mod describe;
 mod dialing;
 mod end;
 mod event;
+mod event_queue;
 mod frame_io;
 mod kernel_tcp;
 mod life;

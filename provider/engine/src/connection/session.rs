@@ -1,6 +1,5 @@
 //! iWARP over any [`Carrier`]: the MPA handshake, the stream, and the close.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use clock::Instant;
@@ -12,6 +11,7 @@ use iwarp::{
 use super::carrier::{Carrier, PeerState};
 use super::cm::Parameters;
 use super::end::End;
+use super::event_queue::EventQueue;
 use super::phase::{Discard, Handshake, Input, Phase};
 use super::stalls::Stalls;
 use crate::wire::Greeting;
@@ -72,7 +72,7 @@ pub(super) struct Session<C> {
     used: bool,
     /// How much had arrived when the close began.
     received_at_close: u64,
-    reports: VecDeque<Report>,
+    reports: EventQueue<Report>,
 }
 
 impl<C: Carrier> Session<C> {
@@ -104,7 +104,7 @@ impl<C: Carrier> Session<C> {
             trim_at: None,
             used: false,
             received_at_close: 0,
-            reports: VecDeque::new(),
+            reports: EventQueue::default(),
         }
     }
 
@@ -125,7 +125,7 @@ impl<C: Carrier> Session<C> {
 
     #[inline]
     pub(super) fn poll_report(&mut self) -> Option<Report> {
-        self.reports.pop_front()
+        self.reports.pop()
     }
 
     /// Whether the stream runs, and the peer has all that there is to send.
@@ -156,7 +156,7 @@ impl<C: Carrier> Session<C> {
             self.send_buffer.push(&reply);
             self.phase = Phase::Rejecting;
             self.deadline = Some(now + CLOSE_TIMEOUT);
-            self.reports.push_back(Report::Ended(End::Local));
+            self.reports.push(Report::Ended(End::Local));
         }))
     }
 
@@ -172,7 +172,7 @@ impl<C: Carrier> Session<C> {
         self.phase = Phase::Streaming(stream);
         self.agreement = Some(agreement);
         self.deadline = None;
-        self.reports.push_back(Report::Established(peer));
+        self.reports.push(Report::Established(peer));
     }
 
     /// Has `feed` give the carrier its input, and reads the bytes that come of it.
@@ -204,7 +204,7 @@ impl<C: Carrier> Session<C> {
                 let peer = Parameters::from_peer(request.private_data(), request.depths());
                 self.phase = Phase::Deciding(request);
                 self.deadline = Some(now + DECISION_TIMEOUT);
-                self.reports.push_back(Report::Request(peer));
+                self.reports.push(Report::Request(peer));
             }
             // Some other program has the port, and accepts anyone.
             Handshake::Reply(Reply { agreement: Some(_), private_data, .. })
@@ -349,7 +349,7 @@ impl<C: Carrier> Session<C> {
             // Only a Terminate is left to frame.
             stream.frame(&mut self.send_buffer, host, self.carrier.limits());
         }
-        self.reports.push_back(Report::Ended(why));
+        self.reports.push(Report::Ended(why));
         self.close(now);
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use clock::Instant;
 use slab::Slab;
+use smallvec::SmallVec;
 use tcp_offload::port::GuardOptions;
 
 use super::early::EarlySyns;
@@ -62,7 +63,7 @@ struct Port {
     has_listened: bool,
     /// A listener may start here at any moment, and a peer may know the port before that.
     expects_listener: bool,
-    early: EarlySyns,
+    early: Option<Box<EarlySyns>>,
     /// We picked it, so it may go to the next id that wants any port.
     automatic: bool,
     /// Its key in `admitted`.
@@ -83,7 +84,7 @@ pub(super) enum Reached {
 
 pub(super) struct Ports {
     held: Slab<Port>,
-    by_number: BTreeMap<u16, Vec<PortId>>,
+    by_number: BTreeMap<u16, SmallVec<[PortId; 2]>>,
     /// How many connections each port has with each host.
     peers: HashMap<(PortId, IpAddr), usize>,
     /// Unused automatic ports. Entries may be stale, and are checked when taken.
@@ -236,12 +237,12 @@ impl Ports {
         let id = PortId(self.held.insert(Port {
             number: address.port(),
             scope,
-            bindings: Slab::new(),
+            bindings: Slab::with_capacity(1),
             connections: 0,
             keep_until: None,
             has_listened: false,
             expects_listener: false,
-            early: EarlySyns::default(),
+            early: None,
             automatic,
             block,
         }));
@@ -277,7 +278,7 @@ impl Ports {
     }
 
     pub(super) fn early_syns(&mut self, id: PortId) -> &mut EarlySyns {
-        &mut self.held[id.0].early
+        self.held[id.0].early.get_or_insert_default()
     }
 
     pub(super) fn add_connection(&mut self, id: PortId, peer: IpAddr) {

@@ -49,7 +49,7 @@ pub(super) struct State {
     pub(super) attachment: Option<Attachment>,
     pub(super) owner: Option<Owner>,
     /// The peer's request, until the endpoint has been told of it.
-    request: Option<Parameters>,
+    request: Option<Box<Parameters>>,
     timer: Option<Timer>,
     /// It is among those that wait for room in the port.
     pub(super) blocked: bool,
@@ -66,7 +66,7 @@ pub(super) struct Flushed {
 
 /// What the endpoint must hear of a connection.
 pub(super) struct News {
-    pub(super) request: Option<Parameters>,
+    pub(super) request: Option<Box<Parameters>>,
     pub(super) feedback: Option<Feedback>,
     /// It wants the peer's port mapper asked.
     pub(super) question: Option<Occasion>,
@@ -188,7 +188,7 @@ impl Locked<'_> {
     #[cold]
     fn handle_event(&mut self, event: Event) {
         match event {
-            Event::Request(parameters) => self.state.request = Some(parameters),
+            Event::Request(parameters) => self.state.request = Some(Box::new(parameters)),
             Event::Established(peer) => {
                 if let State { connection, attachment: Some(attachment), .. } = &mut *self.state {
                     attachment.established(connection.stream());
@@ -414,5 +414,17 @@ impl Drop for Locked<'_> {
         if std::thread::panicking() {
             self.shared.schedule(self.data);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Thousands may sit idle, so state that few of them ever need belongs in a box.
+    #[test]
+    fn a_connection_stays_small() {
+        let size = size_of::<SharedConnection>();
+        assert!(size <= 1920, "it has {size} bytes");
     }
 }

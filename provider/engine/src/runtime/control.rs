@@ -42,7 +42,7 @@ pub(crate) struct Dial<'a> {
 
 pub(crate) struct ControlPlane {
     data: Arc<Data>,
-    profile: Profile,
+    profile: Arc<Profile>,
     state: Mutex<State>,
 }
 
@@ -66,7 +66,7 @@ impl ControlPlane {
     pub(super) fn new(data: Arc<Data>, endpoint: Endpoint, profile: Profile) -> Self {
         let (listeners, resolvers) = Default::default();
         let state = Mutex::new(State { endpoint, listeners, resolvers, timer: None });
-        Self { data, profile, state }
+        Self { data, profile: Arc::new(profile), state }
     }
 
     pub(super) fn profile(&self) -> &Profile {
@@ -222,9 +222,11 @@ impl ControlPlane {
         old.is_some_and(|old| !old.lock(&self.data).state.connection.gives_way(None))
     }
 
-    fn profile_for(&self, opening: &Opening) -> Profile {
-        let mut profile = self.profile.clone();
-        profile.tcp.tos = opening.tos;
+    fn profile_for(&self, opening: &Opening) -> Arc<Profile> {
+        let mut profile = Arc::clone(&self.profile);
+        if profile.tcp.tos != opening.tos {
+            Arc::make_mut(&mut profile).tcp.tos = opening.tos;
+        }
         profile
     }
 
@@ -372,7 +374,7 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
         data.table.remove(id, &connection.tcp().tuple());
     }
     if let Some(parameters) = news.request {
-        endpoint.request(id, parameters);
+        endpoint.request(id, *parameters);
     }
     if let Some(occasion) = news.question {
         endpoint.look_up_port(id, occasion, now);

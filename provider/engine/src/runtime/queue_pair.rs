@@ -36,7 +36,7 @@ struct Peer {
     /// The connection that carries the send queue.
     connection: Option<Shared>,
     /// There is one if the program has named the peer, and not asked the connection manager.
-    link: Option<Link>,
+    link: Option<Box<Link>>,
     callers: Vec<Caller>,
 }
 
@@ -93,7 +93,7 @@ impl QueuePair {
         if connections.data.settings.adapter == Adapter::Iwarp {
             self.queues.open_sends();
         }
-        peer.link = Some(link);
+        peer.link = Some(Box::new(link));
         self.review(&mut peer, connections);
         Ok(())
     }
@@ -256,7 +256,7 @@ impl QueuePair {
             return status::QueuePair { qp_type: "UD".into(), sends, ..report };
         }
         let peer = self.peer.lock();
-        let link = peer.link.as_ref().filter(|_| self.queues.contact() != Contact::Open);
+        let link = peer.link.as_deref().filter(|_| self.queues.contact() != Contact::Open);
         status::QueuePair { missing_peer: link.map(Link::to_string), ..report }
     }
 
