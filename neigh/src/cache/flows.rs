@@ -1,21 +1,25 @@
 //! The tracked flows, which of them need a new look, and which have news for the user.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use slab::Slab;
 
 use crate::kernel::Hop;
 use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, Metrics, Path, Reason, Route};
 
+/// A flow's route and that route's own metrics.
+pub(super) type Answer = Result<(Route, Arc<Metrics>), Reason>;
+
 pub(super) struct Tracked {
     serial: u64,
     pub(super) flow: Flow,
     /// The kernel's answer, or `None` if it has to be asked.
-    pub(super) route: Option<Result<(Route, Metrics), Reason>>,
+    pub(super) route: Option<Answer>,
     /// The neighbour that counts this flow among its users.
     pub(super) hop: Option<Hop>,
     pub(super) path: Path,
-    pub(super) metrics: Metrics,
+    pub(super) metrics: Arc<Metrics>,
     /// The latest dst, which outlasts a broken path.
     last: Option<Dst>,
     /// A reason to report a change even if the dst turns out the same.
@@ -29,6 +33,11 @@ pub(super) struct Tracked {
 }
 
 impl Tracked {
+    /// The kernel's route, if it is known to have one.
+    pub(super) fn routed(&self) -> Option<Route> {
+        self.route.as_ref()?.as_ref().ok().map(|&(route, _)| route)
+    }
+
     /// Moves to `path`, and says why if the user should hear of it.
     pub(super) fn update(&mut self, path: Path, redirected: bool) -> Option<Cause> {
         let old = std::mem::replace(&mut self.path, path);
@@ -68,7 +77,7 @@ pub(super) struct Flows {
 }
 
 impl Flows {
-    pub(super) fn insert(&mut self, flow: Flow) -> FlowId {
+    pub(super) fn insert(&mut self, flow: Flow, metrics: Arc<Metrics>) -> FlowId {
         self.serial += 1;
         let slot = self.table.insert(Tracked {
             serial: self.serial,
@@ -76,7 +85,7 @@ impl Flows {
             route: None,
             hop: None,
             path: Path::Broken(Reason::Untracked),
-            metrics: Metrics::default(),
+            metrics,
             last: None,
             gap: None,
             why: None,

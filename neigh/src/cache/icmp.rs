@@ -64,8 +64,7 @@ impl<K: Kernel> Cache<K> {
     pub fn redirect(&mut self, id: FlowId, from: IpAddr, gateway: IpAddr, now: Instant) -> bool {
         self.now = now;
         let Some(tracked) = self.flows.get(id) else { return false };
-        let (flow, Some(dst), Some(Ok((route, _)))) =
-            (tracked.flow, tracked.path.dst(), tracked.route)
+        let (flow, Some(dst), Some(route)) = (tracked.flow, tracked.path.dst(), tracked.routed())
         else {
             return false;
         };

@@ -18,6 +18,7 @@ mod offer;
 mod peers;
 mod resolve;
 mod search;
+mod shared_metrics;
 mod timers;
 
 use std::collections::VecDeque;
@@ -35,6 +36,7 @@ use self::host::Host;
 use self::neighbours::Neighbours;
 use self::offer::{Offer, gateway_of};
 use self::peers::{PeerKey, Peers};
+use self::shared_metrics::SharedMetrics;
 use crate::flow::is_link_local;
 use crate::kernel::Kernel;
 use crate::{
@@ -71,6 +73,7 @@ pub struct Cache<K> {
     gateways: Gateways,
     announcements: Announcements,
     defaults: Defaults,
+    metrics: SharedMetrics,
     doubt: Doubt,
     members_changed: bool,
     reload_at: Option<Instant>,
@@ -94,6 +97,7 @@ impl<K: Kernel> Cache<K> {
             gateways: Gateways::default(),
             announcements: Announcements::default(),
             defaults: Defaults::default(),
+            metrics: SharedMetrics::default(),
             doubt: Doubt::Nothing,
             members_changed: false,
             reload_at: None,
@@ -122,7 +126,7 @@ impl<K: Kernel> Cache<K> {
         self.now = now;
         self.renew_defaults(defaults::FRESH);
         let flow = flow.canonical();
-        let id = self.flows.insert(flow);
+        let id = self.flows.insert(flow, self.metrics.share(Metrics::default()));
         self.join_peer(id, &flow);
         self.rebuild(id);
         id
@@ -146,7 +150,7 @@ impl<K: Kernel> Cache<K> {
     /// The metrics that go with a flow's [`path`](Self::path). A change in them raises the same
     /// event. One that Linux does not announce, as to a sysctl, is found within five seconds.
     pub fn metrics(&self, id: FlowId) -> Metrics {
-        self.flows.get(id).map(|tracked| tracked.metrics).unwrap_or_default()
+        self.flows.get(id).map(|tracked| *tracked.metrics).unwrap_or_default()
     }
 
     /// Asks for a flow's route and source address once. It tracks nothing and sends nothing.
@@ -188,7 +192,7 @@ impl<K: Kernel> Cache<K> {
                 let round_trip = round_trip.min(LONGEST_ROUND_TRIP);
                 self.neighbours.stalled(hop, round_trip, now);
                 self.neighbours.expedite(hop, &mut self.kernel, &self.host, now);
-                let first = tracked.route.and_then(|route| gateway_of(&route.ok()?.0));
+                let first = tracked.routed().as_ref().and_then(gateway_of);
                 first.is_some_and(|first| {
                     self.gateways.failover(id, tracked.flow, first).stalled(round_trip, now)
                 })
@@ -218,7 +222,7 @@ impl<K: Kernel> Cache<K> {
     /// Whether the tables offer a flow a gateway besides the kernel's choice.
     pub fn has_other_gateways(&mut self, id: FlowId) -> bool {
         let Some(tracked) = self.flows.get(id) else { return false };
-        let Some(Ok((routed, _))) = tracked.route else { return false };
+        let Some(routed) = tracked.routed() else { return false };
         let alternatives = self.kernel.alternatives(&tracked.flow, &routed);
         routed.gateway.is_some() && Offer::new(routed, &alternatives).gateways().len() > 1
     }

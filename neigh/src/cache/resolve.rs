@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::flows::Answer;
 use super::gateways::{Selection, Sources};
 use super::neighbours::{Liveness, Status};
 use super::peers::{Absence, PeerKey};
@@ -31,7 +32,7 @@ pub(super) fn next_hop_of(dst: &Dst) -> Hop {
 
 impl<K: Kernel> Cache<K> {
     /// Asks the kernel about a canonical flow.
-    pub(super) fn ask(&mut self, flow: &Flow) -> Result<(Route, Metrics), Reason> {
+    pub(super) fn ask(&mut self, flow: &Flow) -> Answer {
         flow.check()?;
         self.spent += QUESTION_COST;
         let answer = self.kernel.route_with_metrics(flow);
@@ -43,7 +44,7 @@ impl<K: Kernel> Cache<K> {
             Some(ip) if ip.is_loopback() && !answer.is_ok_and(|(route, _)| route.local) => {
                 Err(Reason::NoRoute)
             }
-            _ => answer,
+            _ => answer.map(|(route, metrics)| (route, self.metrics.share(metrics))),
         }
     }
 
@@ -65,7 +66,7 @@ impl<K: Kernel> Cache<K> {
             let Some(tracked) = self.flows.get_mut(id) else { continue };
             if self.gateways.doubt(id) || rebuild_all || shared.is_none() || tracked.route != shared
             {
-                tracked.route = shared;
+                tracked.route.clone_from(&shared);
                 self.flows.enqueue(id);
             }
         }
@@ -104,7 +105,7 @@ impl<K: Kernel> Cache<K> {
 
     /// Builds a flow's path anew. Returns the cause if the user should hear of it.
     pub(super) fn rebuild(&mut self, id: FlowId) -> Option<Cause> {
-        let route = self.route_of(id)?;
+        let route = self.route_of(id)?.map(|(route, metrics)| (route, *metrics));
         let tracked = self.flows.get(id)?;
         let flow = tracked.flow;
         let selection = route.map(|(route, _)| self.select_gateway(id, &flow, route));
@@ -178,18 +179,22 @@ impl<K: Kernel> Cache<K> {
         };
         let new =
             own.or(self.defaults.get(interface, source, &mut self.kernel, &self.host, self.now));
-        std::mem::replace(&mut tracked.metrics, new) != new && tracked.path.dst().is_some()
+        let differs = *tracked.metrics != new;
+        if differs {
+            tracked.metrics = self.metrics.share(new);
+        }
+        differs && tracked.path.dst().is_some()
     }
 
     /// A tracked flow's route, from the kernel if the cached one is in doubt.
-    fn route_of(&mut self, id: FlowId) -> Option<Result<(Route, Metrics), Reason>> {
+    fn route_of(&mut self, id: FlowId) -> Option<Answer> {
         let mut flow = self.flows.get(id)?.flow;
         let key = PeerKey::of(&flow);
         if self.peers.table.get(&key)?.stale {
             self.refresh_peer(key);
         }
-        let mut route = self.flows.get(id)?.route.unwrap_or_else(|| self.ask(&flow));
-        if let (None, Ok((Route { source, .. }, _))) = (flow.local, route) {
+        let mut route = self.flows.get(id)?.route.clone().unwrap_or_else(|| self.ask(&flow));
+        if let (None, &Ok((Route { source, .. }, _))) = (flow.local, &route) {
             // Like `connect`, keep the chosen source and ask again, since a rule may match it.
             self.peers.leave(key, id);
             flow.local = Some(source);
@@ -198,7 +203,7 @@ impl<K: Kernel> Cache<K> {
         }
         let tracked = self.flows.get_mut(id)?;
         tracked.flow = flow;
-        tracked.route = Some(route);
+        tracked.route = Some(route.clone());
         Some(route)
     }
 
