@@ -8,19 +8,62 @@ use engine::{Access, QpNumber, QpState, Reliability, limits};
 use super::{ACCESS, Qp, capacity_to_c, describe};
 use crate::abi::Zeroed;
 use crate::abi::consts::*;
-use crate::abi::queues::{ibv_qp, ibv_qp_attr, ibv_qp_init_attr};
+use crate::abi::queues::{ibv_ah_attr, ibv_qp, ibv_qp_attr, ibv_qp_init_attr};
 use crate::boundary::{Result, refusal, require};
 use crate::call::{call, returns};
 use crate::gids;
 use crate::query::PORT;
 
-/// What the program has set since the last reset.
-#[derive(Clone, Copy)]
-pub(super) struct Attributes(ibv_qp_attr);
+macro_rules! attributes {
+    ($($bit:ident => $field:ident: $type:ty,)*) => {
+        /// What the program has set since the last reset: the fields of `ibv_qp_attr` that we keep.
+        #[derive(Clone, Copy)]
+        pub(super) struct Attributes {
+            $($field: $type,)*
+        }
+
+        impl Attributes {
+            /// # Safety
+            /// The fields of `attr` that `mask` names are initialised. No other is read.
+            unsafe fn take(&mut self, attr: *const ibv_qp_attr, mask: u32) {
+                $(if mask & $bit != 0 {
+                    // SAFETY: by the contract above.
+                    self.$field = unsafe { (*attr).$field };
+                })*
+            }
+
+            fn from_c(attr: ibv_qp_attr) -> Self {
+                Self { $($field: attr.$field,)* }
+            }
+
+            fn into_c(self) -> ibv_qp_attr {
+                ibv_qp_attr { $($field: self.$field,)* ..Zeroed::zeroed() }
+            }
+        }
+    };
+}
+
+attributes! {
+    IBV_QP_ACCESS_FLAGS => qp_access_flags: u32,
+    IBV_QP_PKEY_INDEX => pkey_index: u16,
+    IBV_QP_PORT => port_num: u8,
+    IBV_QP_QKEY => qkey: u32,
+    IBV_QP_AV => ah_attr: ibv_ah_attr,
+    IBV_QP_PATH_MTU => path_mtu: u32,
+    IBV_QP_TIMEOUT => timeout: u8,
+    IBV_QP_RETRY_CNT => retry_cnt: u8,
+    IBV_QP_RNR_RETRY => rnr_retry: u8,
+    IBV_QP_RQ_PSN => rq_psn: u32,
+    IBV_QP_MAX_QP_RD_ATOMIC => max_rd_atomic: u8,
+    IBV_QP_MIN_RNR_TIMER => min_rnr_timer: u8,
+    IBV_QP_SQ_PSN => sq_psn: u32,
+    IBV_QP_MAX_DEST_RD_ATOMIC => max_dest_rd_atomic: u8,
+    IBV_QP_DEST_QPN => dest_qp_num: u32,
+}
 
 impl Default for Attributes {
     fn default() -> Self {
-        Self(ibv_qp_attr {
+        Self::from_c(ibv_qp_attr {
             path_mtu: IBV_MTU_4096,
             qp_access_flags: ACCESS.bits(),
             port_num: PORT,
@@ -37,44 +80,20 @@ impl Attributes {
     /// # Safety
     /// Those fields of `attr` are initialised. No other is read.
     unsafe fn changed(mut self, attr: *const ibv_qp_attr, mask: u32) -> Result<Self> {
-        macro_rules! take {
-            ($($bit:ident: $field:ident)*) => {$(
-                if mask & $bit != 0 {
-                    // SAFETY: by the contract above.
-                    self.0.$field = unsafe { (*attr).$field };
-                }
-            )*};
-        }
-        take! {
-            IBV_QP_ACCESS_FLAGS: qp_access_flags
-            IBV_QP_PKEY_INDEX: pkey_index
-            IBV_QP_PORT: port_num
-            IBV_QP_QKEY: qkey
-            IBV_QP_AV: ah_attr
-            IBV_QP_PATH_MTU: path_mtu
-            IBV_QP_TIMEOUT: timeout
-            IBV_QP_RETRY_CNT: retry_cnt
-            IBV_QP_RNR_RETRY: rnr_retry
-            IBV_QP_RQ_PSN: rq_psn
-            IBV_QP_MAX_QP_RD_ATOMIC: max_rd_atomic
-            IBV_QP_MIN_RNR_TIMER: min_rnr_timer
-            IBV_QP_SQ_PSN: sq_psn
-            IBV_QP_MAX_DEST_RD_ATOMIC: max_dest_rd_atomic
-            IBV_QP_DEST_QPN: dest_qp_num
-        }
+        // SAFETY: by the contract above.
+        unsafe { self.take(attr, mask) };
         require(mask & IBV_QP_CAP == 0, "a queue pair cannot be resized")?;
-        require(self.0.port_num == PORT, "the device has only port 1")?;
-        require(self.0.pkey_index == 0, "the port has one partition key")?;
-        let depth = self.0.max_rd_atomic.max(self.0.max_dest_rd_atomic);
+        require(self.port_num == PORT, "the device has only port 1")?;
+        require(self.pkey_index == 0, "the port has one partition key")?;
+        let depth = self.max_rd_atomic.max(self.max_dest_rd_atomic);
         require(depth <= limits::READ_DEPTH, "a Read depth is above the device's max_qp_rd_atom")?;
         Ok(self)
     }
 
     fn apply(&self, pair: &engine::Qp) -> engine::Result<()> {
-        let ibv_qp_attr { qp_access_flags, timeout, retry_cnt, rnr_retry, min_rnr_timer, .. } =
-            self.0;
+        let Self { qp_access_flags, timeout, retry_cnt, rnr_retry, min_rnr_timer, .. } = *self;
         let access = Access::from_bits_truncate(qp_access_flags);
-        pair.set_qkey(self.0.qkey)?;
+        pair.set_qkey(self.qkey)?;
         pair.set_reliability(Reliability {
             access,
             timeout,
@@ -91,7 +110,7 @@ impl Attributes {
             return Ok(pair.set_state(state)?);
         }
         require(mask & PEER == PEER, "a peer needs both an address and a number")?;
-        Ok(pair.connect_to(gids::address_vector(&self.0.ah_attr)?, QpNumber(self.0.dest_qp_num))?)
+        Ok(pair.connect_to(gids::address_vector(&self.ah_attr)?, QpNumber(self.dest_qp_num))?)
     }
 }
 
@@ -147,7 +166,7 @@ pub(crate) unsafe extern "C" fn query_qp(
             let qp = Qp::get(handle)?;
             let (state, cap) = (qp.pair.state() as u32, capacity_to_c(qp.pair.capacity()));
             returns(fmt::from_fn(|out| write!(out, "0, in state {}", describe::state(state))));
-            let mut known = qp.attributes.lock().0;
+            let mut known = qp.attributes.lock().into_c();
             if qp.pair.is_managed() {
                 known.qp_access_flags = ACCESS.bits();
                 (known.max_dest_rd_atomic, known.max_rd_atomic) = qp.pair.read_depths();
