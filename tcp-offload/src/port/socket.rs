@@ -1,7 +1,4 @@
 //! The calls on a packet socket that rustix lacks.
-//!
-//! They bypass libc, where another library's hooks could take the number of a forwarder's
-//! descriptor for that of the program's.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -88,7 +85,8 @@ pub(super) fn set_option<T>(
 ) -> io::Result<()> {
     let (fd, at) = (socket.as_fd().as_raw_fd(), ptr::from_ref(value));
     // SAFETY: the kernel only reads, and no more than the size of `value`.
-    match unsafe { libc::syscall(libc::SYS_setsockopt, fd, level, name, at, size_of::<T>()) } {
+    match unsafe { libc::setsockopt(fd, level, name, at.cast(), size_of::<T>() as libc::socklen_t) }
+    {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
@@ -103,9 +101,7 @@ pub(super) fn packet_option<T: Copy>(
     let (fd, at) = (socket.as_fd().as_raw_fd(), &raw mut value);
     let mut len = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes of plain data.
-    match unsafe {
-        libc::syscall(libc::SYS_getsockopt, fd, libc::SOL_PACKET, name, at, &raw mut len)
-    } {
+    match unsafe { libc::getsockopt(fd, libc::SOL_PACKET, name, at.cast(), &raw mut len) } {
         0 => Ok(value),
         _ => Err(io::Error::last_os_error()),
     }

@@ -189,16 +189,19 @@ fn a_connection_works_while_forwarded_and_takes_the_ring_back_when_busy() -> Res
 }
 
 #[test]
-fn an_idle_process_connects_from_a_new_port_and_joins_again() -> Result<()> {
+fn an_idle_process_takes_a_new_port_and_joins_again_with_it() -> Result<()> {
+    const NEW_PORT: u16 = 5000;
     among_idlers(|| {
         let mut crowd = Crowd::new()?;
-        for _ in 0..3 {
-            crowd.connect(FAR_SERVER, 1)?;
-            fall_idle()?;
-        }
-        let reports = Host::here().reports()?;
-        let connections = reports.iter().flat_map(|report| &report.connections);
-        assert!(connections.map(|connection| connection.retransmissions).eq([0; 3]));
+        crowd.connect(FAR_SERVER, 1)?;
+        fall_idle()?;
+        let (events, address) = (Channel::new()?, SocketAddr::new(SERVER.ip(), NEW_PORT));
+        events.listen(address)?;
+        wait_until("the group to know the port", || {
+            Ok(members(&Host::here())?.iter().any(|member| member.first_port == Some(NEW_PORT)))
+        })?;
+        fall_idle()?;
+        std::net::TcpStream::connect_timeout(&address, uwarp_tests::PATIENCE)?;
         crowd.exercise()
     })
 }

@@ -37,7 +37,7 @@ pub(super) fn is_crowded(census: BorrowedFd) -> bool {
 }
 
 /// Reads a file of `/proc` from its start.
-pub(super) fn read_table(file: BorrowedFd) -> io::Result<String> {
+fn read_table(file: BorrowedFd) -> io::Result<String> {
     let (mut table, mut page) = (Vec::new(), [0; 4096]);
     loop {
         match rustix::io::pread(file, &mut page, table.len() as u64)? {

@@ -1,8 +1,8 @@
 //! The thread that suspends a ring's hook while frames are few, and brings it those that come.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::census::{self, Census};
 use super::member::Member;
-use super::private::{self, Private};
+use super::private;
 use super::roster::{MOST_RANGES, Membership};
 use crate::port::bpf::DROP;
 use crate::port::hook::Hook;
@@ -38,10 +38,10 @@ pub struct Forwarder {
 struct Running {
     hook: Arc<Hook>,
     ring: Lookout,
-    socket: Private,
-    census: Private,
-    wake: Private,
-    end: Private,
+    socket: OwnedFd,
+    census: OwnedFd,
+    wake: OwnedFd,
+    end: OwnedFd,
 }
 
 enum Interruption {
@@ -83,6 +83,7 @@ impl Forwarder {
         let kept = unsafe { private::keep_only(descriptors.map(|(number, _)| number)) }?;
         // The program may have closed them meanwhile.
         if !kept.iter().zip(descriptors).all(|(kept, (_, inode))| inode.is_at(kept)) {
+            std::mem::forget(kept);
             return Ok(());
         }
         let [socket, census, wake, end] = kept;
@@ -169,18 +170,18 @@ impl Running {
         Ok(true)
     }
 
-    /// Goes on forwarding while another thread makes a call that takes milliseconds.
+    /// Goes on forwarding while another thread makes a call that takes milliseconds. Without
+    /// such a thread, the frames wait.
     fn forward_during<T: Send>(&self, member: &Member, call: &(impl Fn() -> T + Sync)) -> T {
+        let (report, outcome) = mpsc::channel();
         thread::scope(|scope| {
-            let Ok(caller) = thread::Builder::new().spawn_scoped(scope, call) else {
-                return call();
-            };
-            while !caller.is_finished() {
+            let caller = thread::Builder::new().spawn_scoped(scope, || _ = report.send(call()));
+            while caller.as_ref().is_ok_and(|caller| !caller.is_finished()) {
                 self.wait(&[], Some(member), MOMENT);
                 self.forward(Some(member));
             }
-            caller.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        });
+        outcome.try_recv().unwrap_or_else(|_| call())
     }
 
     /// Sleeps until a frame comes or the time is up, and gives the first of `alarms` that has rung.

@@ -1,7 +1,7 @@
 //! A packet socket in a fanout group.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use libc::BPF_JEQ;
@@ -11,7 +11,6 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, recvfrom};
 use socket2::SockFilter;
 
-use super::private::Private;
 use super::steering;
 use crate::Checksum;
 use crate::port::bpf::{ACCEPT, DROP, jump, metadata};
@@ -34,13 +33,13 @@ pub(super) struct GroupId(pub(super) u16);
 pub(super) struct Place(pub(super) u8);
 
 #[derive(Debug)]
-pub(super) struct Member(Private);
+pub(super) struct Member(OwnedFd);
 
 impl Member {
     /// Becomes the last member of a group, or the first of a new one. It takes no frame but probes.
     pub(super) fn join(group: Option<GroupId>) -> io::Result<Self> {
         let (family, flags) = (AddressFamily::PACKET, SocketFlags::NONBLOCK);
-        let member = Self(rustix::net::socket_with(family, SocketType::RAW, flags, None)?.into());
+        let member = Self(rustix::net::socket_with(family, SocketType::RAW, flags, None)?);
         socket::configure(&member)?;
         let is_probe = jump(BPF_JEQ, UNUSED_ETHERTYPE as u32, 0, 1);
         member.take(&[metadata(libc::SKF_AD_PROTOCOL), is_probe, ACCEPT, DROP])?;

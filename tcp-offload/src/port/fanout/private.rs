@@ -4,19 +4,14 @@
 //! In such a thread a number from elsewhere means nothing, so it must not log.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-
-/// A descriptor in that table. It is closed behind libc's back, where another library's hook would
-/// take its number for that of one of the program's.
-#[derive(Debug)]
-pub(super) struct Private(RawFd);
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 /// Gives the calling thread a table with only these descriptors.
 ///
 /// # Safety
 ///
-/// The thread must never again use or drop a descriptor that it had before.
-pub(super) unsafe fn keep_only<const N: usize>(kept: [RawFd; N]) -> io::Result<[Private; N]> {
+/// They must be distinct. The thread must never again use or drop a descriptor that it had before.
+pub(super) unsafe fn keep_only<const N: usize>(kept: [RawFd; N]) -> io::Result<[OwnedFd; N]> {
     let close = |first: u32, last: u32| {
         // SAFETY: it closes only this thread's copies, which the caller does not use.
         match unsafe {
@@ -36,25 +31,6 @@ pub(super) unsafe fn keep_only<const N: usize>(kept: [RawFd; N]) -> io::Result<[
         first = number + 1;
     }
     close(first, u32::MAX)?;
-    Ok(kept.map(Private))
-}
-
-impl From<OwnedFd> for Private {
-    fn from(descriptor: OwnedFd) -> Self {
-        Self(descriptor.into_raw_fd())
-    }
-}
-
-impl AsFd for Private {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: it is open until `drop`.
-        unsafe { BorrowedFd::borrow_raw(self.0) }
-    }
-}
-
-impl Drop for Private {
-    fn drop(&mut self) {
-        // SAFETY: it is ours, and is not used again.
-        unsafe { rustix::io::close(self.0) };
-    }
+    // SAFETY: the copies are new, so nothing else owns them.
+    Ok(kept.map(|number| unsafe { OwnedFd::from_raw_fd(number) }))
 }

@@ -7,18 +7,15 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::sockopt::socket_peercred;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 
-use super::census::read_table;
 use super::member::{GROUP_SIZE, GroupId, Member, Place};
-use super::private::Private;
 use crate::port::ranges::PortRanges;
 
 /// So many fit in a socket's name.
@@ -40,8 +37,8 @@ struct Entry {
 /// A place in a group. The fields close in this order, so the others hear before they are moved.
 #[derive(Debug)]
 pub(super) struct Membership {
-    _name: Private,
-    earlier: Vec<Private>,
+    _name: OwnedFd,
+    earlier: Vec<OwnedFd>,
     pub(super) member: Member,
     pub(super) ports: PortRanges,
 }
@@ -51,8 +48,8 @@ impl Membership {
     /// moment if other processes are joining.
     pub(super) fn join(ports: &PortRanges) -> io::Result<Option<Self>> {
         let Some(_lock) = lock()? else { return Ok(None) };
-        let table = rustix::fs::open("/proc/thread-self/net/unix", OFlags::RDONLY, Mode::empty())?;
-        let entries = entries(&read_table(Private::from(table).as_fd())?);
+        let table = std::fs::read("/proc/thread-self/net/unix")?;
+        let entries = entries(&String::from_utf8_lossy(&table));
         for group in open_groups(&entries, ports) {
             if let Some(membership) = Self::after(group, ports)? {
                 return Ok(Some(membership));
@@ -101,7 +98,7 @@ impl Entry {
     }
 
     /// Connects to the member. Anyone can take a name, so only our own user's counts.
-    fn watch(&self) -> Option<Private> {
+    fn watch(&self) -> Option<OwnedFd> {
         let (socket, address) = socket_for(&self.name()).ok()?;
         rustix::net::connect(&socket, &address).ok()?;
         (socket_peercred(&socket).ok()?.uid == geteuid()).then_some(socket)
@@ -112,19 +109,19 @@ fn prefix() -> String {
     format!("uwarp/fanout/{}/", geteuid().as_raw())
 }
 
-fn socket_for(name: &str) -> Result<(Private, SocketAddrUnix), Errno> {
+fn socket_for(name: &str) -> Result<(OwnedFd, SocketAddrUnix), Errno> {
     let (family, flags) = (AddressFamily::UNIX, SocketFlags::NONBLOCK);
-    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?.into();
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
     Ok((socket, SocketAddrUnix::new_abstract_name(name.as_bytes())?))
 }
 
-fn claim(name: &str) -> Result<Private, Errno> {
+fn claim(name: &str) -> Result<OwnedFd, Errno> {
     let (socket, address) = socket_for(name)?;
     rustix::net::bind(&socket, &address).map(|()| socket)
 }
 
 /// One process joins at a time, so that no program replaces a newer one.
-fn lock() -> io::Result<Option<Private>> {
+fn lock() -> io::Result<Option<OwnedFd>> {
     for _ in 0..LOCK_TRIES {
         match claim(&format!("{}lock", prefix())) {
             Err(Errno::ADDRINUSE) => std::thread::sleep(LOCK_PAUSE),
