@@ -5,20 +5,23 @@
 
 use std::ops::Range;
 
-use clock::Instant;
+use clock::{Instant, Nanos};
 
 use super::parking::LONGEST_PARK;
 
 /// So many posts in a row are a stream, which is likely to go on.
 const STREAM: u32 = 64;
-/// The time between two of them is at most this part of the time that one takes.
+/// The time between them is at most this part of the time that they take. It is the sums that
+/// count, since the background thread may take the core in any one gap.
 const GAP_PARTS: u32 = 8;
 
 #[derive(Default)]
 pub(crate) struct PostRun {
     length: u32,
-    /// From the start of the first post to the end of the last.
-    span: Option<Range<Instant>>,
+    /// When the first post began.
+    since: Option<Instant>,
+    /// The time spent in the posts.
+    posting: Nanos,
 }
 
 impl PostRun {
@@ -26,19 +29,21 @@ impl PostRun {
     /// more: for as long again. `has_heard` says that the peer has spoken since the last post.
     pub(crate) fn sent(&mut self, post: Range<Instant>, has_heard: bool) -> Option<Instant> {
         let Range { start, end } = post;
-        let goes_on = |run: &Range<Instant>| start.since(run.end) * GAP_PARTS < end.since(start);
-        let run = self.span.take().filter(|run| !has_heard && goes_on(run));
-        self.length = if run.is_some() { self.length + 1 } else { 1 };
-        let first = run.map_or(start, |run| run.start);
-        self.span = (self.length < STREAM).then_some(first..end);
-        self.span.is_none().then(|| end + (end - first).min(LONGEST_PARK))
+        if has_heard {
+            *self = Self::default();
+        }
+        let span = end.since(*self.since.get_or_insert(start));
+        (self.length, self.posting) = (self.length + 1, self.posting + end.since(start));
+        if self.length < STREAM {
+            return None;
+        }
+        let posting = std::mem::take(self).posting;
+        (span < posting + posting / GAP_PARTS).then(|| end + span.min(LONGEST_PARK.into()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use clock::Nanos;
-
     use super::*;
 
     /// For how many microseconds each stream is trusted, among 130 posts of this length.
@@ -58,6 +63,19 @@ mod tests {
         assert_eq!(streams(post, Nanos::ZERO, false), [320, 320]);
         assert_eq!(streams(post, Nanos::micros(1), false), []);
         assert_eq!(streams(post, Nanos::ZERO, true), []);
+    }
+
+    #[test]
+    fn a_few_interruptions_do_not_hide_a_stream_but_a_long_pause_ends_it() {
+        for (pause, is_stream) in [(Nanos::micros(5), true), (Nanos::micros(50), false)] {
+            let (mut run, mut now) = (PostRun::default(), Instant::now());
+            let post = |count: u32| {
+                let start = if count.is_multiple_of(10) { now + pause } else { now };
+                now = start + Nanos::micros(5);
+                run.sent(start..now, false)
+            };
+            assert_eq!((0..STREAM).filter_map(post).count() == 1, is_stream);
+        }
     }
 
     #[test]
