@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod announcements;
+mod carrier;
 mod defaults;
 mod failover;
 mod flows;
@@ -21,7 +22,7 @@ mod search;
 mod shared_metrics;
 mod timers;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -29,6 +30,7 @@ use std::time::Duration;
 use clock::Instant;
 
 use self::announcements::Announcements;
+use self::carrier::CarrierWatch;
 use self::defaults::Defaults;
 use self::flows::Flows;
 use self::gateways::Gateways;
@@ -77,6 +79,8 @@ pub struct Cache<K> {
     doubt: Doubt,
     members_changed: bool,
     reload_at: Option<Instant>,
+    /// The interfaces that have lately gone down under a flow.
+    carriers: BTreeMap<IfIndex, CarrierWatch>,
     /// Events other than changes of path.
     events: VecDeque<Event>,
     /// The latest time that we were told.
@@ -101,6 +105,7 @@ impl<K: Kernel> Cache<K> {
             doubt: Doubt::Nothing,
             members_changed: false,
             reload_at: None,
+            carriers: BTreeMap::new(),
             events: VecDeque::new(),
             now,
             spent: 0,
@@ -276,6 +281,7 @@ impl<K: Kernel> Cache<K> {
         if self.reload_at.is_some_and(|at| at <= now) {
             self.reload_or_retry();
         }
+        self.look_for_carriers();
         if std::mem::take(&mut self.members_changed) {
             self.events.push_back(Event::Interfaces);
         }
@@ -338,6 +344,7 @@ impl<K: Kernel> Cache<K> {
         let deadlines = [
             busy.then_some(self.now),
             self.reload_at,
+            self.carriers.values().map(|watch| watch.next_look).min(),
             self.peers.timers.next(),
             self.neighbours.timers.next(),
             self.gateways.timers.next(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clock::Instant;
 
+use super::carrier::CarrierWatch;
 use super::{Cache, Doubt};
 use crate::kernel::{Hop, Kernel, Notice};
 use crate::{Cause, IfIndex, Interface};
@@ -60,6 +61,19 @@ impl<K: Kernel> Cache<K> {
         Ok(())
     }
 
+    pub(super) fn look_for_carriers(&mut self) {
+        let now = self.now;
+        if self.carriers.values().all(|watch| now < watch.next_look) {
+            return;
+        }
+        for interface in self.kernel.interfaces().unwrap_or_default().0 {
+            if interface.up && self.carriers.contains_key(&interface.index) {
+                self.interface_changed(interface);
+            }
+        }
+        self.carriers.retain(|_, watch| watch.after_look(now).map(|next| *watch = next).is_some());
+    }
+
     fn interface_changed(&mut self, new: Interface) {
         let index = new.index;
         let old = self.host.interfaces.insert(index, new.clone());
@@ -71,6 +85,11 @@ impl<K: Kernel> Cache<K> {
         self.members_changed |=
             old.as_ref().and_then(|it| it.master).is_some() != new.master.is_some();
         let Some(old) = old else { return };
+        if new.up {
+            self.carriers.remove(&index);
+        } else if !self.flows.sending(|dst| dst.interface == index).is_empty() {
+            self.carriers.insert(index, CarrierWatch::new(self.now));
+        }
         let restored =
             new.up && (!old.up || old.carrier_ups != new.carrier_ups || new.arp != old.arp);
         // A router that lost us during a long outage asks again only once a second.

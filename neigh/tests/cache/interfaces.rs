@@ -56,6 +56,28 @@ fn an_address_is_gone_after_ten_seconds_on_end_and_that_is_said_once() {
 }
 
 #[test]
+fn a_carrier_that_returns_unannounced_is_found_within_as_long_as_it_was_away() {
+    for away in [1, 5, 300, 900].map(ms) {
+        let (mut s, id) = Script::new();
+        let down = Notice::Interface(Interface { up: false, ..ethernet(ETH) });
+        assert_eq!(s.notify(down), [lost(id, Reason::LinkDown)]);
+        assert_eq!(s.wait(away), []);
+        s.kernel().interfaces = Some(vec![ethernet(ETH)]);
+        assert_eq!(s.wait(away), [changed(id, DST, Cause::Restored)], "{away:?}");
+    }
+}
+
+#[test]
+fn a_carrier_that_stays_away_is_left_to_its_notice() {
+    let (mut s, id) = Script::new();
+    s.notify(Notice::Interface(Interface { up: false, ..ethernet(ETH) }));
+    s.wait(ms(2000));
+    s.kernel().interfaces = Some(vec![ethernet(ETH)]);
+    assert_eq!(s.wait(ms(5000)), []);
+    assert_eq!(s.notify(Notice::Interface(ethernet(ETH))), [changed(id, DST, Cause::Restored)]);
+}
+
+#[test]
 fn a_mac_set_while_the_link_is_down_is_announced_when_it_comes_up() {
     let (mut s, id) = Script::new();
     let renamed = Interface { mac: mac(8), ..ethernet(ETH) };

@@ -152,6 +152,10 @@ impl Script {
 
     /// Delivers a notice, and returns the events that follow with no time passing.
     pub(crate) fn notify(&mut self, notice: Notice) -> Vec<Event> {
+        if let Notice::Interface(new) = &notice {
+            let listed = self.kernel().interfaces.iter_mut().flatten();
+            listed.filter(|old| old.index == new.index).for_each(|old| *old = new.clone());
+        }
         self.cache.notify(notice, self.now);
         self.wait(Duration::ZERO)
     }
