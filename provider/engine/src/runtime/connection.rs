@@ -212,7 +212,9 @@ impl Locked<'_> {
                 if let Some(attachment) = self.state.attachment.take() {
                     attachment.ended(for_queue_pair, own_fault);
                 }
-                for_id.into_iter().for_each(|event| self.notify(event));
+                if let Some(event) = for_id {
+                    self.notify(event);
+                }
                 self.state.owner = None;
             }
         }
