@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use neigh::IfIndex;
-use socket2::SockFilter;
+use socket2::{SockFilter, SockRef};
 
 use super::filter::Filter;
 use super::ranges::PortRanges;
@@ -83,7 +83,7 @@ impl Hook {
     ) -> io::Result<()> {
         let (mut state, mut has_other_interfaces) = (self.lock(), false);
         if let Some(filter) = revise(&mut state) {
-            socket::attach_filter(ring, &filter.program())?;
+            SockRef::from(&ring).attach_filter(&filter.program())?;
             has_other_interfaces = filter.ignored != state.filter.ignored;
             state.filter = filter;
         }

@@ -60,20 +60,16 @@ pub(super) fn bind(socket: impl AsFd, protocol: c_int) -> io::Result<()> {
     Ok(rustix::net::bind(socket, &LinkAddress::new(IfIndex(0), protocol))?)
 }
 
-pub(super) fn attach_filter(socket: impl AsFd, program: &[SockFilter]) -> io::Result<()> {
-    set_program(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)
-}
-
-/// Sets an option whose value is a classic BPF program.
-pub(super) fn set_program(
-    socket: impl AsFd,
-    level: c_int,
-    name: c_int,
-    program: &[SockFilter],
-) -> io::Result<()> {
+/// Replaces the program that picks a member of the socket's fanout group.
+pub(super) fn set_fanout_program(socket: impl AsFd, program: &[SockFilter]) -> io::Result<()> {
     let len = program.len().try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     let filter = program.as_ptr().cast_mut().cast();
-    set_option(socket, level, name, &libc::sock_fprog { len, filter })
+    set_option(
+        socket,
+        libc::SOL_PACKET,
+        libc::PACKET_FANOUT_DATA,
+        &libc::sock_fprog { len, filter },
+    )
 }
 
 /// Sets an option whose value the kernel only reads.

@@ -9,7 +9,7 @@ use neigh::IfIndex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, recv, recvfrom};
-use socket2::SockFilter;
+use socket2::{SockFilter, SockRef};
 
 use super::steering;
 use crate::Checksum;
@@ -74,13 +74,12 @@ impl Member {
 
     /// Replaces the whole group's program. It takes some milliseconds.
     pub(super) fn steer<'a>(&self, ports: impl Iterator<Item = &'a PortRanges>) -> io::Result<()> {
-        let program = steering::program(ports);
-        socket::set_program(self, libc::SOL_PACKET, libc::PACKET_FANOUT_DATA, &program)
+        socket::set_fanout_program(self, &steering::program(ports))
     }
 
     /// Of the frames that are steered to it, takes those that pass `filter`.
     pub(super) fn take(&self, filter: &[SockFilter]) -> io::Result<()> {
-        socket::attach_filter(self, filter)
+        SockRef::from(self).attach_filter(filter)
     }
 
     /// The next frame, if there is one.
