@@ -12,6 +12,11 @@ pub trait Kernel {
     /// Lists the interfaces and their usable addresses.
     fn interfaces(&mut self) -> io::Result<(Vec<Interface>, Vec<Address>)>;
 
+    /// Lists the interfaces alone, which is cheaper on a host with many addresses.
+    fn links(&mut self) -> io::Result<Vec<Interface>> {
+        Ok(self.interfaces()?.0)
+    }
+
     /// Routes a flow as the host would route a TCP socket.
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason>;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use crate::kernel::Hop;
-use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, Metrics, Path, Reason, Route};
+use crate::{Cause, Dst, Event, Explanation, Flow, FlowId, IfIndex, Metrics, Path, Reason, Route};
 
 /// A flow's route and that route's own metrics.
 pub(super) type Answer = Result<(Route, Arc<Metrics>), Reason>;
@@ -132,6 +132,10 @@ impl Flows {
     pub(super) fn sending(&self, matches: impl Fn(Dst) -> bool) -> Vec<FlowId> {
         let found = self.table.iter().filter(|(_, it)| it.path.dst().is_some_and(&matches));
         found.map(|(slot, tracked)| FlowId { slot, serial: tracked.serial }).collect()
+    }
+
+    pub(super) fn any_sends_on(&self, interface: IfIndex) -> bool {
+        self.table.iter().any(|(_, it)| it.path.dst().is_some_and(|dst| dst.interface == interface))
     }
 
     pub(super) fn has_queue(&self) -> bool {

@@ -66,7 +66,7 @@ impl<K: Kernel> Cache<K> {
         if self.carriers.values().all(|watch| now < watch.next_look) {
             return;
         }
-        for interface in self.kernel.interfaces().unwrap_or_default().0 {
+        for interface in self.kernel.links().unwrap_or_default() {
             if interface.up && self.carriers.contains_key(&interface.index) {
                 self.interface_changed(interface);
             }
@@ -87,7 +87,7 @@ impl<K: Kernel> Cache<K> {
         let Some(old) = old else { return };
         if new.up {
             self.carriers.remove(&index);
-        } else if !self.flows.sending(|dst| dst.interface == index).is_empty() {
+        } else if self.flows.any_sends_on(index) {
             self.carriers.insert(index, CarrierWatch::new(self.now));
         }
         let restored =

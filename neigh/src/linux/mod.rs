@@ -126,6 +126,10 @@ impl Kernel for Linux {
         Ok((self.netlink.interfaces()?, self.netlink.addresses()?))
     }
 
+    fn links(&mut self) -> io::Result<Vec<Interface>> {
+        self.netlink.interfaces()
+    }
+
     fn route(&mut self, flow: &Flow) -> Result<Route, Reason> {
         self.route_with_metrics(flow).map(|(route, _)| route)
     }
