@@ -17,11 +17,6 @@ impl Census {
     pub fn open() -> io::Result<Self> {
         File::open("/proc/thread-self/net/packet").map(descriptors::set_aside).map(Self)
     }
-
-    /// Whether there are so many sockets that a [`Forwarder`](super::Forwarder) is worth its while.
-    pub fn is_crowded(&self) -> bool {
-        is_crowded(self.as_fd())
-    }
 }
 
 impl AsFd for Census {
@@ -30,6 +25,7 @@ impl AsFd for Census {
     }
 }
 
+/// Whether there are so many sockets that sharing a hook is worth its while.
 pub(super) fn is_crowded(census: BorrowedFd) -> bool {
     const PROTOCOL_COLUMN: usize = 3;
     let takes_all = |row: &&str| row.split_whitespace().nth(PROTOCOL_COLUMN) == Some("0003");

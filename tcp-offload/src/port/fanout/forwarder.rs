@@ -11,19 +11,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::census::{self, Census};
 use super::member::Member;
+use super::patience::{BUSY, PERIOD, Patience};
 use super::private;
 use super::roster::{MOST_RANGES, Membership};
 use crate::port::bpf::DROP;
 use crate::port::hook::Hook;
+use crate::port::ranges::PortRanges;
 use crate::port::{Lookout, Sender};
 
-/// The time over which frames are counted.
-const PERIOD: Duration = Duration::from_millis(500);
-/// A period is quiet with no more frames than the first, and busy with more than the second.
-const QUIET: u64 = 16;
-const BUSY: u64 = 32;
-/// The most quiet periods in a row that are waited for.
-const MOST_PATIENCE: u32 = 64;
 /// Between two looks at something that no descriptor announces.
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -58,7 +53,17 @@ impl From<io::Error> for Interruption {
 
 type Outcome<T> = Result<T, Interruption>;
 
+/// The ports that a fanout group would take over, if joining one is of any use.
+fn ports_to_share(hook: &Hook, census: BorrowedFd) -> Option<PortRanges> {
+    census::is_crowded(census).then(|| hook.ports_to_forward(MOST_RANGES))?
+}
+
 impl Forwarder {
+    /// Whether the namespace is crowded, and the port takes only frames that can be forwarded.
+    pub fn is_of_use(sender: &Sender, census: &Census) -> bool {
+        ports_to_share(&sender.hook(), census.as_fd()).is_some()
+    }
+
     /// A forwarded frame does not make the port readable, so the forwarder adds to the eventfd
     /// `wake` for as long as one waits. It stops when `end` is readable or hangs up.
     pub fn new(
@@ -96,12 +101,12 @@ impl Forwarder {
 
 impl Running {
     fn serve(&self) -> Outcome<()> {
-        let mut patience = 1;
+        let mut patience = Patience::new();
         loop {
-            self.await_quiet(patience, None)?;
-            let is_crowded = census::is_crowded(self.census.as_fd());
-            let ports = self.hook.ports_to_forward(MOST_RANGES).filter(|_| is_crowded);
-            let Some(ports) = ports else { return Ok(()) };
+            self.await_quiet(&mut patience, None)?;
+            let Some(ports) = ports_to_share(&self.hook, self.census.as_fd()) else {
+                return Ok(());
+            };
             let Some(membership) = Membership::join(&ports)? else { continue };
             match self.stay(&membership, &mut patience) {
                 Ok(()) | Err(Interruption::PlaceLost) => {}
@@ -112,7 +117,7 @@ impl Running {
 
     /// Keeps its place through busy times, since leaving costs the later members theirs. It returns
     /// when the process has ports that the group does not know.
-    fn stay(&self, membership: &Membership, patience: &mut u32) -> Outcome<()> {
+    fn stay(&self, membership: &Membership, patience: &mut Patience) -> Outcome<()> {
         let (Membership { member, ports, .. }, ring) = (membership, self.socket.as_fd());
         let suspend = || self.hook.suspend(ring, ports, |filter| member.take(filter));
         while self.forward_during(member, &suspend)? {
@@ -121,24 +126,21 @@ impl Running {
             member.take(&[DROP])?;
             self.forward(Some(member));
             outcome?;
-            // Each change costs the program some speed, so one that works in bursts gets few.
-            let was_brief = since.elapsed() < PERIOD * MOST_PATIENCE;
-            *patience = if was_brief { MOST_PATIENCE.min(2 * *patience) } else { 1 };
-            self.await_quiet(*patience, Some(membership))?;
+            patience.resumed_after(since.elapsed());
+            self.await_quiet(patience, Some(membership))?;
         }
         Ok(())
     }
 
-    /// Waits for so many quiet periods in a row.
-    fn await_quiet(&self, periods: u32, membership: Option<&Membership>) -> Outcome<()> {
+    fn await_quiet(&self, patience: &mut Patience, membership: Option<&Membership>) -> Outcome<()> {
         let frames = || self.hook.counts(self.socket.as_fd()).frames;
-        let (mut before, mut quiet) = (frames(), 0);
-        while quiet < periods {
+        loop {
+            let before = frames();
             self.spend_period(membership, |_| true)?;
-            let last = std::mem::replace(&mut before, frames());
-            quiet = if before - last <= QUIET { quiet + 1 } else { 0 };
+            if patience.is_idle_after(frames() - before) {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn forward_while_idle(&self, membership: &Membership) -> Outcome<()> {

@@ -8,6 +8,7 @@
 mod census;
 mod forwarder;
 mod member;
+mod patience;
 mod private;
 mod roster;
 mod steering;

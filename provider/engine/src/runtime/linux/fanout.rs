@@ -9,15 +9,15 @@ use std::time::Duration;
 use clock::Instant;
 use tcp_offload::port::Forwarder;
 
+use super::backoff::Backoff;
 use super::resources::Resources;
 use super::spawn::spawn;
 
-/// The time between two looks doubles from the first of these to the second.
-const PAUSES: [Duration; 2] = [Duration::from_millis(125), Duration::from_secs(16)];
+const PAUSES: Backoff = Backoff::new(Duration::from_millis(125), Duration::from_secs(16));
 
 /// The background thread's looks at how crowded the namespace is.
 pub(super) struct Fanout {
-    pause: Duration,
+    pauses: Backoff,
     next_look: Instant,
     /// Gives the outcome of a forwarder that has been started.
     forwarder: Option<mpsc::Receiver<io::Result<()>>>,
@@ -26,8 +26,8 @@ pub(super) struct Fanout {
 
 impl Fanout {
     pub(super) fn new(now: Instant) -> Self {
-        let (pause, is_running) = (PAUSES[0], Arc::default());
-        Self { pause, next_look: now + pause, forwarder: None, is_running }
+        let mut pauses = PAUSES;
+        Self { next_look: pauses.next(now), pauses, forwarder: None, is_running: Arc::default() }
     }
 
     /// Whether the forwarder's thread is sure to exist. It sets and clears this itself.
@@ -47,7 +47,7 @@ impl Fanout {
                 self.forwarder = None;
                 ended.unwrap_or(Ok(()))
             }
-            None if census.is_crowded() => {
+            None if Forwarder::is_of_use(&port.sender, census) => {
                 let (wake, end) = (resources.wake.as_fd(), resources.tripwire.as_fd());
                 Forwarder::new((&port.sender, &port.ring), census, wake, end)
                     .and_then(|forwarder| self.start(forwarder))
@@ -57,8 +57,7 @@ impl Fanout {
         if let Err(error) = outcome {
             log::debug!("cannot share a fanout group: {error}");
         }
-        self.pause = PAUSES[1].min(2 * self.pause);
-        self.next_look = now + self.pause;
+        self.next_look = self.pauses.next(now);
         Some(self.next_look)
     }
 

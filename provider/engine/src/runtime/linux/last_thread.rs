@@ -8,8 +8,9 @@ use std::time::Duration;
 use clock::Instant;
 use rustix::io::Errno;
 
-/// The time between two looks doubles from the first of these to the second.
-const PAUSES: [Duration; 2] = [Duration::from_millis(4), Duration::from_secs(1)];
+use super::backoff::Backoff;
+
+const PAUSES: Backoff = Backoff::new(Duration::from_millis(4), Duration::from_secs(1));
 
 type Notice = Box<dyn FnOnce()>;
 
@@ -39,7 +40,7 @@ fn on_thread_end(notice: impl FnOnce() + 'static) {
 pub(super) struct Lookout {
     /// The thread that made it has ended. Until then ours cannot be the last, and need not look.
     has_cause: Arc<AtomicBool>,
-    pause: Duration,
+    pauses: Backoff,
     pub(super) next_look: Option<Instant>,
 }
 
@@ -52,7 +53,7 @@ impl Lookout {
             has_ended.store(true, Ordering::Release);
             wake();
         });
-        Self { has_cause, pause: Duration::ZERO, next_look: None }
+        Self { has_cause, pauses: PAUSES, next_look: None }
     }
 
     pub(super) fn look(&mut self, now: Instant, has_forwarder: impl Fn() -> bool) {
@@ -61,8 +62,7 @@ impl Lookout {
                 // The exit's handlers may use their connections, and so need this thread.
                 let _ = std::thread::Builder::new().spawn(exit);
             }
-            self.pause = (2 * self.pause).clamp(PAUSES[0], PAUSES[1]);
-            self.next_look = Some(now + self.pause);
+            self.next_look = Some(self.pauses.next(now));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The network on the real host: its descriptors, its kernel and its background thread.
 
+mod backoff;
 mod diversion;
 #[allow(unsafe_code)]
 mod epoll;
