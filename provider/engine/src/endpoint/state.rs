@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -303,12 +303,7 @@ impl Endpoint {
     pub(crate) fn accept(&mut self, now: Instant) -> io::Result<Option<(Opening, Accepted)>> {
         let Self { kernel, ports, listeners, unclaimed, settings, .. } = self;
         let Some(sockets) = kernel.sockets() else { return Ok(None) };
-        let reached = |it: &Accepted| match ports.reached(it.local, it.remote.ip()) {
-            Reached::Listener(id, port) if !listeners.contains_key(id) => {
-                Reached::AbsentListener(port)
-            }
-            reached => reached,
-        };
+        let reached = |it: &Accepted| reached(ports, listeners, it.local, it.remote.ip());
         unclaimed.accept(sockets, settings, reached, now)
     }
 
@@ -335,7 +330,7 @@ impl Endpoint {
         now: Instant,
     ) -> Admission {
         let (local, remote) = (scoped(segment.tuple.local, interface), segment.tuple.remote);
-        let reached = self.ports.reached(local, remote.ip());
+        let reached = reached(&self.ports, &self.listeners, local, remote.ip());
         if reached == Reached::NotOurs || !self.takes_frame(segment.tuple, interface) {
             return Admission::Ignore;
         }
@@ -349,7 +344,7 @@ impl Endpoint {
         let reset = Admission::Reset(if on_loopback { Via::HostStack } else { Via::Link });
         match reached {
             _ if !segment.is_syn() => reset,
-            Reached::Listener(id, port) if self.listeners.contains_key(id) => {
+            Reached::Listener(id, port) => {
                 let (remote, tos) = (scoped_peer(remote, local, interface), self.listeners[id].tos);
                 let (flow, mut dst) = match self.track([local, remote], tos, now) {
                     Ok(tracked) => tracked,
@@ -369,7 +364,7 @@ impl Endpoint {
                 let opening = Opening::new([local, remote], port, tos, Held::Flow(flow));
                 Admission::Accept(opening.towards(id), Route::new(dst, self.kernel.metrics(flow)))
             }
-            Reached::Listener(_, port) | Reached::AbsentListener(port) => {
+            Reached::AbsentListener(port) => {
                 let kept = self.ports.early_syns(port).keeps(segment, interface, now);
                 if kept { Admission::Ignore } else { reset }
             }
@@ -421,14 +416,14 @@ impl Endpoint {
         let Some((asked, accept)) = message.as_request() else {
             return self.lookups.handle_answer(message);
         };
-        let local = scoped(asked, interface);
+        let (local, peer) = (scoped(asked, interface), tuple.remote.ip());
         // We never reject: another process, or the host's own mapper, may know the port.
-        let Reached::Listener(id, _) = self.ports.reached(local, tuple.remote.ip()) else {
+        let Reached::Listener(..) = reached(&self.ports, &self.listeners, local, peer) else {
             return None;
         };
         let reachable = local.ip() == tuple.local.ip() && !local.ip().is_loopback();
-        let open = self.listeners.contains_key(id) && self.settings.allows(tuple.remote.ip());
-        (reachable && open && self.kernel.serves(local).is_ok()).then_some(accept)
+        (reachable && self.settings.allows(peer) && self.kernel.serves(local).is_ok())
+            .then_some(accept)
     }
 
     /// ICMP says that this message reached no port mapper.
@@ -595,5 +590,19 @@ impl Endpoint {
         });
         let ports = self.kernel.descriptors().into_iter().chain(self.slots.descriptors());
         ports.chain(sockets).chain(self.unclaimed.descriptors()).collect()
+    }
+}
+
+/// What `peer` reaches at `local`. A port names its listener until it is unbound, so one that has
+/// closed meanwhile counts as absent.
+fn reached(
+    ports: &Ports,
+    listeners: &SlotMap<ListenerId, Listener>,
+    local: SocketAddr,
+    peer: IpAddr,
+) -> Reached {
+    match ports.reached(local, peer) {
+        Reached::Listener(id, port) if !listeners.contains_key(id) => Reached::AbsentListener(port),
+        reached => reached,
     }
 }
