@@ -47,6 +47,13 @@ struct Scope {
     v6_only: bool,
 }
 
+/// Whether a bind named its port, or left that to us.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    Named,
+    Automatic,
+}
+
 struct Binding {
     scope: Scope,
     shared: bool,
@@ -101,6 +108,10 @@ pub(super) struct Ports {
 }
 
 impl Scope {
+    fn new(address: SocketAddr, options: GuardOptions) -> Self {
+        Self { address: address.ip(), v6_only: options.v6_only }
+    }
+
     fn covers(self, other: IpAddr) -> bool {
         let family = self.address.is_ipv4() == other.is_ipv4();
         let dual = self.address.is_ipv6() && !self.v6_only;
@@ -151,10 +162,10 @@ impl Ports {
         options: GuardOptions,
         now: Instant,
     ) -> Result<Lease> {
-        let scope = Scope { address: address.ip(), v6_only: options.v6_only };
+        let scope = Scope::new(address, options);
         let id = match address.port() {
-            0 => self.pick(kernel, address, scope, options)?,
-            _ => self.take(kernel, address, scope, options)?,
+            0 => self.pick(kernel, address, options)?,
+            _ => self.take(kernel, address, options)?,
         };
         let port = &mut self.held[id.0];
         address.set_port(port.number);
@@ -168,9 +179,9 @@ impl Ports {
         &mut self,
         kernel: &mut dyn Kernel,
         address: SocketAddr,
-        scope: Scope,
         options: GuardOptions,
     ) -> Result<PortId> {
+        let scope = Scope::new(address, options);
         let ours = self.by_number.get(&address.port()).cloned().unwrap_or_default();
         if let Some(&id) =
             ours.iter().find(|id| self.held[id.0].admits(scope, options.reuse_address))
@@ -183,14 +194,14 @@ impl Ports {
                 self.remove(kernel, id);
             }
         }
-        match self.reserve(kernel, address, scope, options, false) {
+        match self.reserve(kernel, address, options, Choice::Named) {
             // A kernel socket's connection lingers for a minute, where our own would be gone.
             Err(error)
                 if error.errno() == libc::EADDRINUSE
                     && kernel.sockets().is_some_and(|sockets| sockets.are_in_use()) =>
             {
                 let options = GuardOptions { reuse_address: true, ..options };
-                self.reserve(kernel, address, scope, options, false)
+                self.reserve(kernel, address, options, Choice::Named)
             }
             outcome => outcome,
         }
@@ -200,10 +211,9 @@ impl Ports {
         &mut self,
         kernel: &mut dyn Kernel,
         mut address: SocketAddr,
-        scope: Scope,
         options: GuardOptions,
     ) -> Result<PortId> {
-        let allowed = kernel.ephemeral_ports();
+        let (scope, allowed) = (Scope::new(address, options), kernel.ephemeral_ports());
         while let Some(id) = self.spare.get_mut(&scope.address).and_then(VecDeque::pop_front) {
             let fits = |port: &Port| port.automatic && port.is_unused() && port.scope == scope;
             if self.held.get(id.0).is_some_and(|port| fits(port) && allowed.contains(port.number)) {
@@ -215,7 +225,7 @@ impl Ports {
         for number in allowed.after(self.cursor) {
             self.cursor = number;
             address.set_port(number);
-            match self.reserve(kernel, address, scope, options, true) {
+            match self.reserve(kernel, address, options, Choice::Automatic) {
                 Err(error) if error.errno() == libc::EADDRINUSE => {}
                 outcome => return outcome,
             }
@@ -227,16 +237,16 @@ impl Ports {
         &mut self,
         kernel: &mut dyn Kernel,
         address: SocketAddr,
-        scope: Scope,
         options: GuardOptions,
-        automatic: bool,
+        choice: Choice,
     ) -> Result<PortId> {
+        let automatic = choice == Choice::Automatic;
         let spread = if automatic { BLOCK - 1 } else { 0 };
         let block = (address.port() & !spread, address.port() | spread);
         kernel.reserve(PortId(self.held.vacant_key()), address, options)?;
         let id = PortId(self.held.insert(Port {
             number: address.port(),
-            scope,
+            scope: Scope::new(address, options),
             bindings: Slab::with_capacity(1),
             connections: 0,
             keep_until: None,
@@ -266,7 +276,7 @@ impl Ports {
     pub(super) fn unbind(&mut self, kernel: &mut dyn Kernel, lease: Lease, now: Instant) {
         let port = &mut self.held[lease.port.0];
         port.has_listened |= port.bindings.remove(lease.binding).listener.is_some();
-        self.release(kernel, lease.port, false, now);
+        self.release_if_unused(kernel, lease.port, now);
     }
 
     pub(super) fn expect_listener(&mut self, id: PortId) {
@@ -289,7 +299,8 @@ impl Ports {
     pub(super) fn remove_connection(
         &mut self,
         kernel: &mut dyn Kernel,
-        (id, peer): (PortId, IpAddr),
+        id: PortId,
+        peer: IpAddr,
         time_wait: bool,
         now: Instant,
     ) {
@@ -299,16 +310,17 @@ impl Ports {
                 count.remove();
             }
         }
-        self.held[id.0].connections -= 1;
-        self.release(kernel, id, time_wait, now);
-    }
-
-    fn release(&mut self, kernel: &mut dyn Kernel, id: PortId, linger: bool, now: Instant) {
         let port = &mut self.held[id.0];
-        if linger {
+        port.connections -= 1;
+        if time_wait {
             port.keep_until = Some(now + LINGER);
             self.lingering.push_back((now + LINGER, id));
         }
+        self.release_if_unused(kernel, id, now);
+    }
+
+    fn release_if_unused(&mut self, kernel: &mut dyn Kernel, id: PortId, now: Instant) {
+        let port = &self.held[id.0];
         if !port.is_unused() {
             return;
         }

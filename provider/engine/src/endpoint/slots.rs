@@ -124,12 +124,12 @@ impl Slots {
         Err(Error::os(libc::EADDRINUSE))
     }
 
-    fn of(&mut self, port: u16) -> Option<&mut Slot> {
-        self.held.iter_mut().find(|slot| slot.port() == port)
+    fn of(&mut self, number: QpNumber) -> Option<&mut Slot> {
+        self.held.iter_mut().find(|slot| slot.port() == number.port())
     }
 
     pub(super) fn free(&mut self, number: QpNumber, now: Instant) {
-        if let Some(slot) = self.of(number.port()) {
+        if let Some(slot) = self.of(number) {
             slot.taken.remove(&number.index());
             slot.expires = slot.taken.is_empty().then_some(now + LINGER);
         }
@@ -154,19 +154,19 @@ impl Slots {
 
     /// The lease on which to listen for `number`, the first time that its slot is asked.
     pub(super) fn open(&mut self, number: QpNumber) -> Option<Lease> {
-        let slot = self.of(number.port())?;
+        let slot = self.of(number)?;
         (!std::mem::replace(&mut slot.opened, true)).then_some(slot.lease)
     }
 
     pub(super) fn socket(&mut self, number: QpNumber) -> Option<Arc<dyn DatagramSocket>> {
-        self.of(number.port())?.socket.clone()
+        self.of(number)?.socket.clone()
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
         self.held.iter().filter_map(|slot| Some(slot.socket.as_ref()?.descriptor()))
     }
 
-    pub(super) fn holds(&mut self, port: u16) -> bool {
-        self.of(port).is_some()
+    pub(super) fn holds(&self, port: u16) -> bool {
+        self.held.iter().any(|slot| slot.port() == port)
     }
 }

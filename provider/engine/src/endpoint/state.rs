@@ -78,15 +78,13 @@ impl Endpoint {
     }
 
     pub(crate) fn poll_timeout(&self) -> Option<Instant> {
-        let (resolutions, probes) =
-            (self.resolutions.poll_timeout(), self.path_probes.poll_timeout());
         [
             self.ports.poll_timeout(),
             self.slots.poll_timeout(),
             self.lookups.poll_timeout(),
             self.unclaimed.poll_timeout(),
-            resolutions,
-            probes,
+            self.resolutions.poll_timeout(),
+            self.path_probes.poll_timeout(),
         ]
         .into_iter()
         .flatten()
@@ -151,7 +149,7 @@ impl Endpoint {
     }
 
     /// Whether the port is that of a slot, whose requests no program reads.
-    pub(crate) fn is_slot(&mut self, port: u16) -> bool {
+    pub(crate) fn is_slot(&self, port: u16) -> bool {
         self.slots.holds(port)
     }
 
@@ -439,14 +437,14 @@ impl Endpoint {
         number: u16,
         now: Instant,
     ) -> Option<Route> {
-        let record @ &Record { local, mut remote, port, tos, .. } = self.connections.get(id)?;
+        let record @ &Record { local, mut remote, tos, .. } = self.connections.get(id)?;
         let old = record.flow()?;
         remote.set_port(number);
         let (flow, dst) = self.track([local, remote], tos, now).ok()?;
         self.untrack(old);
         self.subscribers.insert(flow, Subscriber::Connection(id));
-        self.connections
-            .insert(id, Opening::new([local, remote], port, tos, Held::Flow(flow)).record);
+        let record = &mut self.connections[id];
+        (record.remote, record.path) = (remote, Held::Flow(flow));
         Some(Route::new(dst, self.kernel.metrics(flow)))
     }
 
@@ -481,8 +479,8 @@ impl Endpoint {
             }
         }
         record.flow().into_iter().for_each(|flow| self.untrack(flow));
-        let held = (record.port, record.remote.ip());
-        self.ports.remove_connection(&mut *self.kernel, held, time_wait, now);
+        let peer = record.remote.ip();
+        self.ports.remove_connection(&mut *self.kernel, record.port, peer, time_wait, now);
     }
 
     fn flow_of(&self, id: ConnectionId) -> Option<FlowId> {
