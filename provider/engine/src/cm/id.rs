@@ -10,7 +10,7 @@ use tcp_offload::port::GuardOptions;
 use super::address::{Endpoints, canonical, flow_between};
 use crate::connection::{CmEvent, Notification, Parameters};
 use crate::device::Device;
-use crate::endpoint::{Lease, Request, Resolution};
+use crate::endpoint::{Lease, PortId, Request, Resolution};
 use crate::error::{Error, Result, require};
 use crate::ids::{ListenerId, QpNumber, ResolutionId, Serial};
 use crate::logger::explain;
@@ -85,6 +85,7 @@ enum Stage {
 struct Target {
     resolution: ResolutionId,
     local: SocketAddr,
+    port: PortId,
     remote: SocketAddr,
 }
 
@@ -192,20 +193,22 @@ impl CmId {
         let mut flow = flow_between(source, destination, state.tos);
 
         let mut local = network.control().step(|endpoint, _| endpoint.source_for(&flow))?;
-        local.set_port(match state.lease {
-            Some(lease) if lease.covers(local.ip()) => lease.address.port(),
+        let lease = match state.lease {
+            Some(lease) if lease.covers(local.ip()) => lease,
             Some(_) => {
                 return Err(Error::Invalid(
                     "the id is bound in another address family: use one for both ends",
                 ));
             }
-            None => state.bind(network, local)?.address.port(),
-        });
+            None => state.bind(network, local)?,
+        };
+        local.set_port(lease.address.port());
         (flow.local, flow.local_port) = (Some(local.ip()), local.port());
         state.endpoints =
             Endpoints { local: Some(local), remote: Some(flow.remote) }.spelt_like(destination);
         let resolution = network.control().resolve(flow, timeout, owner(observer));
-        state.stage = Stage::Resolving(Target { resolution, local, remote: flow.remote });
+        state.stage =
+            Stage::Resolving(Target { resolution, local, port: lease.port, remote: flow.remote });
         Ok(())
     }
 
@@ -222,11 +225,7 @@ impl CmId {
     pub fn connect(&self, qp: QpNumber, parameters: &Parameters) -> Result<()> {
         let network = self.runtime.network()?;
         let mut state = self.lock()?;
-        let (Target { local, remote, .. }, observer) = state.resolved(Some(network))?;
-        let port = state
-            .lease
-            .ok_or(Error::Invalid("the id is not bound: call rdma_bind_addr first"))?
-            .port;
+        let (Target { local, port, remote, .. }, observer) = state.resolved(Some(network))?;
         // The type of service may have been set since the resolution, and may change the route.
         let (tos, owner) = (state.tos, owner(observer));
         let connection = self.join(network, qp, |attachment| {
