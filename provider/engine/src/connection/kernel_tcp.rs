@@ -158,7 +158,9 @@ impl KernelTcp {
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.ready.readable = false,
             end => {
-                end.err().into_iter().for_each(|error| self.fail(error));
+                if let Err(error) = end {
+                    self.fail(error);
+                }
                 self.has_read_all = true;
                 self.check_delivery();
             }
@@ -203,7 +205,9 @@ impl KernelTcp {
             }
         }
         if self.sending == Sending::Closing && self.written == buffer.end() {
-            self.socket.iter().for_each(|socket| socket.shut_down());
+            if let Some(socket) = &self.socket {
+                socket.shut_down();
+            }
             self.sending = Sending::Shut;
         }
         if self.written > start && !self.peer_is_uwarp {
@@ -213,7 +217,9 @@ impl KernelTcp {
     }
 
     pub(super) fn ack_now(&self) {
-        self.socket.iter().for_each(|socket| socket.ack_now());
+        if let Some(socket) = &self.socket {
+            socket.ack_now();
+        }
     }
 
     fn acknowledged(&self) -> Offset {
@@ -269,7 +275,9 @@ impl KernelTcp {
             bytes_held: self.held.len(),
             retransmissions: 0,
         };
-        self.socket.iter().for_each(|socket| socket.describe(&mut info));
+        if let Some(socket) = &self.socket {
+            socket.describe(&mut info);
+        }
         info
     }
 }

@@ -184,7 +184,9 @@ impl Connection {
     /// `greeting`. That is a uwarp, so there is no port mapper or older revision to try.
     pub(crate) fn expect(&mut self, greeting: Greeting) {
         self.session.greeting = Some(greeting);
-        self.stage.dialing_mut().into_iter().for_each(Dialing::stay);
+        if let Some(dialing) = self.stage.dialing_mut() {
+            dialing.stay();
+        }
     }
 
     pub(crate) fn accept(&mut self, policy: Policy, ours: &Parameters, now: Instant) -> Result<()> {
@@ -241,8 +243,10 @@ impl Connection {
         if !has_other_gateways {
             self.session.abort(End::Unreachable, host, now);
             self.advance(now);
-        } else if !tcp.is_dst_tentative(now) {
-            self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.note_unreachable(now));
+        } else if !tcp.is_dst_tentative(now)
+            && let Some(dialing) = self.stage.dialing_mut()
+        {
+            dialing.note_unreachable(now);
         }
     }
 
@@ -330,7 +334,9 @@ impl Connection {
         now: Instant,
     ) -> bool {
         let before = self.session.carrier.received();
-        self.session.carrier.kernel_mut().into_iter().for_each(KernelTcp::expect_input);
+        if let Some(kernel) = self.session.carrier.kernel_mut() {
+            kernel.expect_input();
+        }
         if self.tcp().wants_input() {
             self.read_socket(buffer, host, now);
         }
@@ -381,16 +387,18 @@ impl Connection {
         match &mut self.session.carrier {
             Tcp::Own(own) => own.handle_timeout(awaits_ack, now),
             Tcp::Kernel(kernel) => {
-                if kernel.handle_timeout(has_requests, now) {
-                    self.session.stream_mut().into_iter().for_each(Stream::probe);
+                if kernel.handle_timeout(has_requests, now)
+                    && let Some(stream) = self.session.stream_mut()
+                {
+                    stream.probe();
                 }
             }
         }
-        self.stage.dialing_mut().into_iter().for_each(|dialing| dialing.handle_timeout(now));
-        if self.stage.dialing_mut().is_some_and(|dialing| dialing.take_unreachable(now))
-            && self.tcp().state() == State::SynSent
-        {
-            self.session.abort(End::Unreachable, host, now);
+        if let Some(dialing) = self.stage.dialing_mut() {
+            dialing.handle_timeout(now);
+            if dialing.take_unreachable(now) && self.tcp().state() == State::SynSent {
+                self.session.abort(End::Unreachable, host, now);
+            }
         }
         self.session.handle_timeout(host, now);
         self.advance(now);
@@ -444,8 +452,9 @@ impl Connection {
         match (report, &mut self.stage) {
             (Report::Request(peer), _) => self.events.push(Event::Request(peer)),
             (Report::Established(peer), _) => {
-                self.agreement()
-                    .inspect(|terms| log::info!("{self}: connected with MPA {}", mpa(terms)));
+                if let Some(terms) = self.agreement() {
+                    log::info!("{self}: connected with MPA {}", mpa(terms));
+                }
                 match self.tcp().fallback() {
                     Some(reason) => log::info!("{self}: on a kernel socket, since {reason}"),
                     None => log::info!("{self}: on our own TCP"),
@@ -481,7 +490,9 @@ impl Connection {
         if let Tcp::Own(own) = &mut first.carrier {
             self.reset = own.poll_transmit(&first.send_buffer, false, now).map(Box::new);
         }
-        self.session.carrier.kernel_mut().into_iter().for_each(KernelTcp::redial);
+        if let Some(kernel) = self.session.carrier.kernel_mut() {
+            kernel.redial();
+        }
     }
 
     fn ended(&mut self, end: End) {

@@ -49,7 +49,9 @@ impl SocketAcks {
         let before = session.carrier.received();
         session.data_moved(now);
         session.receive(host, now, |tcp, input| {
-            tcp.kernel_mut().into_iter().for_each(|it| it.read(buffer, input));
+            if let Tcp::Kernel(kernel) = tcp {
+                kernel.read(buffer, input);
+            }
         });
         let is_asked = session.stream().is_some_and(Stream::owes_confirmation);
         self.questions = self.questions.saturating_add(is_asked.into());

@@ -81,7 +81,9 @@ impl Tcp {
 
     /// Sends by the trial's dst until the next trial or change of path.
     pub(crate) fn try_path(&mut self, trial: &Trial, now: Instant) {
-        self.own_mut().into_iter().for_each(|own| own.try_path(trial, now));
+        if let Self::Own(own) = self {
+            own.try_path(trial, now);
+        }
     }
 
     /// The next thing that our own TCP has to say of whether its frames arrive.
@@ -98,7 +100,9 @@ impl Tcp {
 
     /// Takes back the frame that it has just given, for which the port had no room.
     pub(crate) fn take_back(&mut self, transmit: &Transmit) {
-        self.own_mut().into_iter().for_each(|own| own.tcp.take_back(transmit));
+        if let Self::Own(own) = self {
+            own.tcp.take_back(transmit);
+        }
     }
 
     /// Why it is a kernel socket, if it is.
@@ -115,7 +119,9 @@ impl Tcp {
 
     /// Lets go of its socket, once the connection is over.
     pub(crate) fn release_socket(&mut self) {
-        self.kernel_mut().into_iter().for_each(|kernel| kernel.socket = None);
+        if let Self::Kernel(kernel) = self {
+            kernel.socket = None;
+        }
     }
 }
 

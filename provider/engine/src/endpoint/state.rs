@@ -94,7 +94,9 @@ impl Endpoint {
     /// Follow it with [`accept`](Self::accept).
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
         while let Some((lease, listener)) = self.slots.expire_one(now) {
-            listener.into_iter().for_each(|listener| self.close_listener(listener));
+            if let Some(listener) = listener {
+                self.close_listener(listener);
+            }
             self.unbind(lease, now);
         }
         self.ports.expire(&mut *self.kernel, now);
@@ -394,7 +396,9 @@ impl Endpoint {
 
     /// Gives up an opening that no connection came of.
     pub(crate) fn cancel(&mut self, opening: Opening) {
-        opening.record.flow().into_iter().for_each(|flow| self.kernel.untrack(flow));
+        if let Some(flow) = opening.record.flow() {
+            self.kernel.untrack(flow);
+        }
     }
 
     /// Asks the port mapper on the peer's host where the connection's listener is.
@@ -475,10 +479,14 @@ impl Endpoint {
             Place::None => {}
             Place::HalfOpen(_, ticket) => self.half_open.remove(ticket),
             Place::AcceptQueue(listener, ticket) => {
-                self.listeners.get_mut(listener).into_iter().for_each(|queue| queue.remove(ticket));
+                if let Some(queue) = self.listeners.get_mut(listener) {
+                    queue.remove(ticket);
+                }
             }
         }
-        record.flow().into_iter().for_each(|flow| self.untrack(flow));
+        if let Some(flow) = record.flow() {
+            self.untrack(flow);
+        }
         let peer = record.remote.ip();
         self.ports.remove_connection(&mut *self.kernel, record.port, peer, time_wait, now);
     }
