@@ -27,7 +27,8 @@ use crate::sync::Mutex;
 /// Frames that one connection sends before the others, and arriving ACKs, get their turn.
 const BURST: usize = 4;
 
-pub(super) type Data = DataPath<Arc<SharedConnection>>;
+pub(super) type Shared = Arc<SharedConnection>;
+pub(super) type Data = DataPath<Shared>;
 
 /// Tells a CM id of its events.
 pub(crate) type Owner = Box<dyn Fn(Notification) + Send>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clock::Instant;
 use tcp_offload::{Notice, NoticeKind, Segment};
 
-use super::connection::{Data, Flushed, Locked, SharedConnection};
+use super::connection::{Data, Flushed, Locked, Shared};
 use super::control::{ControlPlane, Dial};
 use crate::connection::{Connection, Parameters, Pending, Readiness};
 use crate::error::Result;
@@ -14,8 +14,6 @@ use crate::queues::{Attachment, Host};
 
 /// Bytes of one connection that are read before they are acknowledged.
 pub(super) const RUN: usize = 128 << 10;
-
-type Shared = Arc<SharedConnection>;
 
 /// When a connection answers its input.
 #[derive(Clone, Copy)]

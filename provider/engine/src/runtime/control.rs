@@ -272,7 +272,7 @@ impl ControlPlane {
             Event::Evict(id) => self.drive(endpoint, id, now, |locked| {
                 locked.step(now, |connection, host| connection.evict(host, now));
             }),
-            Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, (path, cause), now),
+            Event::PathChanged(id, path, cause) => self.reroute(endpoint, id, path, cause, now),
             Event::TryPath(id, trial) => self.drive(endpoint, id, now, |locked| {
                 log::debug!("{}: trying {}", locked.state.connection, Path::Ready(trial.dst));
                 locked.state.connection.tcp_mut().try_path(&trial, now);
@@ -325,11 +325,15 @@ impl ControlPlane {
         if let Some(shared) = self.data.table.get(id) {
             let mut locked = shared.lock(&self.data);
             change(&mut locked);
-            locked
-                .flush(now)
-                .news
-                .into_iter()
-                .for_each(|news| tell(&self.data, endpoint, id, news, now));
+            self.flush(endpoint, locked, now);
+        }
+    }
+
+    /// Flushes and unlocks a connection, and tells the endpoint of any news.
+    fn flush(&self, endpoint: &mut Endpoint, locked: Locked<'_>, now: Instant) {
+        let id = locked.shared.id;
+        if let Some(news) = locked.flush(now).news {
+            tell(&self.data, endpoint, id, news, now);
         }
     }
 
@@ -337,11 +341,12 @@ impl ControlPlane {
         &self,
         endpoint: &mut Endpoint,
         id: ConnectionId,
-        to: (Path, Explanation),
+        path: Path,
+        cause: Explanation,
         now: Instant,
     ) {
         let Some(shared) = self.data.table.get(id) else { return };
-        let (mut locked, (path, cause)) = (shared.lock(&self.data), to);
+        let mut locked = shared.lock(&self.data);
         let rerouted = locked.state.connection.path_changed(path, endpoint.metrics(id), cause, now);
         let is_change =
             rerouted != Rerouted::Nowhere && cause != Explanation::Plain(Cause::Resolved);
@@ -351,13 +356,7 @@ impl ControlPlane {
         match rerouted {
             Rerouted::Nowhere => {}
             Rerouted::Idle => endpoint.defer_path_probe(id, now),
-            Rerouted::Busy => {
-                locked
-                    .flush(now)
-                    .news
-                    .into_iter()
-                    .for_each(|news| tell(&self.data, endpoint, id, news, now));
-            }
+            Rerouted::Busy => self.flush(endpoint, locked, now),
         }
     }
 }

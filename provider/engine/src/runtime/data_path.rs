@@ -1,7 +1,7 @@
 //! What every connection needs in order to move data, none of it behind the endpoint's lock.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, RwLockWriteGuard};
 use std::time::Duration;
 
 use control::Settings;
@@ -65,20 +65,21 @@ impl<C: Clone> Table<C> {
     }
 
     pub(super) fn insert(&self, tuple: Tuple, make: impl FnOnce(ConnectionId) -> C) -> C {
-        let mut connections = self.connections.write();
-        self.version.fetch_add(1, Ordering::Release);
-        connections.insert(tuple, make).clone()
+        self.change().insert(tuple, make).clone()
     }
 
     pub(super) fn move_to(&self, id: ConnectionId, old: &Tuple, new: Tuple) {
-        let mut connections = self.connections.write();
-        self.version.fetch_add(1, Ordering::Release);
-        connections.move_to(id, old, new);
+        self.change().move_to(id, old, new);
     }
 
     pub(super) fn remove(&self, id: ConnectionId, tuple: &Tuple) {
-        let mut connections = self.connections.write();
+        self.change().remove(id, tuple);
+    }
+
+    /// Locks the table for writing, and starts a new version.
+    fn change(&self) -> RwLockWriteGuard<'_, Demultiplexer<C>> {
+        let connections = self.connections.write();
         self.version.fetch_add(1, Ordering::Release);
-        connections.remove(id, tuple);
+        connections
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use clock::Instant;
 use tcp_offload::port::GuardOptions;
 
-use super::connection::{Owner, SharedConnection};
+use super::connection::{Owner, Shared};
 use super::connections::Connections;
 use super::control::Dial;
 use super::scheduler::Timeout;
@@ -30,8 +30,6 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 /// The time from one attempt to the next doubles between these.
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-type Shared = Arc<SharedConnection>;
 
 /// A connection that asks for a queue pair.
 pub(super) struct Caller {

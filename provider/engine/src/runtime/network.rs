@@ -15,8 +15,7 @@ use super::connections::Connections;
 use super::control::{Acceptor, ControlPlane};
 use super::data_path::Table;
 use super::link::Link;
-use super::progress::Caller;
-use super::progress::{Answer, BUSY_POLL, BusyPoll, PerThread, PingPong, WatcherPoll};
+use super::progress::{Answer, BUSY_POLL, BusyPoll, Caller, PerThread, PingPong, WatcherPoll};
 use super::queue_pair::QueuePair;
 use super::queue_pairs::QueuePairs;
 use super::receiver::{Arrival, Receiver};
@@ -261,7 +260,7 @@ impl Network {
         let slot = ThreadSlot::current();
         let (record, caller) = (&self.ping_pongs[slot.index()], self.scheduler().callers.get(slot));
         let polls = caller.poll_count();
-        if !self.connections.data.settings.spin || !record.lock().answered(answer, polls) {
+        if !self.settings().spin || !record.lock().answered(answer, polls) {
             return;
         }
         if !self.busy_poll(|| queues.heard.anything()) && caller.poll_count() != polls {

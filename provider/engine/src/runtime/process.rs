@@ -76,7 +76,7 @@ extern "C" fn in_parent() {
 
 /// A child that kept our sockets would keep the ports bound and silent after we have gone.
 extern "C" fn in_child() {
-    ADOPTED.load().inspect(|slot| slot.disown());
+    adopted().inspect(|slot| slot.disown());
     HELD_UNTIL.store(None);
     clock::skip_any_stop_after(None);
     if let Ok(Some((_starting, Some((frozen, resources))))) = FORKING.try_with(Cell::take) {

@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard};
 
 use control::{Adapter, status};
 
-use super::connection::SharedConnection;
+use super::connection::Shared;
 use super::connections::Connections;
 use super::datagrams::Datagrams;
 use super::link::{Caller, Link};
@@ -19,8 +19,6 @@ use crate::sync::Mutex;
 
 /// Connections that may wait for one queue pair to name its peer. Beyond that the oldest goes.
 const MOST_CALLERS: usize = 8;
-
-type Shared = Arc<SharedConnection>;
 
 pub(crate) struct QueuePair {
     pub(crate) queues: Arc<Queues>,
@@ -41,6 +39,10 @@ struct Peer {
 }
 
 impl Peer {
+    fn is_managed(&self) -> bool {
+        self.connection.is_some() && self.link.is_none()
+    }
+
     fn disconnect(&mut self, connections: &Connections) {
         self.connection.take().inspect(|connection| connections.disconnect(connection));
         self.link.take().into_iter().for_each(|link| link.end(connections));
@@ -78,8 +80,7 @@ impl QueuePair {
 
     /// Whether the connection manager has given it a connection.
     pub(crate) fn is_managed(&self) -> bool {
-        let peer = self.peer.lock();
-        peer.connection.is_some() && peer.link.is_none()
+        self.peer.lock().is_managed()
     }
 
     /// Goes from init to ready-to-receive, and starts to look for the link's peer.
@@ -151,7 +152,7 @@ impl QueuePair {
             }
             _ => {
                 // A program that moves its own queue pair may do so after the connection has.
-                let is_managed = peer.connection.is_some() && peer.link.is_none();
+                let is_managed = peer.is_managed();
                 if !is_managed || self.queues.state() != QpState::ReadyToSend {
                     self.queues.advance(to)?;
                 }
