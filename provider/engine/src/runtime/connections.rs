@@ -136,7 +136,7 @@ impl Connections {
     }
 
     /// Whether connections wait for the port to be writable.
-    pub(super) fn wait_for_room(&self) -> bool {
+    pub(super) fn is_port_full(&self) -> bool {
         self.data.back_pressure.is_full()
     }
 

@@ -31,8 +31,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// A connection that asks for a queue pair.
-pub(super) struct Caller {
+/// An incoming connection that asks for a queue pair, and has yet to be accepted.
+pub(super) struct Incoming {
     pub(super) connection: Shared,
     pub(super) local: SocketAddr,
     pub(super) remote: SocketAddr,
@@ -75,13 +75,13 @@ impl Link {
         (self.address.local, self.greeting.to) >= (self.address.remote, self.greeting.from)
     }
 
-    /// Accepts the peer's latest request among `callers`, if it is wanted.
+    /// Accepts the peer's latest request among `incoming`, if it is wanted.
     pub(super) fn answer(
         &mut self,
         connections: &Connections,
         queues: &Arc<Queues>,
         near_end: &mut Option<Shared>,
-        callers: &mut Vec<Caller>,
+        incoming: &mut Vec<Incoming>,
     ) {
         let (answers, AddressVector { local, remote, .. }) = (self.answers(), self.address);
         let (end, bond) = if self.dials() {
@@ -89,12 +89,12 @@ impl Link {
         } else {
             (near_end, Bond::Addressed)
         };
-        let is_peer = |it: &Caller| {
+        let is_peer = |it: &Incoming| {
             (it.local.ip(), it.remote.ip(), it.greeting) == (local, remote, self.greeting)
         };
         let wanted = answers && end.is_none() && is_sought(queues);
-        if let Some(index) = callers.iter().rposition(is_peer).filter(|_| wanted) {
-            let Caller { connection, greeting, .. } = callers.remove(index);
+        if let Some(index) = incoming.iter().rposition(is_peer).filter(|_| wanted) {
+            let Incoming { connection, greeting, .. } = incoming.remove(index);
             connection.lock(&connections.data).state.connection.expect(greeting);
             let attachment = Some(Attachment::new(Arc::clone(queues), bond));
             let accepted = connections.accept(&connection, attachment, &parameters(greeting));

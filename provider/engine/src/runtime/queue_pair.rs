@@ -7,8 +7,8 @@ use control::{Adapter, status};
 use super::connection::Shared;
 use super::connections::Connections;
 use super::datagrams::Datagrams;
-use super::link::{Caller, Link};
-use super::progress;
+use super::link::{Incoming, Link};
+use super::progress::Caller;
 use crate::address::Destination;
 use crate::error::{Error, Result, require};
 use crate::ids::ThreadSlot;
@@ -18,7 +18,7 @@ use crate::queues::{
 use crate::sync::Mutex;
 
 /// Connections that may wait for one queue pair to name its peer. Beyond that the oldest goes.
-const MOST_CALLERS: usize = 8;
+const MOST_INCOMING: usize = 8;
 
 pub(crate) struct QueuePair {
     pub(crate) queues: Arc<Queues>,
@@ -26,7 +26,7 @@ pub(crate) struct QueuePair {
     datagrams: Option<Mutex<Datagrams>>,
     peer: Mutex<Peer>,
     /// Requests that have yet to reach `peer`, whose lock their thread could not take.
-    pub(super) arrivals: Mutex<Vec<Caller>>,
+    pub(super) arrivals: Mutex<Vec<Incoming>>,
 }
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ struct Peer {
     connection: Option<Shared>,
     /// There is one if the program has named the peer, and not asked the connection manager.
     link: Option<Box<Link>>,
-    callers: Vec<Caller>,
+    incoming: Vec<Incoming>,
 }
 
 impl Peer {
@@ -203,7 +203,7 @@ impl QueuePair {
         self.datagrams()?.send(&connections.data, &self.queues, request, to)
     }
 
-    fn ring(&self, connections: &Connections, doorbell: Doorbell, thread: &progress::Caller) {
+    fn ring(&self, connections: &Connections, doorbell: Doorbell, thread: &Caller) {
         let mut peer = self.peer.lock();
         if peer.link.as_ref().is_some_and(|link| link.starts_to_wait(&self.queues)) {
             self.review(&mut peer, connections);
@@ -225,25 +225,25 @@ impl QueuePair {
         self.review(&mut self.peer.lock(), connections);
     }
 
-    /// Acts on whatever has happened to its callers, its connections and its link's timer.
+    /// Acts on new requests, on connections that have ended, and on its link's timer.
     #[cold]
     fn review(&self, peer: &mut Peer, connections: &Connections) {
         let has_ended = |it: &mut Shared| it.lock(&connections.data).state.connection.has_ended();
-        let Peer { connection, link, callers } = peer;
-        callers.append(&mut self.arrivals.lock());
-        callers.retain_mut(|caller| !has_ended(&mut caller.connection));
+        let Peer { connection, link, incoming } = peer;
+        incoming.append(&mut self.arrivals.lock());
+        incoming.retain_mut(|it| !has_ended(&mut it.connection));
         let mut may_wait = true;
         if let Some(link) = link.as_mut() {
             connection.take_if(has_ended);
             link.far_end.take_if(has_ended);
-            // A failed queue pair keeps its callers for after a reset.
+            // A failed queue pair keeps the incoming connections for after a reset.
             if self.queues.state() != QpState::Error {
-                link.answer(connections, &self.queues, connection, callers);
+                link.answer(connections, &self.queues, connection, incoming);
                 may_wait = link.seek(connections, &self.queues, connection);
             }
         }
-        let excess = callers.len().saturating_sub(MOST_CALLERS);
-        callers.drain(..excess).for_each(|caller| connections.disown(&caller.connection));
+        let excess = incoming.len().saturating_sub(MOST_INCOMING);
+        incoming.drain(..excess).for_each(|it| connections.disown(&it.connection));
         if !may_wait {
             peer.disconnect(connections);
             self.queues.give_up();
@@ -261,10 +261,10 @@ impl QueuePair {
         status::QueuePair { missing_peer: link.map(Link::to_string), ..report }
     }
 
-    /// Rejects all who ask for it.
-    pub(super) fn dismiss_callers(&self, connections: &Connections) {
-        let mut callers = std::mem::take(&mut self.peer.lock().callers);
-        callers.append(&mut self.arrivals.lock());
-        callers.iter().for_each(|caller| connections.disown(&caller.connection));
+    /// Rejects the incoming connections that ask for it.
+    pub(super) fn reject_incoming(&self, connections: &Connections) {
+        let mut incoming = std::mem::take(&mut self.peer.lock().incoming);
+        incoming.append(&mut self.arrivals.lock());
+        incoming.iter().for_each(|it| connections.disown(&it.connection));
     }
 }

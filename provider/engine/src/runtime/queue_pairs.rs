@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::connections::Connections;
 use super::control::Acceptor;
 use super::datagrams::Datagrams;
-use super::link::Caller;
+use super::link::Incoming;
 use super::queue_pair::QueuePair;
 use crate::address::AddressVector;
 use crate::endpoint::{Received, Request, Service};
@@ -16,6 +16,14 @@ use crate::logger::explain;
 use crate::queues::Queues;
 use crate::sync::Mutex;
 use crate::wire::{DatagramHeader, Greeting, Receipt};
+
+/// Where a UDP packet was read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ReadFrom {
+    /// It may be for another host, or be one that the kernel delivers too.
+    FramePort,
+    Socket,
+}
 
 #[derive(Default)]
 pub(crate) struct QueuePairs(Mutex<HashMap<QpNumber, Arc<QueuePair>>>);
@@ -48,7 +56,7 @@ impl QueuePairs {
         let number = pair.queues.number;
         if self.get(number).is_some_and(|known| Arc::ptr_eq(&known, pair)) {
             self.0.lock().remove(&number);
-            pair.dismiss_callers(connections);
+            pair.reject_incoming(connections);
             connections.control.step(|endpoint, now| endpoint.free_number(number, now));
         }
     }
@@ -58,13 +66,14 @@ impl QueuePairs {
         &self,
         Connections { data, control }: &Connections,
         Received { tuple, interface, grh, payload }: Received<'_>,
-        is_frame: bool,
+        via: ReadFrom,
     ) -> Option<()> {
         let (local, remote) = (tuple.local.ip(), tuple.remote.ip());
         let admit = |to: QpNumber| {
             let is_right = to.port() == tuple.local.port() && data.settings.allows(remote);
             control.step(|endpoint, _| {
-                let is_ours = is_right && (!is_frame || endpoint.takes_frame(tuple, interface));
+                let is_ours =
+                    is_right && (via == ReadFrom::Socket || endpoint.takes_frame(tuple, interface));
                 is_ours.then(|| endpoint.socket(to)).flatten()
             })
         };
@@ -91,8 +100,8 @@ impl QueuePairs {
         let (pairs, data) = (Arc::clone(self), Arc::clone(&connections.data));
         Box::new(move |Request { local, remote, parameters, .. }, connection| {
             let greeting = Greeting::parse(&parameters.private_data)?;
-            let caller = Caller { connection, local, remote, greeting };
-            pairs.get(greeting.to)?.arrivals.lock().push(caller);
+            let incoming = Incoming { connection, local, remote, greeting };
+            pairs.get(greeting.to)?.arrivals.lock().push(incoming);
             data.scheduler.review_link(greeting.to);
             let data = Arc::clone(&data);
             Some(Box::new(move |_| data.scheduler.review_link(greeting.to)))

@@ -10,7 +10,7 @@ use super::connection::SharedConnection;
 use super::connections::{Connections, RUN, Urgency};
 use super::data_path::Version;
 use super::port_mapper;
-use super::queue_pairs::QueuePairs;
+use super::queue_pairs::{QueuePairs, ReadFrom};
 use crate::endpoint::Received;
 use crate::ids::QpNumber;
 use crate::queues::Grh;
@@ -89,7 +89,7 @@ impl Receiver {
             for _ in 0..FRAMES {
                 let Some(packet) = socket.receive(buffer) else { break };
                 let from = packet.tuple.remote;
-                if self.run.queue_pairs.deliver(connections, packet, false).is_none() {
+                if self.run.queue_pairs.deliver(connections, packet, ReadFrom::Socket).is_none() {
                     log::debug!("dropped a datagram from {from}");
                 }
             }
@@ -135,7 +135,7 @@ impl Run {
                 let Datagram { tuple, payload } = datagram;
                 let deliver = |grh| {
                     let packet = Received { tuple, interface: frame.interface, grh, payload };
-                    self.queue_pairs.deliver(connections, packet, true)
+                    self.queue_pairs.deliver(connections, packet, ReadFrom::FramePort)
                 };
                 if grh_of(frame, tuple).and_then(deliver).is_none() {
                     log::debug!("dropped a datagram from {}", datagram.tuple.remote);

@@ -96,7 +96,7 @@ impl HostSockets {
 
     pub(super) fn open_datagram_socket(&mut self, port: u16) -> io::Result<Arc<UdpSocket>> {
         let socket = Arc::new(UdpSocket::bind(port, Arc::clone(&self.sets.data))?);
-        socket.take(&self.diversion)?;
+        socket.set_filter(&self.diversion)?;
         self.datagram_sockets.retain(|it| it.strong_count() > 0);
         self.datagram_sockets.push(Arc::downgrade(&socket));
         Ok(socket)
@@ -137,7 +137,7 @@ impl HostSockets {
             .ports
             .iter_mut()
             .map(|(&id, port)| port.review(id, &self.diversion, &self.sets.listeners)))
-        .chain(datagram_sockets.map(|socket| socket.take(&self.diversion)))
+        .chain(datagram_sockets.map(|socket| socket.set_filter(&self.diversion)))
         .filter_map(Result::err)
         .for_each(|error| log::error!("cannot set a socket's filter: {error}"));
     }

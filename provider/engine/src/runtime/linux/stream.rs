@@ -17,8 +17,9 @@ use super::epoll::Epoll;
 use crate::connection::StreamSocket;
 use crate::ids::ConnectionId;
 
-/// An idle connection probes its peer after the first, and then at the second, as our own TCP does.
-const KEEPALIVE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(1)];
+/// An idle connection probes its peer after this long, as our own TCP does.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(3);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 /// The least that a TCP must take (RFC 9293 §3.7.1).
 const LEAST_SEGMENT: usize = 536;
 
@@ -41,8 +42,8 @@ impl TcpSocket {
     ) -> io::Result<Self> {
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
-        sockopt::set_tcp_keepidle(&socket, KEEPALIVE[0])?;
-        sockopt::set_tcp_keepintvl(&socket, KEEPALIVE[1])?;
+        sockopt::set_tcp_keepidle(&socket, KEEPALIVE_IDLE)?;
+        sockopt::set_tcp_keepintvl(&socket, KEEPALIVE_INTERVAL)?;
         sockopt::set_tcp_user_timeout(&socket, timeout.as_millis() as u32)?;
         match remote {
             _ if tos == 0 => {}

@@ -160,7 +160,7 @@ impl Thread<'_> {
         wanted.set(Sources::STATUS | Sources::LISTENERS, self.paused_until.is_none());
         wanted.set(Sources::FRAMES, sleep.on_frames);
         wanted.set(Sources::SOCKETS, sleep.on_sockets && self.resources.has_both_transports());
-        wanted.set(Sources::ROOM, self.network.connections.wait_for_room());
+        wanted.set(Sources::ROOM, self.network.connections.is_port_full());
         self.ready = self.waiter.wait(wanted, sleep.until - Instant::now());
     }
 }

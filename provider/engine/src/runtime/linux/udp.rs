@@ -60,7 +60,7 @@ impl UdpSocket {
     }
 
     /// Receives the packets that are diverted, and no others.
-    pub(super) fn take(&self, diversion: &Diversion) -> io::Result<()> {
+    pub(super) fn set_filter(&self, diversion: &Diversion) -> io::Result<()> {
         self.set.remove(&self.socket);
         self.socket.attach_filter(&diversion.filter())?;
         if diversion.is_empty() { Ok(()) } else { self.set.add_port(&self.socket, self.port) }
