@@ -26,7 +26,9 @@ impl<C> BackPressure<C> {
     /// Notes that the port is full, and queues a connection that is not yet waiting. Says whether
     /// the thread that watches the port has to be told.
     pub(super) fn wait(&self, connection: Option<C>) -> bool {
-        connection.into_iter().for_each(|connection| self.waiting.push(connection));
+        if let Some(connection) = connection {
+            self.waiting.push(connection);
+        }
         !self.full.swap(true, Ordering::SeqCst)
     }
 

@@ -116,16 +116,17 @@ impl Connections {
     /// flush for a failure. Says whether each peer has acknowledged all that we have to say.
     pub(super) fn close_for_exit(&self) -> bool {
         use tcp_offload::State::{Closed, FinWait2, TimeWait};
-        let is_open = |shared: &&Shared| {
+        let mut all_acknowledged = true;
+        for shared in self.data.table.all() {
             let (mut locked, now) = (shared.lock(&self.data), self.data.scheduler.now());
             locked.step(now, |connection, host| connection.copy_out(host));
             (locked.state.attachment, locked.state.owner) = (None, None);
             locked.step(now, |connection, host| connection.close(host, now));
             let state = locked.state.connection.tcp().state();
             self.settle(locked, now);
-            !matches!(state, FinWait2 | TimeWait | Closed)
-        };
-        self.data.table.all().iter().filter(is_open).count() == 0
+            all_acknowledged &= matches!(state, FinWait2 | TimeWait | Closed);
+        }
+        all_acknowledged
     }
 
     /// Resets every established connection.

@@ -158,7 +158,9 @@ impl ControlPlane {
             let (opening, way) = endpoint.open((local, port), remote, tos, now)?;
             match Connection::dial(self.profile_for(&opening), tuple, way, parameters, now) {
                 Ok(mut connection) => {
-                    greeting.into_iter().for_each(|greeting| connection.expect(greeting));
+                    if let Some(greeting) = greeting {
+                        connection.expect(greeting);
+                    }
                     Ok(self.register(endpoint, opening, connection, attachment, Some(owner)))
                 }
                 Err(error) => {
@@ -378,9 +380,10 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     if let Some(occasion) = news.question {
         endpoint.look_up_port(id, occasion, now);
     }
-    match news.over {
-        Some(state) => endpoint.release(id, state == tcp_offload::State::TimeWait, now),
-        None => news.feedback.into_iter().for_each(|it| endpoint.feedback(id, it, now)),
+    if let Some(state) = news.over {
+        endpoint.release(id, state == tcp_offload::State::TimeWait, now);
+    } else if let Some(feedback) = news.feedback {
+        endpoint.feedback(id, feedback, now);
     }
 }
 

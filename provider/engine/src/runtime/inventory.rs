@@ -84,8 +84,8 @@ impl Inventory {
                 Item::Address(pd) => domains.entry(pd.0).or_default().address_handles += 1,
                 Item::Completions(queue) => objects.completion_queues.push(queue.report()),
                 Item::SharedReceives(queue) => {
-                    let (id, pd, (receives, max_receives)) =
-                        (serial.0, queue.pd.number(), queue.fill());
+                    let (id, pd) = (serial.0, queue.pd.number());
+                    let (receives, max_receives) = queue.fill();
                     let queue = SharedReceiveQueue { id, pd, receives, max_receives };
                     objects.shared_receive_queues.push(queue);
                 }

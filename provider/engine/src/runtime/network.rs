@@ -131,9 +131,9 @@ impl Network {
         let mut receiver = self.receiver.lock();
         let id = self.control().listen(lease, tos, backlog, owners)?;
         let early = self.control().step(|endpoint, now| endpoint.take_early_syns(lease.port, now));
-        early
-            .iter()
-            .for_each(|(syn, interface)| receiver.replay(&self.connections, syn, *interface));
+        for (syn, interface) in &early {
+            receiver.replay(&self.connections, syn, *interface);
+        }
         // The background thread meets the same failure, and waits it out.
         _ = self.control().accept_sockets();
         Ok(id)
@@ -232,8 +232,8 @@ impl Network {
     /// Polls until the caller's event `has_come`, for as long as that has been paying off, and says
     /// whether it came.
     pub(crate) fn busy_poll(&self, has_come: impl Fn() -> bool) -> bool {
-        let (scheduler, record) =
-            (self.scheduler(), &self.busy_polls[ThreadSlot::current().index()]);
+        let scheduler = self.scheduler();
+        let record = &self.busy_polls[ThreadSlot::current().index()];
         let poll_briefly = || {
             let came = (0..BUSY_POLLS_PER_YIELD).any(|_| {
                 self.poll(None);
@@ -334,7 +334,9 @@ impl Network {
     /// otherwise spin on a port that another thread is emptying.
     pub(super) fn progress_in_turn(&self) -> Remaining {
         self.receiver.lock().read(&self.connections);
-        self.sockets().map(|sockets| self.read_sockets(sockets));
+        if let Some(sockets) = self.sockets() {
+            self.read_sockets(sockets);
+        }
         self.serve_all()
     }
 

@@ -44,8 +44,12 @@ impl Peer {
     }
 
     fn disconnect(&mut self, connections: &Connections) {
-        self.connection.take().inspect(|connection| connections.disconnect(connection));
-        self.link.take().into_iter().for_each(|link| link.end(connections));
+        if let Some(connection) = self.connection.take() {
+            connections.disconnect(&connection);
+        }
+        if let Some(link) = self.link.take() {
+            link.end(connections);
+        }
     }
 }
 
@@ -140,15 +144,17 @@ impl QueuePair {
                 });
                 peer.disconnect(connections);
                 self.queues.fail(None);
-                datagrams
-                    .into_iter()
-                    .for_each(|mut it| it.advance(&connections.data, &self.queues));
+                if let Some(mut datagrams) = datagrams {
+                    datagrams.advance(&connections.data, &self.queues);
+                }
             }
             QpState::Reset => {
                 self.queues.mute();
                 peer.disconnect(connections);
                 self.queues.reset();
-                datagrams.into_iter().for_each(|mut it| it.reset(&connections.data));
+                if let Some(mut datagrams) = datagrams {
+                    datagrams.reset(&connections.data);
+                }
             }
             _ => {
                 // A program that moves its own queue pair may do so after the connection has.

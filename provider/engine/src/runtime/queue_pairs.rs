@@ -78,8 +78,8 @@ impl QueuePairs {
             })
         };
         if let Some(Receipt { to, mark }) = Receipt::parse(payload) {
-            let (pair, from) =
-                (admit(to).and_then(|_| self.get(to))?, (remote, tuple.remote.port()));
+            admit(to)?;
+            let (pair, from) = (self.get(to)?, (remote, tuple.remote.port()));
             pair.datagrams().ok()?.handle_receipt(data, &pair.queues, from, mark);
             return Some(());
         }

@@ -33,8 +33,8 @@ pub(super) fn report(network: &Network, inventory: &Inventory) -> Report {
     }
     let listeners = control.step(|endpoint, _| endpoint.report_listeners());
     let (objects, mut counters) = inventory.report(&data.regions);
-    (counters.stalled_ms, counters.ring_drops) =
-        (stalled.as_millis() as u64, data.port.ring_drops());
+    counters.stalled_ms = stalled.as_millis() as u64;
+    counters.ring_drops = data.port.ring_drops();
     let (objects, counters) = (Some(objects), Some(counters));
     let faults = faults::plan().map(|plan| plan.faults.to_string());
     let (pid, strict) = (std::process::id(), data.settings.strict);

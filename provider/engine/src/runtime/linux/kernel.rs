@@ -65,10 +65,9 @@ impl Kernel for LinuxKernel {
     fn ephemeral_ports(&mut self) -> EphemeralPorts {
         let now = Instant::now();
         self.ephemeral.take_if(|(_, until)| *until <= now);
-        self.ephemeral
-            .get_or_insert_with(|| (EphemeralPorts::of_host(), now + RANGE_LIFE))
-            .0
-            .clone()
+        let (ports, _) =
+            self.ephemeral.get_or_insert_with(|| (EphemeralPorts::of_host(), now + RANGE_LIFE));
+        ports.clone()
     }
 
     fn binds_v6_only(&self) -> bool {
@@ -95,11 +94,10 @@ impl Kernel for LinuxKernel {
 
     fn track(&mut self, flow: Flow, now: Instant) -> (FlowId, Path) {
         let id = self.host.tracker.track(flow, now);
-        let is_foreign = self.is_foreign(&flow);
-        (
-            id,
-            if is_foreign { Path::Broken(Reason::NotEthernet) } else { self.host.tracker.path(id) },
-        )
+        if self.is_foreign(&flow) {
+            return (id, Path::Broken(Reason::NotEthernet));
+        }
+        (id, self.host.tracker.path(id))
     }
 
     fn metrics(&self, flow: FlowId) -> Metrics {

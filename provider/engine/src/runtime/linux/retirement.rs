@@ -45,7 +45,9 @@ pub(super) fn consider(
     }
     let retire = || {
         let starting = STARTING.try_lock()?;
-        (network.connections.data.table.all().is_empty() && resources.check()).then_some(())?;
+        if !network.connections.data.table.all().is_empty() || !resources.check() {
+            return None;
+        }
         Some(Box::new(Retired { _runtime: slot.renew()?, _starting: starting }))
     };
     retire().map_or(Verdict::Stay(Some(now + PAUSE)), Verdict::End)

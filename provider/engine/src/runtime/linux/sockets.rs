@@ -132,23 +132,18 @@ impl HostSockets {
             return;
         }
         self.diversion = diversion;
-        let datagram_sockets = self.datagram_sockets.iter().filter_map(Weak::upgrade);
-        (self
-            .ports
-            .iter_mut()
-            .map(|(&id, port)| port.review(id, &self.diversion, &self.sets.listeners)))
-        .chain(datagram_sockets.map(|socket| socket.set_filter(&self.diversion)))
-        .filter_map(Result::err)
-        .for_each(|error| log::error!("cannot set a socket's filter: {error}"));
+        let Self { ports, datagram_sockets, diversion, sets, .. } = self;
+        let tcp = ports.iter_mut().map(|(&id, port)| port.review(id, diversion, &sets.listeners));
+        let udp =
+            datagram_sockets.iter().filter_map(Weak::upgrade).map(|it| it.set_filter(diversion));
+        for error in tcp.chain(udp).filter_map(Result::err) {
+            log::error!("cannot set a socket's filter: {error}");
+        }
     }
 
     fn adopt(&mut self, socket: Socket, ends: [SocketAddr; 2], tos: u8) -> io::Result<TcpSocket> {
         let is_here = matches!(self.tracker.serves(ends[1]), Ok(_) | Err(Reason::NotEthernet));
         TcpSocket::new(socket, ends, (tos, self.timeout), is_here, Arc::clone(&self.sets.data))
-    }
-
-    fn port(&mut self, id: PortId) -> io::Result<&mut Port> {
-        self.ports.get_mut(&id).ok_or(Errno::INVAL.into())
     }
 
     pub(super) fn descriptors(&self) -> impl Iterator<Item = RawFd> {
@@ -207,7 +202,7 @@ impl Sockets for HostSockets {
         ends: [SocketAddr; 2],
         tos: u8,
     ) -> io::Result<Arc<dyn StreamSocket>> {
-        let socket = self.port(port)?.reservation.share(ends[0])?;
+        let socket = self.ports.get(&port).ok_or(Errno::INVAL)?.reservation.share(ends[0])?;
         let socket = self.adopt(socket, ends, tos)?;
         socket.connect()?;
         Ok(Arc::new(socket))
