@@ -33,7 +33,7 @@ pub(crate) struct Datagrams {
     windows: HashMap<Reader, Window>,
     /// The send queue. The first waits for a receipt, and the others for their turn.
     waiting: VecDeque<Outgoing>,
-    /// When the first stops waiting.
+    /// When the first request stops waiting for its receipt.
     timer: Option<Timer>,
 }
 

@@ -41,7 +41,7 @@ pub(super) struct Incoming {
 
 pub(super) struct Link {
     address: AddressVector,
-    /// What the peer says.
+    /// The greeting that the peer must send.
     greeting: Greeting,
     /// The end that receives, if the queue pair has named itself.
     pub(super) far_end: Option<Shared>,

@@ -38,14 +38,15 @@ const TURNS: usize = 16;
 const SOCKET_TRIES: u32 = 64;
 /// One poll in so many goes straight to the set of all kernel sockets.
 const POLLS_PER_SOCKET_SET: u32 = 8;
-/// A round also ends after so many full bursts, so that its completions do not pile up.
+/// A round ends after so many full bursts, so that its completions do not pile up.
 const BURSTS: usize = 2;
 /// Idle polls between two looks at the clock.
 const POLLS_PER_CLOCK: u32 = 64;
 /// Idle polls, some tens of microseconds' worth, before a caller yields its core.
 const POLLS_PER_YIELD: u32 = 1024;
-/// The same in a busy poll.
+/// Polls before a caller that busy-polls for an event yields its core.
 const BUSY_POLLS_PER_YIELD: u32 = 32;
+/// Polls before a caller that busy-polls for any frame yields its core.
 const WATCHER_POLLS_PER_YIELD: u32 = 128;
 /// How long changes of path are passed on between two looks at the frames, which they cause.
 const CHANGE_BATCH: Duration = Duration::from_micros(200);
@@ -362,7 +363,7 @@ impl Network {
             && self.connections.poll_socket(caller.last_socket())
     }
 
-    /// Says whether any had news.
+    /// Serves the kernel sockets that are ready, and says whether there were any.
     fn read_sockets(&self, sockets: &dyn SocketSet) -> bool {
         let mut any = false;
         sockets.poll(&mut |event| {

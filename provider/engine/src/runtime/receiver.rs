@@ -40,7 +40,7 @@ struct Run {
     last: Option<(Arc<SharedConnection>, (Tuple, Version))>,
     /// When to answer, if there has been a segment since the last answer.
     answer: Option<Urgency>,
-    /// The payload since then.
+    /// Bytes of payload since the last answer.
     unanswered: usize,
     /// A segment has had payload since the port was last read.
     has_data: bool,

@@ -43,11 +43,11 @@ pub(crate) trait Platform: Send + Sync {
 pub(super) enum Timeout {
     Connection(ConnectionId),
     Endpoint,
-    /// That of a queue pair which has named its peer.
+    /// A queue pair's link has work, or its datagrams have waited long enough for a receipt.
     QueuePair(QpNumber),
-    /// That of the frames which an injected fault holds back.
+    /// A frame that an injected fault holds back is due.
     DelayLine,
-    /// The program's, for [`Scheduler::call_soon`].
+    /// A task from [`Scheduler::call_soon`] is due.
     Task(fn()),
 }
 

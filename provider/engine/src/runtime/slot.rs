@@ -14,7 +14,7 @@ use crate::sync::RwLock;
 pub(crate) struct Slot {
     /// Nobody ever waits to write it, so a reader may come back for it under any lock.
     runtime: RwLock<Arc<Runtime>>,
-    /// That of each of its runtimes, which a forked child can read without the lock.
+    /// The flag that all its runtimes share. A forked child reads it here, without the lock.
     disowned: Arc<AtomicBool>,
     holds: AtomicUsize,
     released_at: AtomicCell<Option<Instant>>,

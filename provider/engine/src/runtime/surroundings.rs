@@ -9,7 +9,7 @@ use crate::logger::explain;
 #[derive(Clone, Copy)]
 pub(crate) struct Surroundings {
     pub(crate) has_net_raw: bool,
-    /// Its inode. It is unknown without `/proc`.
+    /// The network namespace's inode, which is unknown without `/proc`.
     namespace: Option<u64>,
 }
 

@@ -37,7 +37,7 @@ pub(crate) struct Resources {
     pub(super) uring: OnceLock<RawFd>,
     /// The program is exiting, so the thread closes every connection.
     pub(crate) exiting: AtomicBool,
-    /// Every peer has acknowledged that close.
+    /// Every peer has acknowledged the close at exit.
     pub(crate) closed: AtomicBool,
 }
 
@@ -70,7 +70,7 @@ impl Resources {
         self.port.as_ref().map_or(self.sets.data.as_fd(), |port| port.sender.as_fd())
     }
 
-    /// Whether the kernel sockets have to be waited for apart from that.
+    /// Whether the kernel sockets have to be waited for apart from the frame port.
     pub(super) fn has_both_transports(&self) -> bool {
         self.port.is_some()
     }

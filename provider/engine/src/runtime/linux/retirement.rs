@@ -12,13 +12,13 @@ use crate::runtime::slot::Slot;
 use crate::runtime::state::Runtime;
 use crate::runtime::surroundings::Surroundings;
 
-/// Starting and ending take milliseconds, which a program that soon comes back is spared.
+/// How long an unused network stays. A program that soon comes back is spared a slow restart.
 const IDLE: Duration = Duration::from_secs(1);
 /// Between two looks at connections that are still closing.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) enum Verdict {
-    /// Until the next look, if one is planned.
+    /// The network stays, and is considered again at this time, if there is one.
     Stay(Option<Instant>),
     End(Box<Retired>),
 }

@@ -45,7 +45,7 @@ pub(super) struct Sets {
 
 struct Port {
     reservation: Reservation,
-    /// That of its latest listener, if it has had one.
+    /// The type of service of its latest listener, if it has had one.
     tos: Option<u8>,
     is_accepting: bool,
 }
@@ -107,7 +107,7 @@ impl HostSockets {
         self.tracker.serves(address).err() == Some(Reason::NotEthernet)
     }
 
-    /// Whether there may be such an address. It costs no system call.
+    /// Whether the host has an interface that our own TCP cannot use. It costs no system call.
     pub(super) fn has_foreign_interfaces(&self) -> bool {
         self.tracker.interfaces().any(|it| it.medium == Medium::Other)
     }

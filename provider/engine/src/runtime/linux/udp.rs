@@ -79,7 +79,7 @@ impl DatagramSocket for UdpSocket {
             let (packet, to) = ([IoSlice::new(packet)], SockaddrStorage::from(to));
             sendmsg(self.descriptor(), &packet, &control, MsgFlags::empty(), Some(&to))
         };
-        // Nobody here would answer a mark of congestion.
+        // Clears the ECN bits, since nobody here would answer a mark of congestion.
         let tos = tos & !0b11;
         match from {
             IpAddr::V4(from) => {

@@ -20,7 +20,7 @@ bitflags::bitflags! {
         const STATUS = 4;
         const FRAMES = 8;
         const TRIPWIRE = 16;
-        /// The one that has to be writable, where the others have to be readable.
+        /// The frame port is writable. Every other source is waited for until it is readable.
         const ROOM = 32;
         const SOCKETS = 64;
         const LISTENERS = 128;

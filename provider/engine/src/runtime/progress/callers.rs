@@ -151,6 +151,7 @@ impl Callers {
 
     fn take(&self, flag: impl Fn(&Caller) -> &AtomicBool) -> bool {
         let flags = self.0.iter().map(|caller| flag(caller));
+        // `any` would stop at the first, and leave the other flags set.
         flags.filter(|flag| flag.load(Relaxed) && flag.swap(false, Relaxed)).count() > 0
     }
 }

@@ -13,11 +13,11 @@ use clock::Instant;
 
 use super::ownership::Role;
 
-/// A caller who has only just begun to poll may stop as soon.
+/// The first park is short, since a caller who has only just begun to poll may soon stop.
 const SHORTEST: Duration = Duration::from_micros(60);
 /// Parks double up to this.
 const USUAL: Duration = Duration::from_millis(1);
-/// Beyond that they are a small share of the time that callers have kept polling.
+/// A park longer than `USUAL` is at most one in so many parts of the time spent polling.
 const SHARE: u32 = 16;
 pub(crate) const LONGEST_PARK: Duration = Duration::from_millis(4);
 

@@ -11,8 +11,8 @@ use super::parking::LONGEST_PARK;
 
 /// So many posts in a row are a stream, which is likely to go on.
 const STREAM: u32 = 64;
-/// The time between them is at most this part of the time that they take. It is the sums that
-/// count, since the background thread may take the core in any one gap.
+/// The time between a stream's posts is at most this part of the time that they take. It is the
+/// sums that count, since the background thread may take the core in any one gap.
 const GAP_PARTS: u32 = 8;
 
 #[derive(Default)]

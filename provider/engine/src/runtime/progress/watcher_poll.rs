@@ -15,7 +15,7 @@ const LONGEST_POLL: Nanos = Nanos::micros(400);
 const FULL_CREDIT: Nanos = Nanos::millis(4);
 /// With no credit, a thread tries a short poll once in so many waits.
 const TRY_EVERY: u16 = 32;
-/// It gets a full credit after a number of waits that quadruples between these.
+/// A thread with no credit gets a full one after a number of waits that quadruples between these.
 const SHORTEST_REST: u16 = 256;
 const LONGEST_REST: u16 = 16384;
 
