@@ -5,11 +5,11 @@ use iwarp::Stream;
 
 /// How long an ACK waits for an answer to ride on. The peer's completion waits as long.
 pub(crate) const ACK_DELAY: Nanos = Nanos::micros(40);
-/// On a slow path or machine it waits two round trips, up to this.
+/// On a slow path or machine an ACK waits two round trips, up to this.
 const LONGEST_ACK_DELAY: Nanos = Nanos::micros(200);
-/// Sending so many ACKs takes about as long as one of those delays.
+/// Sending so many ACKs takes about as long as one [`ACK_DELAY`].
 const ACKS_IN_A_DELAY: u16 = 8;
-const MOST_DISTRUST: u16 = 256;
+const LARGEST_BACKOFF: u16 = 256;
 
 /// Whether the peer should not hold the ACK of what we send. Even unsignalled requests keep their
 /// places in the send queue until it comes, so only a few may wait.
@@ -27,10 +27,11 @@ pub(super) struct DelayedAck {
     interactive: bool,
     /// The last ACK waited in vain.
     expired: bool,
-    /// Grows when the peer was kept waiting for an ACK, and shrinks with each that an answer carries.
-    distrust: u16,
+    /// What `quick_acks` starts from. It grows when the peer was kept waiting for an ACK, and
+    /// shrinks with each ACK that an answer carries.
+    backoff: u16,
     /// The answers in time that must still come before an ACK waits again.
-    probation: u16,
+    quick_acks: u16,
 }
 
 impl DelayedAck {
@@ -38,8 +39,8 @@ impl DelayedAck {
     pub(super) fn data_arrived(&mut self, now: Instant) {
         if std::mem::take(&mut self.expired) {
             // The peer spoke before the program did, so it was most likely waiting for that ACK.
-            self.distrust = MOST_DISTRUST.min(2 * self.distrust + ACKS_IN_A_DELAY);
-            self.probation = self.distrust;
+            self.backoff = LARGEST_BACKOFF.min(2 * self.backoff + ACKS_IN_A_DELAY);
+            self.quick_acks = self.backoff;
         }
         if !self.interactive || self.unanswered_since.is_none() {
             self.unanswered_since = Some(now);
@@ -61,9 +62,9 @@ impl DelayedAck {
         if !self.is_in_time(round_trip, now) {
             self.expired |= std::mem::take(&mut self.interactive);
         } else if has_data {
-            self.distrust = self.distrust.saturating_sub(self.interactive.into());
-            self.probation = self.probation.saturating_sub(1);
-            self.interactive = self.probation == 0;
+            self.backoff = self.backoff.saturating_sub(self.interactive.into());
+            self.quick_acks = self.quick_acks.saturating_sub(1);
+            self.interactive = self.quick_acks == 0;
         }
         if has_data {
             (self.unanswered_since, self.expired) = (None, false);

@@ -106,7 +106,7 @@ impl Dialing {
     }
 
     /// Whether `end` may only mean that the listener is on another port.
-    pub(super) fn doubts(&self, end: &End) -> bool {
+    pub(super) fn may_be_wrong_port(&self, end: &End) -> bool {
         let closed = matches!(end, End::NoReply(_) | End::Tcp(TcpError::Refused));
         self.may_move && (closed || matches!(end, End::Handshake(HandshakeError::NotMpa)))
     }

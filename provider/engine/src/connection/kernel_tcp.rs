@@ -18,8 +18,8 @@ use super::delivery::DeliveryChecks;
 use super::phase::Input;
 use super::socket::{Readiness, StreamSocket};
 
-/// The largest FPDU, and how much is framed for one write.
 const LARGEST_FPDU: usize = 64 << 10;
+/// How much is framed for one write.
 const BATCH: usize = 512 << 10;
 /// The FPDU of an empty Read Response. None is shorter, so no answer can begin and end within it.
 const CONFIRMATION: usize = 20;
@@ -79,12 +79,12 @@ impl KernelTcp {
         }
     }
 
-    /// The same for a socket that a listener has accepted.
+    /// A carrier on a socket that a listener has accepted, and so is connected.
     pub(super) fn accepted(socket: Arc<dyn StreamSocket>, tuple: Tuple, reason: Fallback) -> Self {
         Self { sending: Sending::Open, ..Self::new(socket, tuple, reason) }
     }
 
-    /// A new carrier on the same socket, whether or not that starts its handshake anew.
+    /// A new carrier on the same socket, which connects again only on [`redial`](Self::redial).
     pub(super) fn renewed(&self) -> Option<Self> {
         Some(Self::new(self.socket.clone()?, self.tuple, self.reason))
     }
@@ -97,7 +97,7 @@ impl KernelTcp {
 
     /// Whether the peer would take the offer of large FPDUs to mean that we read its frames from
     /// the loopback interface, where the kernel ignores them.
-    pub(super) fn must_pass_for_a_stranger(&self) -> bool {
+    pub(super) fn must_withhold_large_fpdus(&self) -> bool {
         self.socket.as_ref().is_some_and(|socket| socket.peer_is_local_stack())
     }
 
@@ -304,7 +304,7 @@ impl Carrier for KernelTcp {
         match (self.has_read_all, self.sending) {
             (true, Sending::Broken) => PeerState::Lost,
             (true, _) => PeerState::Closed,
-            // The rest is out of reach, so the socket's word must do.
+            // Nothing is read while bytes are held, so only an event can tell of the end.
             _ if !self.held.is_empty() => self.ready.peer,
             _ => PeerState::Open,
         }

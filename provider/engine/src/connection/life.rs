@@ -88,7 +88,7 @@ impl Connection {
             ord: ours.initiator_depth.into(),
             private_data: ours.private_data.clone(),
         };
-        // The port mapper is asked in frames.
+        // A request to the port mapper leaves as a frame, so a kernel socket cannot ask.
         let may_move = matches!(&way, Way::Frames(route) if !route.last_known().local);
         let dialing = Box::new(Dialing::new(profile, offer, may_move, now));
         let tcp = match way {
@@ -192,7 +192,7 @@ impl Connection {
     pub(crate) fn accept(&mut self, policy: Policy, ours: &Parameters, now: Instant) -> Result<()> {
         let kernel = self.session.carrier.kernel();
         let large_fpdus =
-            policy.large_fpdus && !kernel.is_some_and(KernelTcp::must_pass_for_a_stranger);
+            policy.large_fpdus && !kernel.is_some_and(KernelTcp::must_withhold_large_fpdus);
         let decision = self.session.accept(Policy { large_fpdus, ..policy }, ours, now);
         self.decided(decision, now)
     }
@@ -365,7 +365,7 @@ impl Connection {
     ) -> Rerouted {
         log::info!("{self}: {cause}: {path}");
         let Some(own) = self.session.carrier.own_mut() else { return Rerouted::Nowhere };
-        if !own.path_changed((path, metrics), cause, now) {
+        if !own.path_changed(path, metrics, cause, now) {
             return Rerouted::Nowhere;
         }
         if frame_io::is_idle(&own.tcp, &self.acks, now) { Rerouted::Idle } else { Rerouted::Busy }
@@ -476,7 +476,7 @@ impl Connection {
                     None => self.ended(End::NoReply(offer)),
                 }
             }
-            (Report::Ended(end), Stage::Dialing(dialing)) if dialing.doubts(&end) => {
+            (Report::Ended(end), Stage::Dialing(dialing)) if dialing.may_be_wrong_port(&end) => {
                 dialing.hold(end)
             }
             (Report::Ended(end), _) => self.ended(end),

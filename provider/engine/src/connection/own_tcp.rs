@@ -46,7 +46,8 @@ impl OwnTcp {
     /// The one place where a change of dst takes effect. Says whether there is a dst.
     pub(super) fn path_changed(
         &mut self,
-        (path, metrics): (Path, Metrics),
+        path: Path,
+        metrics: Metrics,
         cause: Explanation,
         now: Instant,
     ) -> bool {

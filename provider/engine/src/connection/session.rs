@@ -216,6 +216,7 @@ impl<C: Carrier> Session<C> {
                 self.establish(agreement, Parameters::from_peer(&private_data, depths), now);
             }
             Handshake::Reply(Reply { private_data, depths, .. }) => {
+                // A rejection that states no depths is reported with 0, and not with our limits.
                 let peer =
                     Parameters::from_peer(&private_data, depths.or(Some(Default::default())));
                 self.end(End::Rejected(peer), host, now);
@@ -301,7 +302,7 @@ impl<C: Carrier> Session<C> {
                 } else if peer_gone && stream.is_stalled() {
                     let wait =
                         if stream.outstanding() > 0 { ORPHAN_WAIT_BUSY } else { ORPHAN_WAIT };
-                    // A peer that did not close has been dead for as long as our probe took to go.
+                    // A peer that did not close was gone for a while before our probe found out.
                     let until = now + if peer == PeerState::Closed { wait } else { wait / 2 };
                     self.deadline = Some(self.deadline.map_or(until, |set| set.min(until)));
                 } else if peer_gone {

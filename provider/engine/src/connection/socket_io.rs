@@ -24,7 +24,7 @@ const ROUND_TRIP: Nanos = Nanos::ZERO;
 pub(super) struct SocketAcks {
     is_owed: bool,
     /// How often the peer has sent empty Reads. The first may only be its RTR.
-    questions: u8,
+    empty_reads: u8,
 }
 
 impl SocketAcks {
@@ -54,8 +54,8 @@ impl SocketAcks {
             }
         });
         let is_asked = session.stream().is_some_and(Stream::owes_confirmation);
-        self.questions = self.questions.saturating_add(is_asked.into());
-        if session.carrier.received() > before && (is_asked || self.questions < 2) {
+        self.empty_reads = self.empty_reads.saturating_add(is_asked.into());
+        if session.carrier.received() > before && (is_asked || self.empty_reads < 2) {
             self.is_owed = true;
             acks.data_arrived(now);
         }
@@ -93,7 +93,7 @@ impl SocketAcks {
     }
 }
 
-/// Takes in what has become possible on the socket. `dialing` is there until we are answered.
+/// Takes in the socket's readiness. `dialing` is `None` unless we are connecting.
 pub(super) fn handle_ready(
     session: &mut Session<Tcp>,
     dialing: Option<&mut Dialing>,
@@ -108,7 +108,7 @@ pub(super) fn handle_ready(
         session.abort(End::Unreachable, host, now);
     } else if was_connecting
         && kernel.state() == State::Established
-        && kernel.must_pass_for_a_stranger()
+        && kernel.must_withhold_large_fpdus()
         && let Some(dialing) = dialing
         && dialing.withdraw_large_fpdus()
         && let Some(Ok(mut plain)) =

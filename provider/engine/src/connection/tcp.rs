@@ -74,7 +74,7 @@ impl Tcp {
         self.own().is_some_and(|own| own.tcp.is_in_flight(seq))
     }
 
-    /// There is none on a kernel socket.
+    /// Our own TCP's route. The kernel routes its sockets itself.
     pub(crate) fn route(&self) -> Option<&Route> {
         self.own().map(|own| &own.route)
     }

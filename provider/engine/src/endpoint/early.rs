@@ -1,4 +1,5 @@
-//! The SYNs that reach a port between the close of one listener and the start of the next.
+//! The SYNs that reach a port just before its listener starts: a slot's first listener, or a
+//! program's second.
 //!
 //! A client that is already connected may race its server's second listen, and pair queue pairs by
 //! their order of arrival, as perftest's does. Left to be sent again, an early SYN would be overtaken

@@ -28,7 +28,8 @@ pub(crate) enum Event {
     Offer(Request),
     /// Reject the connection's request, since its listener has closed or is full.
     Refuse(ConnectionId),
-    /// Reset the connection, which has been half-open the longest, to make room.
+    /// Reset the connection, since it has been half-open the longest and room is needed, or since
+    /// its socket cannot be waited for.
     Evict(ConnectionId),
     /// Give the connection its new path.
     PathChanged(ConnectionId, Path, Explanation),

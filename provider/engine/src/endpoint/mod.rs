@@ -1,5 +1,6 @@
 //! What a device's connections share, as state machines with no I/O, lock or clock: the
-//! demultiplexer, ports, queue pair numbers, listeners, the half-open queue, address resolutions and timers.
+//! demultiplexer, ports, queue pair numbers, listeners, the half-open queue, address resolutions and
+//! timers.
 //!
 //! They know a connection only by its id, ask the host through [`Kernel`], and return [`Event`]s.
 
