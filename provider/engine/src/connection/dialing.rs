@@ -40,7 +40,7 @@ pub(super) struct Dialing {
     may_move: bool,
     silent_at: Option<Instant>,
     unreachable_at: Option<Instant>,
-    question: Option<Occasion>,
+    port_lookup: Option<Occasion>,
     failure: Option<End>,
 }
 
@@ -53,7 +53,7 @@ impl Dialing {
             may_move,
             silent_at,
             unreachable_at: None,
-            question: None,
+            port_lookup: None,
             failure: None,
         }
     }
@@ -97,12 +97,12 @@ impl Dialing {
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         if self.silent_at.take_if(|at| *at <= now).is_some() {
-            self.question = Some(Occasion::Silence);
+            self.port_lookup = Some(Occasion::Silence);
         }
     }
 
-    pub(super) fn take_question(&mut self) -> Option<Occasion> {
-        self.question.take()
+    pub(super) fn take_port_lookup(&mut self) -> Option<Occasion> {
+        self.port_lookup.take()
     }
 
     /// Whether `end` may only mean that the listener is on another port.
@@ -113,7 +113,7 @@ impl Dialing {
 
     /// Keeps a failure back until the mapper has been asked.
     pub(super) fn hold(&mut self, failure: End) {
-        (self.failure, self.question) = (Some(failure), Some(Occasion::Failure));
+        (self.failure, self.port_lookup) = (Some(failure), Some(Occasion::Failure));
         self.silent_at = None;
     }
 
@@ -131,6 +131,6 @@ impl Dialing {
 
     /// What happens at the present port is final.
     pub(super) fn stay(&mut self) {
-        (self.may_move, self.silent_at, self.question, self.failure) = (false, None, None, None);
+        (self.may_move, self.silent_at, self.port_lookup, self.failure) = (false, None, None, None);
     }
 }

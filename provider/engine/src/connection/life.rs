@@ -106,7 +106,8 @@ impl Connection {
 
     /// Answers on a socket that the kernel has accepted.
     pub(crate) fn answer_on(
-        (socket, reason): (Arc<dyn StreamSocket>, Fallback),
+        socket: Arc<dyn StreamSocket>,
+        reason: Fallback,
         tuple: Tuple,
         now: Instant,
     ) -> Self {
@@ -182,7 +183,7 @@ impl Connection {
 
     /// Makes it a connection between queue pairs that are addressed by number, whose peer says
     /// `greeting`. That is a uwarp, so there is no port mapper or older revision to try.
-    pub(crate) fn expect(&mut self, greeting: Greeting) {
+    pub(crate) fn expect_greeting(&mut self, greeting: Greeting) {
         self.session.greeting = Some(greeting);
         if let Some(dialing) = self.stage.dialing_mut() {
             dialing.stay();
@@ -252,8 +253,8 @@ impl Connection {
 
     /// Why the peer's port mapper should be asked where the listener is, if it should.
     #[inline]
-    pub(crate) fn take_question(&mut self) -> Option<Occasion> {
-        self.stage.dialing_mut()?.take_question()
+    pub(crate) fn take_port_lookup(&mut self) -> Option<Occasion> {
+        self.stage.dialing_mut()?.take_port_lookup()
     }
 
     /// Whether it would still follow the port mapper to another port.
@@ -272,7 +273,7 @@ impl Connection {
     }
 
     /// The mapper has no more to say, so a failure that waited for it stands.
-    pub(crate) fn question_settled(&mut self, occasion: Occasion) {
+    pub(crate) fn port_lookup_ended(&mut self, occasion: Occasion) {
         let dialing = self.stage.dialing_mut().filter(|_| occasion == Occasion::Failure);
         if let Some(failure) = dialing.and_then(Dialing::take_failure) {
             self.ended(failure);

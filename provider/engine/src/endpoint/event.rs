@@ -37,7 +37,7 @@ pub(crate) enum Event {
     TryPath(ConnectionId, Trial),
     /// Send this to the port mapper on the host that the connection dials.
     AskMapper(ConnectionId, Message),
-    /// The connection's question is settled. If there is a port, its listener has moved there.
+    /// The connection's port lookup has ended. If there is a port, its listener has moved there.
     Mapped(ConnectionId, Occasion, Option<u16>),
     /// Have an idle connection show the peer its new path.
     ProbePath(ConnectionId),

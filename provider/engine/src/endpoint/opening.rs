@@ -21,7 +21,6 @@ pub(crate) enum Admission {
 
 /// What a new connection starts with. The endpoint must register it, or cancel it.
 pub(crate) struct Opening {
-    pub(crate) tos: u8,
     pub(super) record: Record,
 }
 
@@ -49,7 +48,11 @@ impl Record {
 
 impl Opening {
     pub(super) fn new([local, remote]: [SocketAddr; 2], port: PortId, tos: u8, path: Held) -> Self {
-        Self { tos, record: Record { local, remote, path, port, tos, place: Place::None } }
+        Self { record: Record { local, remote, path, port, tos, place: Place::None } }
+    }
+
+    pub(crate) fn tos(&self) -> u8 {
+        self.record.tos
     }
 
     /// Marks it as a peer's, whose request will be for `listener`.

@@ -263,14 +263,18 @@ impl Ports {
         Ok(id)
     }
 
-    pub(super) fn listen(&mut self, lease: &Lease, listener: ListenerId) -> Result<()> {
-        let bindings = &mut self.held[lease.port.0].bindings;
+    /// Fails if another id shares the lease's address, since neither may then listen.
+    pub(super) fn check_unshared(&self, lease: &Lease) -> Result<()> {
+        let bindings = &self.held[lease.port.0].bindings;
         let Lease { scope, binding, .. } = *lease;
         if bindings.iter().any(|(key, other)| key != binding && other.scope.overlaps(scope)) {
             return Err(Error::os(libc::EADDRINUSE));
         }
-        bindings[binding].listener = Some(listener);
         Ok(())
+    }
+
+    pub(super) fn listen(&mut self, lease: &Lease, listener: ListenerId) {
+        self.held[lease.port.0].bindings[lease.binding].listener = Some(listener);
     }
 
     pub(super) fn unbind(&mut self, kernel: &mut dyn Kernel, lease: Lease, now: Instant) {

@@ -172,11 +172,12 @@ impl Endpoint {
         backlog: usize,
         now: Instant,
     ) -> Result<ListenerId> {
-        let id = self.listeners.insert(Listener::new(lease.address, tos, backlog));
-        self.ports.listen(lease, id).inspect_err(|_| _ = self.listeners.remove(id))?;
+        self.ports.check_unshared(lease)?;
         if let Some(sockets) = self.kernel.sockets() {
-            sockets.listen(lease.port, tos).inspect_err(|_| _ = self.listeners.remove(id))?;
+            sockets.listen(lease.port, tos)?;
         }
+        let id = self.listeners.insert(Listener::new(lease.address, tos, backlog));
+        self.ports.listen(lease, id);
         self.slots.listens(lease, id);
         let address = lease.address.ip().to_canonical();
         if !address.is_unspecified() {
@@ -265,7 +266,8 @@ impl Endpoint {
     /// starts to connect.
     pub(crate) fn open(
         &mut self,
-        (local, port): (SocketAddr, PortId),
+        local: SocketAddr,
+        port: PortId,
         remote: SocketAddr,
         tos: u8,
         now: Instant,

@@ -70,7 +70,7 @@ pub(super) struct News {
     pub(super) request: Option<Box<Parameters>>,
     pub(super) feedback: Option<Feedback>,
     /// It wants the peer's port mapper asked.
-    pub(super) question: Option<Occasion>,
+    pub(super) port_lookup: Option<Occasion>,
     /// TCP has finished, or is in TIME-WAIT.
     pub(super) over: Option<tcp_offload::State>,
 }
@@ -400,12 +400,12 @@ impl Locked<'_> {
             data.scheduler.set_timer(timer, at, Timeout::Connection(shared.id));
         }
         let feedback = connection.tcp_mut().take_feedback();
-        let question = connection.take_question();
+        let port_lookup = connection.take_port_lookup();
         let has_news =
-            question.is_some() || request.is_some() || feedback.is_some() || over.is_some();
+            port_lookup.is_some() || request.is_some() || feedback.is_some() || over.is_some();
         Flushed {
             more,
-            news: has_news.then(|| News { request: request.take(), question, feedback, over }),
+            news: has_news.then(|| News { request: request.take(), port_lookup, feedback, over }),
         }
     }
 }

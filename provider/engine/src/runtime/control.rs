@@ -155,11 +155,11 @@ impl ControlPlane {
             if self.is_taken(&tuple) {
                 return Err(Error::os(libc::EADDRNOTAVAIL));
             }
-            let (opening, way) = endpoint.open((local, port), remote, tos, now)?;
+            let (opening, way) = endpoint.open(local, port, remote, tos, now)?;
             match Connection::dial(self.profile_for(&opening), tuple, way, parameters, now) {
                 Ok(mut connection) => {
                     if let Some(greeting) = greeting {
-                        connection.expect(greeting);
+                        connection.expect_greeting(greeting);
                     }
                     Ok(self.register(endpoint, opening, connection, attachment, Some(owner)))
                 }
@@ -206,7 +206,7 @@ impl ControlPlane {
                 let Some((opening, accepted)) = endpoint.accept(now)? else { return Ok(false) };
                 let Accepted { socket, local, remote, reason } = accepted;
                 let connection =
-                    Connection::answer_on((socket, reason), Tuple::new(local, remote), now);
+                    Connection::answer_on(socket, reason, Tuple::new(local, remote), now);
                 let id = self.register(endpoint, opening, connection, None, None).id;
                 // That sets its timer, in case the peer never speaks.
                 self.drive(endpoint, id, now, |_| {});
@@ -226,8 +226,8 @@ impl ControlPlane {
 
     fn profile_for(&self, opening: &Opening) -> Arc<Profile> {
         let mut profile = Arc::clone(&self.profile);
-        if profile.tcp.tos != opening.tos {
-            Arc::make_mut(&mut profile).tcp.tos = opening.tos;
+        if profile.tcp.tos != opening.tos() {
+            Arc::make_mut(&mut profile).tcp.tos = opening.tos();
         }
         profile
     }
@@ -285,7 +285,7 @@ impl ControlPlane {
             Event::Mapped(id, occasion, port) => {
                 port.inspect(|&port| self.move_to_port(endpoint, id, port, now));
                 self.drive(endpoint, id, now, |locked| {
-                    locked.step(now, |connection, _| connection.question_settled(occasion));
+                    locked.step(now, |connection, _| connection.port_lookup_ended(occasion));
                 });
             }
             Event::ProbePath(id) => self.drive(endpoint, id, now, |_| {}),
@@ -377,7 +377,7 @@ fn tell(data: &Data, endpoint: &mut Endpoint, id: ConnectionId, news: News, now:
     if let Some(parameters) = news.request {
         endpoint.request(id, *parameters);
     }
-    if let Some(occasion) = news.question {
+    if let Some(occasion) = news.port_lookup {
         endpoint.look_up_port(id, occasion, now);
     }
     if let Some(state) = news.over {

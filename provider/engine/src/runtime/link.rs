@@ -95,7 +95,7 @@ impl Link {
         let wanted = answers && end.is_none() && is_sought(queues);
         if let Some(index) = incoming.iter().rposition(is_peer).filter(|_| wanted) {
             let Incoming { connection, greeting, .. } = incoming.remove(index);
-            connection.lock(&connections.data).state.connection.expect(greeting);
+            connection.lock(&connections.data).state.connection.expect_greeting(greeting);
             let attachment = Some(Attachment::new(Arc::clone(queues), bond));
             let accepted = connections.accept(&connection, attachment, &parameters(greeting));
             *end = accepted.is_ok().then_some(connection);

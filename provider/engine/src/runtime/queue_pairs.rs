@@ -1,6 +1,7 @@
 //! The process's queue pairs by number, which is how peers and the connection manager find them.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use super::connections::Connections;
@@ -54,8 +55,11 @@ impl QueuePairs {
     /// Frees a queue pair's number, unless that has been done.
     pub(crate) fn remove(&self, connections: &Connections, pair: &Arc<QueuePair>) {
         let number = pair.queues.number;
-        if self.get(number).is_some_and(|known| Arc::ptr_eq(&known, pair)) {
-            self.0.lock().remove(&number);
+        let removed = match self.0.lock().entry(number) {
+            Entry::Occupied(known) if Arc::ptr_eq(known.get(), pair) => Some(known.remove()),
+            _ => None,
+        };
+        if removed.is_some() {
             pair.reject_incoming(connections);
             connections.control.step(|endpoint, now| endpoint.free_number(number, now));
         }
