@@ -85,14 +85,13 @@ impl Attachment {
         if stream.is_some() {
             self.queues.diagnosis.clear();
         }
-        match (self.bond, stream) {
-            (Bond::Managed, stream) => {
-                if stream.is_some_and(|stream| stream.is_extended() == Some(false)) {
-                    self.queues.sends.refuse_immediates();
-                }
-                return self.queues.connected();
+        if self.bond == Bond::Managed {
+            if stream.is_some_and(|stream| stream.is_extended() == Some(false)) {
+                self.queues.sends.refuse_immediates();
             }
-            (_, stream) => stream.into_iter().for_each(Stream::extend),
+            self.queues.connected();
+        } else if let Some(stream) = stream {
+            stream.extend();
         }
         if self.bond == Bond::Addressed {
             self.queues.contact.store(Contact::Open);
