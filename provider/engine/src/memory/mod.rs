@@ -9,6 +9,7 @@ mod table;
 
 use std::fmt;
 
+use iwarp::{Reader, Writer};
 pub(crate) use refusal::Attempt;
 pub(crate) use span::Span;
 pub(crate) use table::{Accessor, Regions};
@@ -44,6 +45,17 @@ bitflags::bitflags! {
 
 impl Access {
     pub(crate) const REMOTE_CHANGE: Self = Self::REMOTE_WRITE.union(Self::REMOTE_ATOMIC);
+    const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_CHANGE);
+
+    #[inline]
+    pub(crate) fn needed_to_read(reader: Reader) -> Self {
+        if reader == Reader::Remote { Self::REMOTE_READ } else { Self::empty() }
+    }
+
+    #[inline]
+    pub(crate) fn needed_to_write(writer: Writer) -> Self {
+        if writer == Writer::Remote { Self::REMOTE_WRITE } else { Self::LOCAL_WRITE }
+    }
 }
 
 impl fmt::Display for Access {

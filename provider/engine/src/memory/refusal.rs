@@ -17,7 +17,7 @@ pub(crate) struct Attempt {
 impl Attempt {
     /// Whether it is the peer's.
     pub(crate) fn is_remote(self) -> bool {
-        self.needs.intersects(Access::REMOTE_READ | Access::REMOTE_CHANGE)
+        self.needs.intersects(Access::REMOTE)
     }
 
     fn name(self) -> &'static str {

@@ -97,7 +97,7 @@ impl Span {
     }
 }
 
-/// rustix's follows addresses from the kernel that are void under valgrind.
+/// It asks libc, because rustix follows addresses from the kernel that are invalid under valgrind.
 fn page_size() -> usize {
     // SAFETY: the call has no preconditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::Ordering;
 
-use iwarp::Fault;
+use iwarp::{Fault, Reader, Writer};
 use volatile::Volatile;
 
 use super::references::Referrers;
@@ -260,7 +260,7 @@ impl Regions {
             }
             Object::Window(window) => {
                 std::hint::cold_path();
-                let remote = needs.intersects(Access::REMOTE_READ | Access::REMOTE_CHANGE);
+                let remote = needs.intersects(Access::REMOTE);
                 let window = window.lock();
                 let window = window.as_ref().filter(|_| remote).ok_or(Fault::InvalidStag)?;
                 let offset = window.grant.check(key, address, length as u64, needs)?;
@@ -279,9 +279,9 @@ impl Regions {
         key: Key,
         address: u64,
         length: usize,
-        remote: bool,
+        reader: Reader,
     ) -> Checked<Volatile<'_>> {
-        let needs = if remote { Access::REMOTE_READ } else { Access::empty() };
+        let needs = Access::needed_to_read(reader);
         let (span, offset) = self.locate(by, key, address, length, needs)?;
         span.read(offset, length).ok_or(Fault::Bounds)
     }
@@ -300,9 +300,9 @@ impl Regions {
         key: Key,
         address: u64,
         bytes: &[u8],
-        remote: bool,
+        writer: Writer,
     ) -> Checked<()> {
-        let needs = if remote { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
+        let needs = Access::needed_to_write(writer);
         let (span, offset) = self.locate(by, key, address, bytes.len(), needs)?;
         span.write(offset, bytes).ok_or(Fault::Bounds)
     }
@@ -349,7 +349,8 @@ impl Regions {
     }
 
     /// Unbinds a window. A peer may do so only through the queue pair that it is bound to.
-    pub(crate) fn invalidate(&self, by: Accessor, key: Key, remote: bool) -> Checked<()> {
+    pub(crate) fn invalidate(&self, by: Accessor, key: Key, writer: Writer) -> Checked<()> {
+        let remote = writer == Writer::Remote;
         let mut window = self.window(by, key)?.lock();
         match &*window {
             Some(bound) if bound.grant.key != key => Err(Fault::InvalidStag),

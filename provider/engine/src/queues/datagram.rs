@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
-use iwarp::Status;
+use iwarp::{Reader, Status, Writer};
 
+use super::cq::CompletionQueue;
 use super::pair::{QpState, Queues};
 use super::translate;
 use super::work::{Completed, Completion, Operation, Payload, SendFlags, SendRequest, WorkId};
@@ -86,12 +87,8 @@ impl Queues {
         if let Some(buffers) =
             self.sends.buffers.as_ref().filter(|_| self.state() != QpState::Error)
         {
-            buffers.posted(request, self.is_signalled(request.flags));
+            buffers.posted(request, self.sends.is_signalled(request.flags));
         }
-    }
-
-    fn is_signalled(&self, flags: SendFlags) -> bool {
-        self.sends.signal_all || flags.contains(SendFlags::SIGNALED)
     }
 
     /// Copies a payload to the start of `room`, which is long enough.
@@ -101,7 +98,7 @@ impl Queues {
         payload: Payload<'_>,
         mut room: &mut [u8],
     ) -> Status {
-        let by = Accessor { pd: self.pd, qp: self.number };
+        let by = self.accessor();
         let copied = match payload {
             Payload::Inline(bytes) => {
                 room.get_mut(..bytes.len()).map(|it| it.copy_from_slice(bytes))
@@ -112,7 +109,7 @@ impl Queues {
                     let (key, address, length) = (sge.key, sge.address, part.len());
                     let attempt = Attempt { key, address, length, needs: Access::empty() };
                     regions
-                        .read(by, key, address, length, false)
+                        .read(by, key, address, length, Reader::Local)
                         .inspect_err(|&fault| self.refused(regions, by, attempt, fault))
                         .ok()?
                         .copy_to(part)
@@ -125,14 +122,9 @@ impl Queues {
 
     pub(crate) fn datagram_sent(&self, Outcome { id, flags, length, status }: Outcome) {
         self.sent.count_if(status == Status::Success);
-        if self.is_signalled(flags) || status != Status::Success {
+        if self.sends.is_signalled(flags) || status != Status::Success {
             let (qp, kind, length) = (self.number, Completed::Send, length as u32);
-            let pushed = self.sends.cq.push(
-                Completion { id, qp, kind, status, length },
-                false,
-                &self.diagnosis,
-            );
-            self.fail_unless(pushed.is_ok() && status == Status::Success);
+            self.complete(&self.sends.cq, Completion { id, qp, kind, status, length }, false);
         }
     }
 
@@ -153,7 +145,7 @@ impl Queues {
         let by = Accessor { pd: self.receives.queue.pd, qp: self.number };
         let placed = scatter(receive.sges.iter().copied(), parts, |key, address, bytes| {
             let attempt = Attempt { key, address, length: bytes.len(), needs: Access::LOCAL_WRITE };
-            let written = regions.write(by, key, address, bytes, false);
+            let written = regions.write(by, key, address, bytes, Writer::Local);
             written.inspect_err(|&fault| self.refused(regions, by, attempt, fault)).ok()
         });
         let status = placed.map_or(Status::LocalProtection, |()| Status::Success);
@@ -162,17 +154,14 @@ impl Queues {
         let kind =
             Completed::ReceiveDatagram { source, immediate, is_ipv4: matches!(grh, Grh::V4(_)) };
         let (id, qp, length) = (WorkId(receive.id), self.number, length as u32);
-        let pushed = self.receives.cq.push(
-            Completion { id, qp, kind, status, length },
-            solicited,
-            &self.diagnosis,
-        );
-        self.fail_unless(pushed.is_ok() && placed.is_some());
+        self.complete(&self.receives.cq, Completion { id, qp, kind, status, length }, solicited);
         true
     }
 
-    fn fail_unless(&self, went_well: bool) {
-        if !went_well {
+    /// Adds a completion. An error in it, or an overrun, fails the queue pair.
+    fn complete(&self, cq: &CompletionQueue, completion: Completion, solicited: bool) {
+        let pushed = cq.push(completion, solicited, &self.diagnosis);
+        if pushed.is_err() || completion.status != Status::Success {
             self.fail(None);
         }
     }

@@ -41,6 +41,7 @@ impl<'a> Host<'a> {
         Self { connection, attachment, table, regions: OnceCell::new() }
     }
 
+    /// The queue pair, which from now on counts the stream as used.
     #[inline]
     fn queues(&self) -> Option<&Queues> {
         let attachment = self.attachment.as_ref()?;
@@ -78,7 +79,7 @@ impl<'a> Host<'a> {
     fn memory(&self) -> Result<(&Regions, Accessor), Fault> {
         let queues = self.queues().ok_or(Fault::NotAssociated)?;
         let regions = self.regions.get_or_init(|| self.table.read());
-        Ok((regions, Accessor { pd: queues.pd, qp: queues.number }))
+        Ok((regions, queues.accessor()))
     }
 
     /// The queue pair, if it is to fail where that of an iWARP NIC would.
@@ -115,13 +116,18 @@ impl<'a> Host<'a> {
     }
 
     #[inline(always)]
-    fn read(&self, attempt: Attempt) -> Result<Volatile<'_>, Fault> {
+    fn read(
+        &self,
+        key: Key,
+        address: u64,
+        length: usize,
+        by: Reader,
+    ) -> Result<Volatile<'_>, Fault> {
         let (regions, accessor) = self.memory()?;
-        let is_remote = attempt.is_remote();
-        if is_remote {
+        if by == Reader::Remote {
             self.serve(Access::REMOTE_READ)?;
         }
-        regions.read(accessor, attempt.key, attempt.address, attempt.length, is_remote)
+        regions.read(accessor, key, address, length, by)
     }
 
     #[inline(always)]
@@ -132,7 +138,7 @@ impl<'a> Host<'a> {
             self.serve(Access::REMOTE_WRITE)?;
             self.queues().inspect(|queues| queues.heard.note_write());
         }
-        let write = |accessor| regions.write(accessor, key, address, bytes, by == Writer::Remote);
+        let write = |accessor| regions.write(accessor, key, address, bytes, by);
         match (write(accessor), self.queues()) {
             // A shared receive queue's buffers are in its own domain.
             (Err(Fault::NotAssociated), Some(queues)) if by == Writer::Local => {
@@ -190,9 +196,11 @@ impl iwarp::Host for Host<'_> {
         length: usize,
         by: Reader,
     ) -> Result<Volatile<'_>, Fault> {
-        let needs = if by == Reader::Remote { Access::REMOTE_READ } else { Access::empty() };
-        let attempt = || Attempt { key: Key(stag.0), address, length, needs };
-        self.read(attempt()).inspect_err(|&fault| self.refused(attempt(), fault))
+        let key = Key(stag.0);
+        self.read(key, address, length, by).inspect_err(|&fault| {
+            let needs = Access::needed_to_read(by);
+            self.refused(Attempt { key, address, length, needs }, fault);
+        })
     }
 
     fn lend(&self, stag: Stag) -> bool {
@@ -203,8 +211,7 @@ impl iwarp::Host for Host<'_> {
     fn place(&mut self, stag: Stag, address: u64, bytes: &[u8], by: Writer) -> Result<(), Fault> {
         let (key, length) = (Key(stag.0), bytes.len());
         self.write(key, address, bytes, by).inspect_err(|&fault| {
-            let needs =
-                if by == Writer::Remote { Access::REMOTE_WRITE } else { Access::LOCAL_WRITE };
+            let needs = Access::needed_to_write(by);
             self.refused(Attempt { key, address, length, needs }, fault);
         })
     }
@@ -225,7 +232,7 @@ impl iwarp::Host for Host<'_> {
     fn invalidate(&mut self, stag: Stag) -> Result<(), Fault> {
         let (regions, accessor) = self.memory()?;
         let key = Key(stag.0);
-        regions.invalidate(accessor, key, true).inspect_err(|_| {
+        regions.invalidate(accessor, key, Writer::Remote).inspect_err(|_| {
             let why = "which is no window that is bound to this queue pair";
             self.explain(format_args!("the peer's Send invalidates key {key}, {why}"));
         })
@@ -237,18 +244,16 @@ impl iwarp::Host for Host<'_> {
                 self.explain(format_args!("injected by {fault}"));
                 return Err(status_of(fault.status));
             }
-            Some(Local::Window(operation)) => Some(operation),
-            None => None,
+            Some(Local::Window(operation)) => operation,
+            None => return Err(Status::WindowBind),
         };
         let done = self.memory().and_then(|(regions, accessor)| match operation {
-            Some(Operation::Bind(binding)) => regions.bind(accessor, &binding),
-            Some(Operation::Invalidate(key)) => regions.invalidate(accessor, key, false),
+            Operation::Bind(binding) => regions.bind(accessor, &binding),
+            Operation::Invalidate(key) => regions.invalidate(accessor, key, Writer::Local),
             _ => Err(Fault::InvalidStag),
         });
-        done.inspect_err(|&fault| {
-            operation.into_iter().for_each(|it| self.explain_local(it, fault))
-        })
-        .map_err(|_| Status::WindowBind)
+        done.inspect_err(|&fault| self.explain_local(operation, fault))
+            .map_err(|_| Status::WindowBind)
     }
 
     #[inline]

@@ -71,7 +71,7 @@ pub(crate) struct Receives {
 
 pub(crate) struct Queues {
     pub(crate) number: QpNumber,
-    pub(super) pd: PdId,
+    pd: PdId,
     pub(crate) sends: Sends,
     pub(crate) receives: Receives,
     pub(crate) heard: Heard,
@@ -118,9 +118,13 @@ impl Queues {
 
     /// Puts them in strict mode, as those of that kind of adapter.
     pub(crate) fn strict(mut self, adapter: Adapter) -> Self {
-        let by = Accessor { pd: self.pd, qp: self.number };
-        self.sends.buffers = Some(Box::new(SendBuffers::new(by)));
+        self.sends.buffers = Some(Box::new(SendBuffers::new(self.accessor())));
         Self { is_strict_iwarp: adapter == Adapter::Iwarp, ..self }
+    }
+
+    #[inline]
+    pub(super) fn accessor(&self) -> Accessor {
+        Accessor { pd: self.pd, qp: self.number }
     }
 
     #[inline]

@@ -30,7 +30,7 @@ pub(crate) struct Sends {
     qp: QpNumber,
     pub(super) cq: Arc<CompletionQueue>,
     pub(super) capacity: Capacity,
-    pub(super) signal_all: bool,
+    signal_all: bool,
     diagnosis: Arc<Diagnosis>,
     /// They are watched only in strict mode.
     pub(crate) buffers: Option<Box<SendBuffers>>,
@@ -128,7 +128,7 @@ impl SendQueue<'_> {
             self.push_failing(request, fault);
             return Ok(());
         }
-        let signalled = self.queue.signal_all || request.flags.contains(SendFlags::SIGNALED);
+        let signalled = self.queue.is_signalled(request.flags);
         self.signalled |= signalled;
         self.queue.buffers.as_ref().inspect(|buffers| buffers.posted(request, signalled));
         self.bytes += request.payload.length();
@@ -196,6 +196,12 @@ impl Sends {
             completed,
             state,
         }
+    }
+
+    /// Whether a request gives a completion even if it succeeds.
+    #[inline]
+    pub(super) fn is_signalled(&self, flags: SendFlags) -> bool {
+        self.signal_all || flags.contains(SendFlags::SIGNALED)
     }
 
     /// Has `fill` queue requests. They may be corked if there is a `poller`.

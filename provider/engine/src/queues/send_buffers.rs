@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hasher};
 
+use iwarp::Reader;
 use smallvec::SmallVec;
 
 use super::work::{Operation, Payload, SendRequest, Sge, WorkId};
@@ -115,8 +116,9 @@ impl SendBuffers {
     fn sum(&self, regions: &Regions, sges: &[Sge]) -> Checksum {
         let (mut hasher, mut room) = (DefaultHasher::new(), [0; 1024]);
         let summed = sges.iter().filter(|sge| sge.length > 0).try_for_each(|sge| {
-            let bytes =
-                regions.read(self.by, sge.key, sge.address, sge.length as usize, false).ok()?;
+            let bytes = regions
+                .read(self.by, sge.key, sge.address, sge.length as usize, Reader::Local)
+                .ok()?;
             (0..bytes.len()).step_by(room.len()).try_for_each(|start| {
                 let piece = bytes.get(start..bytes.len().min(start + room.len()))?;
                 piece.copy_to(&mut room).map(|()| hasher.write(&room[..piece.len()]))
