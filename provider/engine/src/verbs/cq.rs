@@ -73,11 +73,9 @@ impl Cq {
         })?;
         let pair = |number| self.runtime.started_network()?.queue_pairs.get(number);
         for pair in senders.into_iter().filter_map(pair) {
-            pair.queues
-                .sends
-                .buffers
-                .as_ref()
-                .inspect(|it| it.polled(&self.runtime.regions.read()));
+            if let Some(buffers) = &pair.queues.sends.buffers {
+                buffers.polled(&self.runtime.regions.read());
+            }
         }
         Ok(count)
     }

@@ -101,7 +101,7 @@ impl Mr {
     /// Waits out any access under way, after which the engine never touches the memory.
     /// Refused while a window is bound to the region.
     pub fn deregister(&self) -> Result<()> {
-        self.recall()?;
+        self.copy_out()?;
         self.runtime.regions.write().remove(self.key)
     }
 
@@ -123,13 +123,13 @@ impl Mr {
         let iova = check(length, iova, access)?;
         // SAFETY: the caller's promise lasts until the table drops the span.
         let span = unsafe { Span::new(start, length, access) }?;
-        self.recall()?;
+        self.copy_out()?;
         let mut regions = self.runtime.regions.write();
         regions.replace_region(self.key, (pd.id, pd.claim()), span, iova, access)
     }
 
     /// Has the connections that send straight from the region copy their bytes out of it.
-    fn recall(&self) -> Result<()> {
+    fn copy_out(&self) -> Result<()> {
         self.runtime.require_own()?;
         let referrers = self.runtime.regions.write().refuse_references(self.key)?;
         if let Some(network) = self.runtime.started_network() {
