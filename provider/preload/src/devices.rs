@@ -1,6 +1,6 @@
 //! The two device files, the provider that serves them, and the descriptors that are open on them.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -111,11 +111,8 @@ impl Device {
     /// # Safety
     /// `path` is null or a C string.
     pub(crate) unsafe fn at(path: *const c_char) -> Option<Self> {
-        if path.is_null() {
-            return None;
-        }
         // SAFETY: by the contract above.
-        let name = unsafe { CStr::from_ptr(path) }.to_bytes().strip_prefix(b"/dev/infiniband/")?;
+        let name = unsafe { paths::bytes(path) }.strip_prefix(b"/dev/infiniband/")?;
         let verbs = if paths::is_beside() { control::beside::VERBS_NODE } else { "uverbs0" };
         match name {
             b"rdma_cm" => Some(Self::Cm),
@@ -195,7 +192,7 @@ impl Opening {
         unsafe { pthread_testcancel() };
         let mut result = run();
         while result == WAIT {
-            result = match self.await_ring() {
+            result = match self.await_readable() {
                 Ok(()) if !self.is_closed() => run(),
                 Ok(()) => -(libc::EBADF as isize),
                 Err(libc::EINTR) => return fail(libc::EINTR),
@@ -210,7 +207,7 @@ impl Opening {
         if result < 0 { fail(-result as c_int) } else { result }
     }
 
-    fn await_ring(self) -> Result<(), c_int> {
+    fn await_readable(self) -> Result<(), c_int> {
         let (recv, mut byte) = (next::RECV.get().ok_or(libc::ENODEV)?, 0u8);
         // SAFETY: `byte` has room for one byte.
         unsafe {

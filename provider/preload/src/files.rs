@@ -6,9 +6,8 @@ use std::ptr::null_mut;
 use libc::{FILE, mode_t, stat as Status};
 
 use crate::devices::{self, Device};
-use crate::next::{self, Next, c_name};
 use crate::paths::{attribute, redirect};
-use crate::{fail, hooks, version};
+use crate::{fail, hooks, next, version};
 
 type Path = *const c_char;
 
@@ -39,7 +38,10 @@ impl<T> Failure for *mut T {
     }
 }
 
-/// For a call that returns a descriptor. Like the next two, it needs a C string or null.
+/// For a call that returns a descriptor.
+///
+/// # Safety
+/// `path` is null or a C string.
 unsafe fn opening(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
     // SAFETY: by the contract above.
     unsafe {
@@ -53,8 +55,11 @@ unsafe fn opening(path: Path, call: impl FnOnce(Path) -> c_int) -> c_int {
 }
 
 /// For a call that returns a stream.
+///
+/// # Safety
+/// `path` is null or a C string.
 unsafe fn streaming(path: Path, call: impl FnOnce(Path) -> *mut FILE) -> *mut FILE {
-    // SAFETY: as above.
+    // SAFETY: by the contract above.
     unsafe {
         redirect(path, |path| match attribute(path).map(|it| it.open()) {
             None => call(path),
@@ -65,8 +70,11 @@ unsafe fn streaming(path: Path, call: impl FnOnce(Path) -> *mut FILE) -> *mut FI
 }
 
 /// For a call that only asks about a file.
+///
+/// # Safety
+/// `path` is null or a C string.
 unsafe fn inspecting<T: Failure>(path: Path, call: impl FnOnce(Path) -> T) -> T {
-    // SAFETY: as above.
+    // SAFETY: by the contract above.
     unsafe {
         match Device::at(path) {
             None => redirect(path, call),
@@ -80,16 +88,7 @@ unsafe fn inspecting<T: Failure>(path: Path, call: impl FnOnce(Path) -> T) -> T 
 /// Where libc lacks that, they evaluate the expression after `or`, or else fail.
 macro_rules! routed {
     ($($route:ident($path:ident): fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty $(, or $bare:expr)?;)*) => {
-        #[allow(non_upper_case_globals)]
-        mod hidden {
-            use super::*;
-            $(pub(super) static $name: Next<unsafe extern "C-unwind" fn($($type),*) -> $result> =
-                Next::new(c_name(concat!(stringify!($name), "\0")));)*
-        }
-
-        pub(crate) fn look_up_all() {
-            $(hidden::$name.get();)*
-        }
+        next::hidden! { $(fn $name($($type),*) -> $result;)* }
 
         /// The hooks under private names. A call of an exported name could reach the program's own.
         mod own {

@@ -36,6 +36,24 @@ pub(crate) const fn c_name(name: &'static str) -> &'static CStr {
     }
 }
 
+/// Declares a module `hidden` with a [`Next`] for each function, and `look_up_all` for them.
+macro_rules! hidden {
+    ($(fn $name:ident($($type:ty),*) -> $result:ty;)*) => {
+        #[allow(non_upper_case_globals)]
+        mod hidden {
+            use super::*;
+            use $crate::next::{Next, c_name};
+            $(pub(super) static $name: Next<unsafe extern "C-unwind" fn($($type),*) -> $result> =
+                Next::new(c_name(concat!(stringify!($name), "\0")));)*
+        }
+
+        pub(crate) fn look_up_all() {
+            $(hidden::$name.get();)*
+        }
+    };
+}
+pub(crate) use hidden;
+
 /// Stands for a function that libc lacks, and so will never have.
 const ABSENT: *mut c_void = std::ptr::without_provenance_mut(1);
 
@@ -89,7 +107,7 @@ pub(crate) unsafe extern "C" fn bare_stat(path: *const c_char, out: *mut libc::s
     unsafe { bare_fstatat(libc::AT_FDCWD, path, out, 0) }
 }
 
-/// Likewise for `fstatat`.
+/// For a glibc before 2.33, which does not export `fstatat`.
 pub(crate) unsafe fn bare_fstatat(
     dir: c_int,
     path: *const c_char,
@@ -100,7 +118,7 @@ pub(crate) unsafe fn bare_fstatat(
     unsafe { libc::syscall(libc::SYS_newfstatat, dir, path, out, flags) as c_int }
 }
 
-/// Likewise for `fstat`.
+/// For a glibc before 2.33, which does not export `fstat`.
 pub(crate) unsafe extern "C" fn bare_fstat(fd: c_int, out: *mut libc::stat) -> c_int {
     // SAFETY: the caller keeps the contract of `fstat`.
     unsafe { libc::syscall(libc::SYS_fstat, fd, out) as c_int }

@@ -45,9 +45,11 @@ const REPLACED: [(&str, &str); 3] = [
 /// Room for `SYSFS_PATH` and any name in the tree. It is on the caller's stack.
 const LONGEST: usize = 512;
 
+/// A null path is empty.
+///
 /// # Safety
 /// `path` is null, or a C string that outlives the slice.
-unsafe fn bytes<'a>(path: *const c_char) -> &'a [u8] {
+pub(crate) unsafe fn bytes<'a>(path: *const c_char) -> &'a [u8] {
     // SAFETY: by the contract above.
     if path.is_null() { &[] } else { unsafe { CStr::from_ptr(path) }.to_bytes() }
 }

@@ -4,21 +4,11 @@ use std::ffi::{c_int, c_void};
 
 use libc::uid_t;
 
-use crate::next::{Next, c_name};
-use crate::{devices, fail, hooks};
+use crate::{devices, fail, hooks, next};
 
 macro_rules! announced {
     ($(fn $name:ident($($arg:ident: $type:ty),*);)*) => {
-        #[allow(non_upper_case_globals)]
-        mod hidden {
-            use super::*;
-            $(pub(super) static $name: Next<unsafe extern "C" fn($($type),*) -> c_int> =
-                Next::new(c_name(concat!(stringify!($name), "\0")));)*
-        }
-
-        pub(crate) fn look_up_all() {
-            $(hidden::$name.get();)*
-        }
+        next::hidden! { $(fn $name($($type),*) -> c_int;)* }
 
         hooks! {$(
             fn $name($($arg: $type),*) -> c_int = {

@@ -9,8 +9,7 @@ use std::ptr::null;
 use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
 use crate::devices::{Opening, wait_hooks};
-use crate::next::{self, Next, c_name};
-use crate::{fail, hooks};
+use crate::{fail, hooks, next};
 
 /// The provider's answer when it declines.
 const PASS: c_int = -2;
@@ -48,16 +47,7 @@ fn offer(ask: impl FnOnce(&Hooks) -> c_int) -> Option<c_int> {
 /// expression can call that function too, as `$next()`.
 macro_rules! offered {
     ($next:ident; $(fn $name:ident($($arg:ident: $type:ty),*) = $answer:expr;)*) => {
-        #[allow(non_upper_case_globals)]
-        mod hidden {
-            use super::*;
-            $(pub(super) static $name: Next<unsafe extern "C-unwind" fn($($type),*) -> c_int> =
-                Next::new(c_name(concat!(stringify!($name), "\0")));)*
-        }
-
-        pub(crate) fn look_up_all() {
-            $(hidden::$name.get();)*
-        }
+        next::hidden! { $(fn $name($($type),*) -> c_int;)* }
 
         hooks! {$(
             fn $name($($arg: $type),*) -> c_int = {
