@@ -18,6 +18,11 @@ pub(crate) fn id() -> Pid {
     })
 }
 
+/// Whether this is the child of a `vfork`, which has its own descriptors but its parent's memory.
+pub(crate) fn is_vfork_child() -> bool {
+    getpid() != id()
+}
+
 /// Unlike a fork handler, it is right from the child's first instruction. It needs Linux 4.14.
 fn word_that_a_fork_clears() -> Option<&'static AtomicI32> {
     let (len, access) = (size_of::<AtomicI32>(), ProtFlags::READ | ProtFlags::WRITE);

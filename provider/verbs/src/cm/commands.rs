@@ -100,7 +100,7 @@ impl<'a> Request<'a> {
             }
             // It stands in for a lost InfiniBand message. Over TCP none is lost.
             RDMA_USER_CM_CMD_NOTIFY => self.id(self.body::<rdma_ucm_notify>()?.id).map(drop),
-            _ => supported(false, "a command for multicast or InfiniBand addressing"),
+            _ => Err(refusal(libc::EOPNOTSUPP, "a command for multicast or InfiniBand addressing")),
         }
     }
 
@@ -141,8 +141,8 @@ impl<'a> Request<'a> {
         let response = self.response(command.response, size_of::<u32>())?;
         let mut grace = Grace::new(self.channel);
         grace.before_destroy();
-        let (reported, doomed) = registry::lock().remove(self.channel, Handle(command.id))?;
-        doomed.destroy();
+        let (reported, removed) = registry::lock().remove(self.channel, Handle(command.id))?;
+        removed.destroy();
         grace.after_destroy();
         response.send(&reported);
         Ok(())
@@ -177,7 +177,7 @@ impl<'a> Request<'a> {
             // TCP sets its own timers.
             (RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, [_]) => return Ok(()),
             (RDMA_OPTION_ID, ..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => {
-                return require(false, "the option's value has the wrong size");
+                return Err(refusal(libc::EINVAL, "the option's value has the wrong size"));
             }
             _ => return Err(refusal(libc::ENOSYS, "an unknown option")),
         };
@@ -254,7 +254,7 @@ impl<'a> Request<'a> {
             IBV_QPS_INIT | IBV_QPS_RTR if is_roce && id.has_dialled() => IBV_QP_PORT,
             IBV_QPS_INIT | IBV_QPS_RTR => IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT,
             IBV_QPS_RTS => IBV_QP_PORT,
-            _ => return require(false, "that state is not on the way to a connection"),
+            _ => return Err(refusal(libc::EINVAL, "that state is not on the way to a connection")),
         };
         let mut attributes = ib_uverbs_qp_attr {
             qp_attr_mask,

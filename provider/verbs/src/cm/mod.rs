@@ -22,7 +22,7 @@ use crate::process;
 /// Opens an event channel. The descriptor is readable while the channel has events.
 pub(crate) extern "C" fn open() -> c_int {
     call!(CreateEventChannel).count(|| {
-        registry::lock().check();
+        registry::lock().check_descriptors();
         registry::reap();
         let fd = registry::lock().open()?.into_raw_fd();
         returns(format_args!("fd {fd}"));
@@ -32,8 +32,7 @@ pub(crate) extern "C" fn open() -> c_int {
 
 /// The program has closed a descriptor of an event channel, which may have been the last.
 pub(crate) extern "C" fn closed() {
-    // The child of a `vfork` closes its own descriptors, but shares its parent's memory.
-    if rustix::process::getpid() == process::id() {
+    if !process::is_vfork_child() {
         let _ = guard(|| {
             registry::reap();
             Ok(())

@@ -83,7 +83,7 @@ impl Mailbox {
     }
 
     /// Makes the program's end unreadable if no event is left.
-    fn settle(&mut self, channel: Channel) {
+    fn drain_if_empty(&mut self, channel: Channel) {
         if self.events.is_empty() {
             for _ in 0..std::mem::take(&mut self.rings) {
                 let _ = net::recv(channel.fd, &mut [0], RecvFlags::DONTWAIT);
@@ -114,9 +114,9 @@ pub(super) struct Backlog {
 
 /// Ids that the registry has let go of, and the engine has yet to.
 #[must_use]
-pub(super) struct Doomed(Vec<(Handle, CmId)>);
+pub(super) struct Removed(Vec<(Handle, CmId)>);
 
-impl Doomed {
+impl Removed {
     /// Their handles stay taken until the engine can report on them no more.
     pub(super) fn destroy(self) {
         for (handle, id) in self.0 {
@@ -151,13 +151,13 @@ pub(super) fn lock() -> MutexGuard<'static, Registry> {
 /// Ends the channels that the program has closed, and the ids that it left in them.
 pub(super) fn reap() {
     loop {
-        let Some(doomed) = lock().close_one() else { return };
-        doomed.destroy();
+        let Some(removed) = lock().close_one() else { return };
+        removed.destroy();
     }
 }
 
-/// libc's call is a cancellation point, and rustix's leaves an argument undefined, which valgrind
-/// reports.
+/// A channel that the program has closed. It makes the system call itself: libc's is a cancellation
+/// point, and rustix's leaves an argument undefined, which valgrind reports.
 fn next_hangup(hangups: &OwnedFd) -> Result<Option<Inode>> {
     let mut event = libc::epoll_event { events: 0, u64: 0 };
     let (fd, no_mask) = (hangups.as_raw_fd(), std::ptr::null::<libc::sigset_t>());
@@ -209,7 +209,7 @@ impl Registry {
     }
 
     /// Says whether the descriptors are still ours, and abandons them if they are not.
-    pub(super) fn check(&mut self) -> bool {
+    pub(super) fn check_descriptors(&mut self) -> bool {
         let is_intact = self.hangups.as_ref().is_none_or(|it| it.tripwire.is_intact());
         if !is_intact {
             self.abandon();
@@ -217,15 +217,16 @@ impl Registry {
         is_intact
     }
 
-    fn close_one(&mut self) -> Option<Doomed> {
+    fn close_one(&mut self) -> Option<Removed> {
         // The set gives an error once the program has closed it, so silence needs no check.
         let hangup = next_hangup(&self.hangups.as_ref()?.channels).transpose()?;
-        let inode = self.check().then_some(hangup)?.ok()?;
+        let inode = self.check_descriptors().then_some(hangup)?.ok()?;
         let events = self.mailboxes.remove(&inode)?.events;
         self.hangups.take_if(|_| self.mailboxes.is_empty());
         let left = self.ids.iter().filter(|(_, entry)| entry.channel == Some(inode));
         let left = left.map(|(index, _)| Handle(index as u32));
-        Some(self.doom(left.chain(events.iter().filter_map(|(_, event)| event.child())).collect()))
+        let children = events.iter().filter_map(|(_, event)| event.child());
+        Some(self.take_ids(left.chain(children).collect()))
     }
 
     /// Forgets every channel and id without closing a descriptor, since the program has done so.
@@ -238,9 +239,9 @@ impl Registry {
         self.abandoned = self.ids.len();
     }
 
-    fn doom(&mut self, handles: Vec<Handle>) -> Doomed {
+    fn take_ids(&mut self, handles: Vec<Handle>) -> Removed {
         let take = |handle: Handle| Some((handle, self.ids.get_mut(handle.0 as usize)?.id.take()?));
-        Doomed(handles.into_iter().filter_map(take).collect())
+        Removed(handles.into_iter().filter_map(take).collect())
     }
 
     pub(super) fn has_channel(&self, inode: libc::ino_t) -> bool {
@@ -322,7 +323,7 @@ impl Registry {
     pub(super) fn pop(&mut self, channel: Channel) -> Result<(rdma_ucm_event_resp, Option<CmId>)> {
         let mailbox = self.mailbox(channel)?;
         let next = mailbox.events.pop_front();
-        mailbox.settle(channel);
+        mailbox.drain_if_empty(channel);
         mailbox.busy_reader = next.is_some().then(Thread::current);
         let (owner, event) = next.ok_or_else(|| channel.when_empty())?;
         let child =
@@ -354,18 +355,16 @@ impl Registry {
         let mailbox = self.mailbox(channel)?;
         let unread = mailbox.remove(handle);
         if !unread.is_empty() {
-            mailbox.settle(channel);
+            mailbox.drain_if_empty(channel);
         }
         Ok((reported, unread))
     }
 
     /// Ends an id, and the connections whose requests the program has not read from it.
-    pub(super) fn remove(&mut self, channel: Channel, handle: Handle) -> Result<(u32, Doomed)> {
+    pub(super) fn remove(&mut self, channel: Channel, handle: Handle) -> Result<(u32, Removed)> {
         let (reported, unread) = self.withdraw(channel, handle)?;
-        Ok((
-            reported,
-            self.doom([handle].into_iter().chain(unread.iter().filter_map(Event::child)).collect()),
-        ))
+        let children = unread.iter().filter_map(Event::child);
+        Ok((reported, self.take_ids([handle].into_iter().chain(children).collect())))
     }
 
     /// Moves an id and its unread events, and says how many were read.

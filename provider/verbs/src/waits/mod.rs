@@ -21,7 +21,7 @@ mod verb;
 
 use std::ffi::{c_int, c_void};
 
-use libc::{epoll_event, fd_set, nfds_t, pollfd, sigset_t, timespec};
+use libc::{epoll_event, fd_set, sigset_t, timespec};
 pub(crate) use sleep::{Ppoll, sleep_with};
 pub(crate) use table::lock as table;
 
@@ -43,8 +43,7 @@ pub(crate) struct Hooks {
         *const timespec,
         *const sigset_t,
     ) -> c_int,
-    poll:
-        unsafe extern "C-unwind" fn(*mut pollfd, nfds_t, *const timespec, *const sigset_t) -> c_int,
+    poll: Ppoll,
     select: unsafe extern "C-unwind" fn(
         c_int,
         &[*mut fd_set; 3],
@@ -70,8 +69,7 @@ pub(crate) static HOOKS: Hooks = Hooks {
 
 /// The number is about to be closed, or has just been given to something new.
 extern "C" fn forget(fd: c_int) {
-    // The child of a `vfork` closes its own descriptors, but shares its parent's memory.
-    if marks::get(fd).is_some() && rustix::process::getpid() == process::id() {
+    if marks::get(fd).is_some() && !process::is_vfork_child() {
         let _ = guard(|| {
             table().forget(fd);
             Ok(())
