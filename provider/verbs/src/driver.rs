@@ -121,15 +121,14 @@ fn refuse_release() -> Errno {
     Errno(libc::EPROTONOSUPPORT)
 }
 
-/// The preload library's `Driver`: how to open a device file, write to it, know a duplicate,
-/// and follow a `close`.
+/// How we serve one device file, as the preload library declares it.
 #[repr(C)]
-struct Driver(
-    extern "C" fn() -> c_int,
-    unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
-    Option<extern "C" fn(c_int, libc::ino_t) -> bool>,
-    Option<extern "C" fn()>,
-);
+struct Driver {
+    open: extern "C" fn() -> c_int,
+    write: unsafe extern "C" fn(c_int, libc::ino_t, *const u8, usize) -> isize,
+    claim: Option<extern "C" fn(c_int, libc::ino_t) -> bool>,
+    closed: Option<extern "C" fn()>,
+}
 
 type Attach =
     extern "C" fn(Driver, Driver, &'static waits::Hooks, extern "C" fn()) -> Option<waits::Ppoll>;
@@ -174,13 +173,14 @@ extern "C" fn register() {
         // Its first call takes a lock, which a fork by another thread must not catch held.
         crate::process::id();
         let found = Library::find().ok_or_else(refuse_release)?;
-        let verbs = Driver(uverbs::open, uverbs::write, None, None);
-        let ppoll = attach(
-            verbs,
-            Driver(open_cm, cm::write, Some(claim_cm), Some(cm::closed)),
-            &waits::HOOKS,
-            keep_privilege,
-        );
+        let verbs = Driver { open: uverbs::open, write: uverbs::write, claim: None, closed: None };
+        let cm = Driver {
+            open: open_cm,
+            write: cm::write,
+            claim: Some(claim_cm),
+            closed: Some(cm::closed),
+        };
+        let ppoll = attach(verbs, cm, &waits::HOOKS, keep_privilege);
         ppoll.inspect(|&ppoll| waits::sleep_with(ppoll));
         // SAFETY: libibverbs keeps the pointer, which is to a static.
         unsafe { (LIBRARY.get_or_init(|| found).register)(&raw const DEVICE_OPS) };

@@ -3,6 +3,7 @@
 //! libibverbs cannot ask, since the preload library keeps it from `NETLINK_RDMA`. Yet some
 //! providers, siw's among them, know their devices in no other way.
 
+use std::ffi::c_int;
 use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
@@ -25,19 +26,21 @@ const LONGEST_ANSWER: usize = 32 << 10;
 pub(crate) fn driver_id(name: &[u8]) -> Option<u32> {
     let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
     let socket = net::socket_with(family, SocketType::RAW, flags, Some(netlink::RDMA)).ok()?;
-    let devices = ask(&socket, CMD_GET, true, &[])?;
+    let devices = ask(&socket, CMD_GET, libc::NLM_F_DUMP, &[])?;
     let device = devices.iter().find(|it| attribute(it, ATTR_DEV_NAME) == Some(name))?;
     let index = attribute(device, ATTR_DEV_INDEX)?;
     let question = [(ATTR_DEV_INDEX, index), (ATTR_CHARDEV_TYPE, b"uverbs\0")];
-    let answer = ask(&socket, CMD_GET_CHARDEV, false, &question)?.pop()?;
+    let answer = ask(&socket, CMD_GET_CHARDEV, libc::NLM_F_ACK, &question)?.pop()?;
     Some(u32::from_ne_bytes(*attribute(&answer, ATTR_UVERBS_DRIVER_ID)?.first_chunk()?))
 }
 
 /// Sends a request, and returns the attributes of each answer. A refusal has no answers.
+///
+/// `flag` is `NLM_F_DUMP` or `NLM_F_ACK`. Either has the kernel end with a message of another type.
 fn ask(
     socket: &OwnedFd,
     command: u16,
-    is_dump: bool,
+    flag: c_int,
     attributes: &[(u16, &[u8])],
 ) -> Option<Vec<Vec<u8>>> {
     let mut request = vec![0; MESSAGE_HEADER];
@@ -46,8 +49,7 @@ fn ask(
         request.extend(kind.to_ne_bytes().iter().chain(*value));
         request.resize(request.len().next_multiple_of(4), 0);
     }
-    // Either flag has the kernel end with a message of another type.
-    let flags = libc::NLM_F_REQUEST | if is_dump { libc::NLM_F_DUMP } else { libc::NLM_F_ACK };
+    let flags = libc::NLM_F_REQUEST | flag;
     let (length, kind) = (request.len() as u32, (NLDEV | command).to_ne_bytes());
     let header = [&length.to_ne_bytes()[..], &kind, &(flags as u16).to_ne_bytes()].concat();
     request[..header.len()].copy_from_slice(&header);

@@ -27,7 +27,7 @@ pub(super) unsafe extern "C-unwind" fn wait(
     if !fds.iter().any(concerns_us) {
         return PASS;
     }
-    // SAFETY: likewise.
+    // SAFETY: the call's contract.
     let (mut timeout, mask) = unsafe { (timeout.as_ref().copied(), mask.as_ref()) };
     sleep::wait(&mut Poll(fds), &mut timeout, mask)
 }

@@ -35,7 +35,7 @@ pub(super) unsafe extern "C-unwind" fn wait(
     if !call.entries().any(|entry| poll::concerns_us(&entry)) {
         return PASS;
     }
-    // SAFETY: likewise.
+    // SAFETY: the call's contract.
     unsafe {
         let mut left = timeout.as_ref().copied();
         let status = sleep::wait(&mut call, &mut left, mask.as_ref());

@@ -91,14 +91,14 @@ impl Table {
         marks::set(fd, None);
     }
 
-    /// Whether `fd` is an event descriptor of ours.
+    /// Whether `fd` is an event descriptor of ours. It forgets one that has been closed.
     pub(super) fn has(&mut self, fd: RawFd) -> bool {
-        match self.channels.get(fd).map(|it| it.queue().is_some() || it.is_open()) {
-            Some(false) => self.forget(fd),
-            Some(true) => return true,
-            None => {}
+        let Some(channel) = self.channels.get(fd) else { return false };
+        let is_ours = channel.queue().is_some() || channel.is_open();
+        if !is_ours {
+            self.forget(fd);
         }
-        false
+        is_ours
     }
 
     /// Runs a step that may publish events, or change which sets have a working channel.
@@ -219,11 +219,16 @@ impl Table {
         for _ in 0..self.keeping.len() {
             let Some(fd) = self.keeping.pop_front() else { break };
             let Some(channel) = self.channels.get_mut(fd) else { continue };
-            total += channel.report_in(set).map(|event| events[total].write(event)).iter().len();
+            if let Some(event) = channel.report_in(set) {
+                events[total].write(event);
+                total += 1;
+            }
             channel.is_listed = channel.keeps_events();
             self.keeping.extend(channel.is_listed.then_some(fd));
             if total == events.len() {
-                self.sets.get_mut(set).into_iter().for_each(|set| set.is_kernels_turn = true);
+                if let Some(set) = self.sets.get_mut(set) {
+                    set.is_kernels_turn = true;
+                }
                 break;
             }
         }

@@ -46,7 +46,7 @@ pub(super) unsafe extern "C-unwind" fn get_cq_event(
     }
     match found {
         Ok(Found::Kept(element)) => {
-            // SAFETY: likewise, and a queue lives until its events are acknowledged.
+            // SAFETY: the verb's contract, and a queue lives until its events are acknowledged.
             unsafe {
                 *cq = element.as_ptr();
                 *context = (**cq).cq_context;
