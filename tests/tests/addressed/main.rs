@@ -5,6 +5,7 @@ mod datagrams;
 mod hosts;
 mod reliable;
 mod roce;
+mod shared_receives;
 mod soft_roce;
 
 /// What every test here uses.

@@ -25,7 +25,7 @@ pub(crate) enum Bond {
 
 /// Why the stream must end as soon as its present step is over.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Doom {
+pub(crate) enum Abort {
     /// A completion was lost.
     Overrun,
     InjectedReset,
@@ -34,7 +34,7 @@ pub(crate) enum Doom {
 pub(crate) struct Attachment {
     pub(crate) queues: Arc<Queues>,
     pub(super) bond: Bond,
-    pub(crate) doom: Option<Doom>,
+    pub(crate) abort: Option<Abort>,
     /// The messages that have completed under a plan of faults.
     messages: Option<(Serial, u64)>,
     /// The stream has carried a request, in either direction.
@@ -45,7 +45,7 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     pub(crate) fn new(queues: Arc<Queues>, bond: Bond) -> Self {
-        Self { queues, bond, doom: None, messages: None, used: Cell::new(false), failed: false }
+        Self { queues, bond, abort: None, messages: None, used: Cell::new(false), failed: false }
     }
 
     #[inline]
@@ -65,7 +65,7 @@ impl Attachment {
         self.messages = Some((plan.serial, count));
         if count == limit.get() {
             self.queues.diagnosis.note(format_args!("injected by reset-after={limit}"));
-            self.doom.get_or_insert(Doom::InjectedReset);
+            self.abort.get_or_insert(Abort::InjectedReset);
         }
         if count > limit.get() { Status::Flushed } else { status }
     }

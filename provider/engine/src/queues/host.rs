@@ -8,7 +8,7 @@ use std::time::Duration;
 use iwarp::{Fault, Reader, ReceiveCompletion, SendCompletion, Stag, Status, Writer};
 use volatile::Volatile;
 
-use super::attachment::{Attachment, Bond, Doom};
+use super::attachment::{Abort, Attachment, Bond};
 use super::cq::CompletionQueue;
 use super::describe::status_of;
 use super::pair::Queues;
@@ -181,7 +181,7 @@ impl<'a> Host<'a> {
             let (cq, completion) = entry(&attachment.queues);
             attachment.failed |= completion.status != Status::Success;
             if cq.push(completion, solicited, &attachment.queues.diagnosis).is_err() {
-                attachment.doom = Some(Doom::Overrun);
+                attachment.abort = Some(Abort::Overrun);
             }
         }
     }

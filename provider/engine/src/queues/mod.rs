@@ -20,7 +20,7 @@ mod translate;
 mod window;
 mod work;
 
-pub(crate) use attachment::{Attachment, Bond, Doom};
+pub(crate) use attachment::{Abort, Attachment, Bond};
 pub(crate) use bursts::Poller;
 pub(crate) use counters::ErrorCounts;
 pub use cq::Arm;

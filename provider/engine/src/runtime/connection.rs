@@ -21,7 +21,7 @@ use crate::endpoint::Timer;
 use crate::faults::{self, Plan};
 use crate::ids::{AtomicSlot, ConnectionId, ThreadSlot};
 use crate::logger::explain;
-use crate::queues::{Attachment, Doom, Host};
+use crate::queues::{Abort, Attachment, Host};
 use crate::sync::Mutex;
 
 /// Frames that one connection sends before the others, and arriving ACKs, get their turn.
@@ -168,10 +168,11 @@ impl Locked<'_> {
         call: impl FnOnce(&mut Connection, &mut Host<'_>) -> T,
     ) -> T {
         let outcome = self.with_host(call);
-        if let Some(doom) = self.state.attachment.as_ref().and_then(|attachment| attachment.doom) {
-            self.with_host(|connection, host| match doom {
-                Doom::Overrun => connection.fail(host, now),
-                Doom::InjectedReset => connection.inject_reset(host, now),
+        if let Some(abort) = self.state.attachment.as_ref().and_then(|attachment| attachment.abort)
+        {
+            self.with_host(|connection, host| match abort {
+                Abort::Overrun => connection.fail(host, now),
+                Abort::InjectedReset => connection.inject_reset(host, now),
             });
         }
         while let Some(event) = self.state.connection.poll_event() {
@@ -211,6 +212,10 @@ impl Locked<'_> {
                 let stalled = self.state.connection.stalls().total(self.data.scheduler.now());
                 *self.data.stalled.lock() += stalled;
                 if let Some(attachment) = self.state.attachment.take() {
+                    // A message that was cut short may have put its receive back on a shared queue.
+                    while let Some(waiter) = attachment.queues.receives.queue.next_waiter() {
+                        self.data.scheduler.resume_soon(waiter);
+                    }
                     attachment.ended(for_queue_pair, own_fault);
                 }
                 if let Some(event) = for_id {

@@ -42,6 +42,8 @@ pub(crate) trait Platform: Send + Sync {
 #[derive(Clone, Copy)]
 pub(super) enum Timeout {
     Connection(ConnectionId),
+    /// There may now be a receive for a connection that waits for one.
+    Resume(ConnectionId),
     Endpoint,
     /// A queue pair's link has work, or its datagrams have waited long enough for a receipt.
     QueuePair(QpNumber),
@@ -143,6 +145,11 @@ impl<C> Scheduler<C> {
     /// Has a queue pair's link looked at soon, by a thread that holds no lock.
     pub(super) fn review_link(&self, number: QpNumber) {
         self.advance_timer(&mut None, Some(self.now()), Timeout::QueuePair(number));
+    }
+
+    /// Has a stalled connection resumed soon, by a thread that holds no other connection's lock.
+    pub(super) fn resume_soon(&self, id: ConnectionId) {
+        self.advance_timer(&mut None, Some(self.now()), Timeout::Resume(id));
     }
 
     /// Sets a timer for `task`, unless one is set.

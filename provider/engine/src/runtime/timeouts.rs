@@ -48,7 +48,7 @@ impl Timeouts<'_> {
             // A busy connection's timer mostly fires early, only to be set again.
             Timeout::Connection(id) => self.connections.is_due(id, now),
             Timeout::Endpoint | Timeout::QueuePair(_) => true,
-            Timeout::DelayLine | Timeout::Task(_) => false,
+            Timeout::Resume(_) | Timeout::DelayLine | Timeout::Task(_) => false,
         }
     }
 
@@ -64,6 +64,7 @@ impl Timeouts<'_> {
         let Self { connections, queue_pairs, .. } = self;
         match timeout {
             Timeout::Connection(id) => connections.handle_timeout(id, now),
+            Timeout::Resume(id) => connections.resume(id),
             Timeout::Endpoint => connections.control.handle_timeout(),
             Timeout::QueuePair(number) => {
                 queue_pairs.get(number).inspect(|pair| pair.handle_timeout(connections));
