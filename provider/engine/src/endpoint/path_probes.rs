@@ -36,8 +36,10 @@ impl PathProbes {
 
     /// The connections whose turn has come.
     pub(super) fn take_due(&mut self, now: Instant) -> impl Iterator<Item = ConnectionId> {
-        let count = if self.due.is_some_and(|due| due <= now) {
-            self.due = (self.queue.len() > GROUP).then_some(now + PAUSE);
+        let count = if let Some(due) = self.due.filter(|&due| due <= now) {
+            // Timers fire a little late, which must not slow the pace. A long delay is not made up.
+            let next = (due + PAUSE).max(now + PAUSE / 2);
+            self.due = (self.queue.len() > GROUP).then_some(next);
             self.queue.len().min(GROUP)
         } else {
             0
@@ -62,5 +64,17 @@ mod tests {
         assert_eq!(probes.take_due(start).count(), 0);
         assert!(probes.take_due(start + PAUSE).eq([all[GROUP]]));
         assert_eq!(probes.poll_timeout(), None);
+    }
+
+    #[test]
+    fn a_late_timer_neither_slows_the_pace_nor_causes_a_burst() {
+        let (mut probes, start) = (PathProbes::default(), Instant::now());
+        let mut ids = slotmap::SlotMap::<ConnectionId, ()>::with_key();
+        (0..3 * GROUP).for_each(|_| probes.push(ids.insert(()), start));
+        assert_eq!(probes.take_due(start + PAUSE / 4).count(), GROUP);
+        assert_eq!(probes.poll_timeout(), Some(start + PAUSE));
+        let late = start + PAUSE * 10;
+        assert_eq!(probes.take_due(late).count(), GROUP);
+        assert_eq!(probes.poll_timeout(), Some(late + PAUSE / 2));
     }
 }
